@@ -1,0 +1,60 @@
+"""The paper's main model: Table 13's settings on Table 4's corpus, under the oracle protocol.
+
+    python -m experiments.train --config=configs/main.py
+
+Variants: `:colab` fits a 16 GB GPU; `:smoke` checks the pipeline in about two minutes on 2 cores.
+"""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from configs.recipe import choose
+from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.training.config import TrainConfig
+
+
+def full() -> TrainConfig:
+    return TrainConfig(
+        preset="paper",
+        model=PaperConfig(),
+        data=CorpusSize(),
+        buckets=(4, 10, 40, 64, 80, 100),
+        cpu_devices=2,
+    )
+
+
+def colab() -> TrainConfig:
+    # Colab's T4 has no bfloat16 units, and cuDNN's fused attention needs a newer GPU too.
+    return dataclasses.replace(full(), remat=True, accumulation=2, gpu_bfloat16=False)
+
+
+def smoke() -> TrainConfig:
+    return dataclasses.replace(
+        full(),
+        model=PaperConfig(width=16, ffn_width=32, heads=2, patch_blocks=1, intra_blocks=1),
+        data=CorpusSize(
+            systems=("tracking", "selkov", "hopf"),
+            benchmark_train=32,
+            benchmark_held_out=4,
+            flow_systems=8,
+            flow_train=24,
+            flow_held_out=4,
+            composite_train=1,
+            composite_held_out=1,
+            zero_shot_systems=4,
+            zero_shot=8,
+            max_founders=3,
+        ),
+        buckets=(4, 24),
+        epochs=4,
+        learning_rate=3e-3,
+        checkpoint_every=50,
+        log_every=10,
+        cpu_devices=1,
+    )
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return choose({"": full, "colab": colab, "smoke": smoke}, variant)

@@ -1,0 +1,80 @@
+"""The streaming preset, whose weights ship with the package.
+
+    python -m experiments.train --config=configs/pretrain.py
+
+Variants: `:gpu` is a larger model and run; `:smoke` checks the pipeline in about two minutes on
+2 cores.
+"""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from configs.recipe import choose
+from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.systems.streams import PoolSize
+from filterfm_jax.training.config import TrainConfig
+
+# channels, steps, series per batch row, share of the batches
+BUCKETS = (
+    (1, 512, 16, 0.12),
+    (3, 192, 12, 0.27),
+    (4, 192, 8, 0.14),
+    (3, 768, 4, 0.14),
+    (12, 384, 2, 0.12),
+    (64, 192, 1, 0.21),
+)
+
+
+def shipped() -> TrainConfig:
+    return TrainConfig(
+        preset="streaming",
+        model=StreamingConfig(),
+        data=PoolSize(),
+        buckets=BUCKETS,
+        batch_size=2,
+        steps=20_000,
+        optimizer="muon",
+        learning_rate=4e-3,
+        final_learning_rate=2e-5,
+        schedule="linear",
+        warmup_steps=50,
+        weight_decay=0.02,
+        prior_weight=0.3,
+        validate_every=2000,
+        validation_batches=48,
+        log_every=100,
+        cpu_devices=2,
+    )
+
+
+def gpu() -> TrainConfig:
+    model = StreamingConfig(width=192, ffn_width=512, heads=4, slots=8, patch_blocks=2)
+    return dataclasses.replace(
+        shipped(), model=model, batch_size=16, steps=100_000, learning_rate=2e-3, cpu_devices=1
+    )
+
+
+def smoke() -> TrainConfig:
+    return dataclasses.replace(
+        shipped(),
+        model=StreamingConfig(width=16, ffn_width=32),
+        data=PoolSize(
+            systems=("selkov", "hopf"),
+            benchmark_trajectories=32,
+            flow_systems=12,
+            flow_steps=400,
+            max_founders=3,
+        ),
+        buckets=((3, 96, 4, 1.0),),
+        steps=200,
+        validate_every=100,
+        validation_batches=4,
+        checkpoint_every=50,
+        log_every=10,
+        cpu_devices=1,
+    )
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return choose({"": shipped, "gpu": gpu, "smoke": smoke}, variant)

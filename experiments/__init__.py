@@ -1,0 +1,1 @@
+"""Entry points: training, and the measurements that the docs report."""

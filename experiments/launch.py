@@ -1,0 +1,44 @@
+"""What the config-driven entry points share: flags, and errors as one sentence."""
+
+import logging
+import sys
+from collections.abc import Callable
+
+from absl import flags
+from ml_collections import config_flags
+
+from filterfm_jax.caches import use_compilation_cache
+
+CONFIG = config_flags.DEFINE_config_file(
+    "config", None, "A recipe, such as configs/main.py or configs/main.py:smoke."
+)
+WORKDIR = flags.DEFINE_string("workdir", None, "Where results go; runs/NAME by default.")
+
+
+def default_workdir() -> str:
+    """runs/main for configs/main.py, and runs/main-smoke for its smoke variant."""
+    recipe = config_flags.get_config_filename(flags.FLAGS["config"])
+    return "runs/" + recipe.replace("\\", "/").rsplit("/")[-1].replace(".py", "").replace(":", "-")
+
+
+def run(main: Callable[[], None]) -> None:
+    """Parses the flags and calls `main`."""
+    log = logging.getLogger("filterfm_jax")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if {"-h", "--help"} & set(sys.argv):
+        print(sys.modules["__main__"].__doc__, flags.FLAGS.main_module_help(), sep="\n")
+        return
+    try:
+        _, *extra = flags.FLAGS(sys.argv)
+        if extra or CONFIG.value is None:
+            raise ValueError(f"Unexpected argument {extra[0]!r}." if extra else "Give a --config.")
+        _ = CONFIG.value.to_dict()  # A recipe that failed to load raises on first use.
+    except (flags.Error, AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+    try:
+        use_compilation_cache()
+        main()
+    except (FloatingPointError, OSError, ValueError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Trained models: running, loading and saving them."""

@@ -1,0 +1,1 @@
+"""The Flax modules that both presets are built from."""

@@ -1,0 +1,138 @@
+"""The sizes and switches of the two presets."""
+
+import dataclasses
+
+ACTIVATIONS = ("gelu", "relu")
+PRECISIONS = ("float32", "bfloat16")
+
+
+def require(condition: bool, name: str, rule: str, value: object) -> None:
+    """Refuses an impossible setting, by name."""
+    if not condition:
+        raise ValueError(f"{name} must be {rule}, but is {value!r}.")
+
+
+def require_at_least(config: object, least: float, *names: str) -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(least <= value < float("inf"), name, f"at least {least}", value)
+
+
+def require_one_of(config: object, name: str, choices: tuple[str, ...]) -> None:
+    value = getattr(config, name)
+    require(value in choices, name, f"one of {', '.join(choices)}", value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LayerConfig:
+    """What the shared modules need. The defaults are Table 13's.
+
+    Attributes:
+        gate_hidden: Whether gates have a hidden layer, as in the paper, or are linear.
+        precision: The type that activations are computed in; weights are always float32.
+        fused_attention: Use cuDNN's kernel for causal attention. Needs a GPU and bfloat16.
+        remat: Recompute each block's activations in the backward pass instead of keeping them.
+    """
+
+    width: int = 256
+    ffn_width: int = 1024
+    heads: int = 4
+    slots: int = 8
+    patch_length: int = 20
+    patch_blocks: int = 3
+    negative_weight: float = 0.5
+    gate_bias: float = -2.0
+    gate_hidden: bool = True
+    dropout: float = 0.1
+    activation: str = "gelu"
+    cross_scale: bool = True
+    variable_interaction: bool = True
+    precision: str = "float32"
+    fused_attention: bool = False
+    remat: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "width", "ffn_width", "heads", "slots", "patch_length")
+        require_at_least(self, 1, "patch_blocks")
+        require(self.width % self.heads == 0, "width", f"a multiple of heads={self.heads}", self.width)
+        require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1", self.dropout)
+        require_one_of(self, "activation", ACTIVATIONS)
+        require_one_of(self, "precision", PRECISIONS)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PaperConfig(LayerConfig):
+    """The paper's model. Setting a switch to False gives the ablation of that name (C.3).
+
+    Attributes:
+        normalisation: "oracle" trains on whole-window statistics of the readings and of the true
+            state, as the paper does. "running" uses only the readings so far.
+    """
+
+    window: int = 200
+    max_channels: int = 100
+    max_states: int = 100
+    summary_layers: int = 2
+    intra_blocks: int = 2
+    reconstruction_blocks: int = 1
+    intra_embeddings: bool = True
+    intra_interaction: bool = True
+    prior_to_posterior: bool = True
+    normalisation: str = "oracle"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "window", "max_channels", "max_states", "intra_blocks")
+        require_at_least(self, 1, "reconstruction_blocks", "summary_layers")
+        rule = f"a divisor of window={self.window}"
+        require(self.window % self.patch_length == 0, "patch_length", rule, self.patch_length)
+        require_one_of(self, "normalisation", ("oracle", "running"))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StreamingConfig(LayerConfig):
+    """The streaming preset.
+
+    Attributes:
+        patch_window: How many earlier patches a patch attends to.
+        mixer: What carries a channel through time within a patch: "recurrent", or the paper's
+            "attention" over the last `patch_length` steps.
+        pool_width: Size of the summary that channels share at every step.
+        muted_experts: Families of experts hidden from the network, for ablations.
+    """
+
+    width: int = 64
+    ffn_width: int = 96
+    heads: int = 2
+    slots: int = 4
+    patch_length: int = 16
+    patch_blocks: int = 1
+    gate_hidden: bool = False
+    dropout: float = 0.0
+    activation: str = "relu"
+    patch_window: int = 16
+    mixer: str = "recurrent"
+    pool_width: int = 16
+    muted_experts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "patch_window", "pool_width")
+        require(self.patch_length <= 256, "patch_length", "at most 256", self.patch_length)
+        require(self.dropout == 0, "dropout", "0 in the streaming preset", self.dropout)
+        require_one_of(self, "mixer", ("recurrent", "attention"))
+        families = {"lattice", "analogues", "peers"}
+        rule = f"drawn from {', '.join(sorted(families))}"
+        require(set(self.muted_experts) <= families, "muted_experts", rule, self.muted_experts)
+
+
+PRESETS: dict[str, type[PaperConfig] | type[StreamingConfig]] = {
+    "paper": PaperConfig,
+    "streaming": StreamingConfig,
+}
+EXECUTION = ("precision", "fused_attention", "remat")
+"""The settings that say how a network is run rather than what it is."""
+
+
+def settings_of(config: LayerConfig) -> dict[str, object]:
+    return {k: v for k, v in dataclasses.asdict(config).items() if k not in EXECUTION}

@@ -1,0 +1,27 @@
+"""Simulated arrays, kept on disk under a name that spells out everything they depend on."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from filterfm_jax.atomic import staged
+from filterfm_jax.caches import cache_root
+
+_VERSION = 1  # Raise it whenever a generator's output changes.
+
+
+def cached(name: str, build: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Memory-maps the arrays stored as `name`, after building them if they are not there."""
+    folder = cache_root() / f"corpus-v{_VERSION}" / name
+    if not folder.is_dir():
+        arrays = build()
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged(folder) as scratch:
+                scratch.mkdir()
+                for key, array in arrays.items():
+                    np.save(scratch / f"{key}.npy", array, allow_pickle=False)
+        except OSError:
+            if not folder.is_dir():  # Otherwise another process finished the same work first.
+                raise
+    return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}

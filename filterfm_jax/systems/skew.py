@@ -1,0 +1,181 @@
+"""Skew-product flows (Appendix B.3): one mutated founder drives another, which is recorded.
+
+Drivers are integrated first and fed to the responses as an input, so each founder compiles once.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from tqdm import tqdm
+
+from filterfm_jax.systems.founders import Founder
+from filterfm_jax.systems.integrate import diffrax_step
+
+SAMPLES_PER_PERIOD = 100
+MAX_STATES = 10
+_BURN_IN = 4 * SAMPLES_PER_PERIOD
+_MUTATION = 0.2
+_COUPLING = (0.01, 0.5)
+_LANES = 48
+_MAX_ROUNDS = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Flows:
+    """Recorded responses. Columns past a trajectory's dimension are zero."""
+
+    states: Float[np.ndarray, "trajectories steps 10"]
+    dims: Int[np.ndarray, "trajectories"]
+    system: Int[np.ndarray, "trajectories"]
+    founder: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class _Prepared:
+    """A founder with its compiled integrator, a step that resolves it, and a reference orbit."""
+
+    founder: Founder
+    integrate: Callable[..., Float[np.ndarray, "lanes steps states"]]
+    orbits: Float[np.ndarray, "orbits steps states"]
+
+
+def generate(
+    founders: Sequence[Founder], num_systems: int, per_system: int, num_steps: int, seed: int
+) -> Flows:
+    """Draws `num_systems` coupled pairs, each with `per_system` trajectories."""
+    if not 1 <= per_system <= _LANES:
+        raise ValueError(f"per_system must be between 1 and {_LANES}, but is {per_system}.")
+    rng = np.random.default_rng(seed)
+    bar = functools.partial(tqdm, unit="flow", leave=False)
+    candidates = (_prepare(f, num_steps, rng) for f in bar(founders, desc="Founders"))
+    prepared = [candidate for candidate in candidates if candidate is not None]
+    drivers = np.concatenate([_driving_signals(p) for p in prepared])
+    found: list[tuple[str, np.ndarray]] = []
+    with bar(total=num_systems, desc="Skew products") as progress:
+        for index in range(_MAX_ROUNDS * len(prepared)):
+            response = prepared[index % len(prepared)]
+            # Every founder gets the same quota, however often its mutants are rejected.
+            quota = min(-(-num_systems // len(prepared)), num_systems - len(found))
+            fresh = _respond(response, drivers, per_system, quota, rng)
+            found += [(response.founder.name, states) for states in fresh]
+            progress.update(len(fresh))
+            if len(found) == num_systems:
+                return _collect(found, per_system, num_steps)
+    raise RuntimeError(f"Only {len(found)} of {num_systems} skew products were usable.")
+
+
+def _collect(found: list[tuple[str, np.ndarray]], per_system: int, num_steps: int) -> Flows:
+    states = np.zeros((len(found), per_system, num_steps, MAX_STATES), np.float32)
+    for row, (_, system) in zip(states, found, strict=True):
+        row[..., : system.shape[-1]] = system
+    return Flows(
+        states=states.reshape(-1, num_steps, MAX_STATES),
+        dims=np.repeat([system.shape[-1] for _, system in found], per_system),
+        system=np.repeat(np.arange(len(found)), per_system),
+        founder=np.repeat([name for name, _ in found], per_system),
+    )
+
+
+def _integrator(founder: Founder) -> Callable[..., Array]:
+    def trajectory(start: Array, parameters: dict[str, Array], push: Array, substeps: int) -> Array:
+        def sample(x: Array, force: Array) -> tuple[Array, Array]:
+            def substep(_: int, x: Array) -> Array:
+                dt = 1 / (SAMPLES_PER_PERIOD * substeps)
+                return diffrax_step(lambda z: founder.field(z, parameters) + force, x, dt)
+
+            return jax.lax.fori_loop(0, substeps, substep, x), x
+
+        return jax.lax.scan(sample, start, push)[1]
+
+    return jax.jit(jax.vmap(trajectory, in_axes=(0, 0, 0, None)))
+
+
+def _prepare(founder: Founder, num_steps: int, rng: np.random.Generator) -> _Prepared | None:
+    """Halves the step until it no longer matters; None if the flow is too stiff for that."""
+    integrator = _integrator(founder)
+    size = len(founder.start)
+    starts = founder.start * (1 + 1e-3 * rng.standard_normal((_LANES, size), np.float32))
+    parameters = _mutants(founder, 0.0, _LANES, rng)
+    rest = np.zeros((_LANES, _BURN_IN + num_steps, size), np.float32)
+
+    def integrate(substeps: int, *arguments: object) -> np.ndarray:
+        return np.asarray(integrator(*arguments, substeps))
+
+    coarse = integrate(1, starts, parameters, rest)
+    for substeps in (2, 4, 8, 16, 32):
+        fine = integrate(substeps, starts, parameters, rest)
+        orbits = fine[:, _BURN_IN:]
+        sound = _usable(orbits[..., founder.bounded])
+        if sound.mean() > 0.5:
+            early = slice(SAMPLES_PER_PERIOD)
+            with np.errstate(all="ignore"):
+                drift = np.abs(fine - coarse)[sound, early].max(1) / orbits[sound].std(1)
+            if np.median(drift.max(1)) < 0.02:
+                return _Prepared(founder, functools.partial(integrate, substeps), orbits[sound][:8])
+        coarse = fine
+    return None
+
+
+def _mutants(
+    founder: Founder, spread: float, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    return {
+        name: value * (1 + spread * rng.standard_normal((count, *value.shape), np.float32))
+        for name, value in founder.parameters.items()
+    }
+
+
+def _driving_signals(prepared: _Prepared) -> Float[np.ndarray, "4 steps 10"]:
+    """Each orbit's rate of change, in deviations per period, tiled over ten coordinates."""
+    orbits = prepared.orbits[:4, :, prepared.founder.bounded]
+    rates = np.gradient(orbits, axis=1) * SAMPLES_PER_PERIOD / orbits.std(1, keepdims=True)
+    rates = rates[..., np.arange(MAX_STATES) % rates.shape[-1]]
+    return np.pad(rates, ((0, 0), (_BURN_IN, 0), (0, 0)), mode="reflect")
+
+
+def _respond(
+    response: _Prepared,
+    drivers: Float[np.ndarray, "drivers steps 10"],
+    per_system: int,
+    quota: int,
+    rng: np.random.Generator,
+) -> list[Float[np.ndarray, "per_system steps states"]]:
+    """Up to `quota` usable mutants of one founder, each under a random driver."""
+    founder, orbits = response.founder, response.orbits
+    size, count = orbits.shape[-1], _LANES // per_system
+    owner = np.minimum(np.arange(_LANES) // per_system, count - 1)
+    spread = np.zeros(size, np.float32)
+    spread[founder.bounded] = orbits[..., founder.bounded].std(1).mean(0)
+    found: list[np.ndarray] = []
+    for _ in range(2 + 3 * quota // count):
+        parameters = {k: v[owner] for k, v in _mutants(founder, _MUTATION, count, rng).items()}
+        coupling = np.exp(rng.uniform(*np.log(_COUPLING), (count, 1, 1))) * spread
+        wiring = rng.permuted(np.tile(np.arange(MAX_STATES), (count, 1)), axis=1)[:, None, :size]
+        push = coupling * np.take_along_axis(rng.choice(drivers, count), wiring, axis=2)
+        starts = rng.choice(orbits.reshape(-1, size), _LANES)
+        states = response.integrate(starts, parameters, push.astype(np.float32)[owner])
+        states = states[: count * per_system, _BURN_IN:][..., founder.bounded]
+        keep = _usable(states).reshape(count, per_system).all(1)
+        found += list(states.reshape(count, per_system, *states.shape[1:])[keep])
+        if len(found) >= quota:
+            break
+    return found[:quota]
+
+
+def _usable(states: Float[np.ndarray, "lanes steps states"]) -> Bool[np.ndarray, "lanes"]:
+    """Rejects what diverged, came to rest, drifts in a straight line or outruns the sampling."""
+    with np.errstate(all="ignore"):
+        spread = states.std(1)
+        rises = np.diff(states, axis=1)
+        half = states.shape[1] // 2
+        tests = (
+            np.abs(states).max(1) < 1e4,
+            states[:, half:].std(1) > np.maximum(0.1 * spread, 1e-4 * np.abs(states).max(1)),
+            np.abs(rises.sum(1)) < 0.7 * np.abs(rises).sum(1),
+            rises.std(1) < spread,
+        )
+    return np.all(tests, axis=(0, 2))

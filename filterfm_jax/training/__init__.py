@@ -1,0 +1,1 @@
+"""Training: the data pipeline, losses, sharded step, checkpoints and loop."""

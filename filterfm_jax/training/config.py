@@ -1,0 +1,84 @@
+"""Everything that defines a training run, checked before any work starts."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from filterfm_jax.network.config import (
+    PRESETS,
+    PaperConfig,
+    StreamingConfig,
+    require,
+    require_at_least,
+    require_one_of,
+)
+from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.streams import PoolSize
+
+OPERATIONAL = frozenset(
+    {"accumulation", "checkpoint_every", "cpu_devices", "log_every", "max_skipped", "remat"}
+    | {"gpu_bfloat16", "fused_attention"}
+)
+"""Settings that change how a run is carried out but not what it computes; a resume may differ."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """A training run. docs/training.md describes every setting."""
+
+    preset: str
+    model: PaperConfig | StreamingConfig
+    data: CorpusSize | PoolSize
+    buckets: tuple[Any, ...]
+    seed: int = 0
+    init_from: str = ""
+
+    batch_size: int = 2
+    epochs: int = 20
+    steps: int = 0
+    optimizer: str = "adamw"
+    learning_rate: float = 1e-4
+    final_learning_rate: float = 1e-8
+    schedule: str = "cosine"
+    warmup_steps: int = 0
+    weight_decay: float = 1e-5
+    clip_norm: float = 1.0
+
+    prior_weight: float = 1.0
+    huber_weight: float = 0.5
+    huber_delta: float = 0.5
+    orthogonality_weight: float = 1e-3
+
+    validate_every: int = 0
+    validation_batches: int = 24
+    patience: int = 15
+    checkpoint_every: int = 500
+    log_every: int = 50
+    max_skipped: int = 20
+
+    accumulation: int = 1
+    remat: bool = False
+    gpu_bfloat16: bool = True
+    fused_attention: bool = True
+    cpu_devices: int = 1
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "batch_size", "epochs", "patience", "validation_batches")
+        require_at_least(self, 1, "checkpoint_every", "log_every", "max_skipped")
+        require_at_least(self, 1, "accumulation", "cpu_devices")
+        require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
+        require_at_least(self, 0, "weight_decay", "final_learning_rate")
+        require_at_least(self, 0, "prior_weight", "huber_weight", "orthogonality_weight")
+        for name in ("learning_rate", "clip_norm", "huber_delta"):
+            require(0 < getattr(self, name) < float("inf"), name, "positive", getattr(self, name))
+        require_one_of(self, "optimizer", ("adamw", "muon"))
+        require_one_of(self, "schedule", ("cosine", "linear"))
+        require(len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> "TrainConfig":
+        preset = settings["preset"]
+        require(preset in PRESETS, "preset", f"one of {', '.join(PRESETS)}", preset)
+        data = CorpusSize if preset == "paper" else PoolSize
+        parts = {"model": PRESETS[preset](**settings["model"]), "data": data(**settings["data"])}
+        return cls(**{**settings, **parts})

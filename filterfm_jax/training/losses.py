@@ -1,0 +1,69 @@
+"""The paper's objective (D.6) and the streaming preset's."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.contract import BAND_DEVIATIONS, QUANTILES
+from filterfm_jax.network.stream import Output
+
+Field = Float[Array, "steps lanes"]
+
+_ERROR_FLOOR = 0.003  # An error under about 5% of the noise is as good as none.
+_ERROR_KNEE = 3.0
+
+
+def pinball(quantiles: Float[Array, "3 steps lanes"], truth: Field) -> Field:
+    """Eq. 24, averaged over the three levels."""
+    error, levels = truth - quantiles, jnp.array(QUANTILES)[:, None, None]
+    return jnp.maximum(levels * error, (levels - 1) * error).mean(0)
+
+
+def smooth_l1(error: Array, delta: float) -> Array:
+    size = jnp.abs(error)
+    return jnp.where(size < delta, error**2 / (2 * delta), size - delta / 2)
+
+
+def masked_mean(x: Array, mask: Bool[Array, "..."], axis: int | None = None) -> Array:
+    mask = jnp.broadcast_to(mask, x.shape)
+    return jnp.where(mask, x, 0).sum(axis) / jnp.maximum(mask.sum(axis), 1)
+
+
+def streaming_terms(
+    output: Output, states: Field, rates: Field, noise_std: Field
+) -> tuple[dict[str, Float[Array, "lanes"]], Bool[Array, "lanes"]]:
+    """Each channel's loss terms, all free of its units, and which channels have any.
+
+    Point errors enter as logs, so that a 1% gain counts the same on every channel. Pinball losses
+    are divided by the band's own width, which weighs steps alike and leaves the optimum in place.
+    """
+    awake = output.scale > 0
+    truth = jnp.where(awake, states - output.origin, 0)
+    motion = jnp.sqrt(masked_mean(rates**2, awake, 0))
+    tolerance = jnp.maximum(noise_std, 0.05 * motion) + 1e-9
+
+    def deviation(quantiles: Array) -> Field:
+        width = jax.lax.stop_gradient(quantiles[2] - quantiles[0]) / (2 * BAND_DEVIATIONS)
+        return jnp.maximum(width, 0.05 * tolerance)
+
+    def band(quantiles: Array) -> Array:
+        return masked_mean(pinball(quantiles, truth) / deviation(quantiles), awake, 0)
+
+    def log_rms(error: Field) -> Array:
+        # Errors that no filter could avoid, as at a level shift, must not drown out the rest.
+        tamed = _ERROR_KNEE**2 * jnp.log(1 + (error / _ERROR_KNEE) ** 2)
+        return jnp.log(masked_mean(tamed, awake, 0) + _ERROR_FLOOR) / 2
+
+    def noise(estimate: Field) -> Array:
+        ratio = jnp.where(awake, estimate, 1) / jnp.maximum(noise_std, 0.01 * output.scale + 1e-12)
+        return masked_mean(smooth_l1(jnp.log(ratio), 0.3), awake, 0)
+
+    unit = jnp.maximum(tolerance, deviation(output.posterior))
+    terms = {
+        "log_error": log_rms((output.posterior[1] - truth) / unit),
+        "band": band(output.posterior),
+        "prior": band(output.prior),
+        "rate": log_rms((output.rate - rates) / (motion + 0.02 * tolerance)),
+        "noise": (noise(output.noise_std) + noise(output.prior_noise_std)) / 2,
+    }
+    return terms, awake.sum(0) > 4

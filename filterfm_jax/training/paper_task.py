@@ -1,0 +1,174 @@
+"""Training the paper's model on its corpus, in epochs of batches bucketed by channel count."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from filterfm_jax.model.storage import write_model
+from filterfm_jax.network import paper
+from filterfm_jax.network.config import PaperConfig, require
+from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.systems import benchmarks, composites, skew
+from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair, paper_corpus
+from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.losses import masked_mean, pinball, smooth_l1
+from filterfm_jax.training.task import Batch, Metrics, Params, stack
+
+# Running statistics of the first few readings can put the state absurdly many deviations away.
+_LARGEST_TARGET = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class PaperTask:
+    config: TrainConfig
+    network: PaperConfig
+    size: CorpusSize
+
+    def __post_init__(self) -> None:
+        buckets, network = self.config.buckets, self.network
+        dims = [len(benchmarks.get(name).initial_mean) for name in self.size.systems]
+        mixed = composites.DIMENSIONS[: max(self.size.composite_train, self.size.composite_held_out)]
+        widest = max(*dims, *mixed, skew.MAX_STATES)
+        rule = f"channel counts, the largest at least {widest}"
+        require(np.ndim(buckets) == 1 and max(buckets) >= widest, "buckets", rule, buckets)
+        for name in ("max_channels", "max_states"):
+            limit = getattr(network, name)
+            require(limit >= max(buckets), name, f"at least {max(buckets)}", limit)
+        require(network.window <= WINDOW, "window", f"at most {WINDOW}", network.window)
+
+    @property
+    def _steps_per_epoch(self) -> int:
+        return -(-self.size.total("train") // self.config.batch_size)
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.steps or self.config.epochs * self._steps_per_epoch
+
+    @property
+    def validate_every(self) -> int:
+        return self.config.validate_every or self._steps_per_epoch
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "steps_per_epoch": self._steps_per_epoch,
+            "train_trajectories": self.size.total("train"),
+            "validation_trajectories": self.size.total("validation"),
+            "test_trajectories": self.size.total("test"),
+            "zero_shot_trajectories": self.size.zero_shot,
+        }
+
+    @functools.cached_property
+    def _bucketed(self) -> dict[str, dict[int, list[Pair]]]:
+        splits: dict[str, dict[int, list[Pair]]] = {}
+        for split in ("train", "validation"):
+            splits[split] = collections.defaultdict(list)
+            for pair in paper_corpus(self.size, split):
+                needed = max(pair.states.shape[1], pair.observations.shape[1])
+                splits[split][min(b for b in self.config.buckets if b >= needed)].append(pair)
+        return splits
+
+    def prepare(self) -> None:
+        _ = self._bucketed
+
+    def init_params(self, key: PRNGKeyArray) -> Params:
+        return paper.init_params(self.network, key)
+
+    @functools.cached_property
+    def _epoch(self) -> Any:
+        @functools.lru_cache(maxsize=2)
+        def batches(epoch: int) -> list[tuple[int, np.ndarray]]:
+            """Shuffles each bucket into full batches, topping up its last from its first."""
+            rng, size = np.random.default_rng([self.config.seed, epoch]), self.config.batch_size
+            found = []
+            for width, pairs in sorted(self._bucketed["train"].items()):
+                order = np.resize(rng.permutation(len(pairs)), (-(-len(pairs) // size), size))
+                found += [(width, members) for members in order]
+            return [found[index] for index in rng.permutation(len(found))]
+
+        return batches
+
+    def _pack(self, pairs: Sequence[Pair], width: int) -> Batch:
+        def row(pair: Pair) -> Batch:
+            fields = {}
+            for name, x in vars(pair).items():
+                padding = ((0, 0), (0, width - x.shape[1]))
+                fields[name] = np.pad(x[: self.network.window], padding)
+                fields[f"{name}_valid"] = np.arange(width) < x.shape[1]
+            return fields
+
+        return stack([row(pair) for pair in pairs])
+
+    def batch(self, step: int, rows: range) -> Batch:
+        epoch, index = divmod(step, self._steps_per_epoch)
+        width, members = self._epoch(epoch)[index]
+        pairs = [self._bucketed["train"][width][members[row]] for row in rows]
+        seeds = [np.random.SeedSequence([self.config.seed, step, row]) for row in rows]
+        keys = np.stack([seed.generate_state(2) for seed in seeds])
+        return {**self._pack(pairs, width), "dropout": keys}
+
+    def validation_batches(self, rows: range) -> Iterator[Batch]:
+        for width, pairs in sorted(self._bucketed["validation"].items()):
+            for first in range(0, len(pairs), self.config.batch_size):
+                members = first + np.array(rows)
+                batch = self._pack([pairs[index % len(pairs)] for index in members], width)
+                yield {**batch, "counted": members < len(pairs)}
+
+    def _predict(self, params: Params, row: Batch) -> tuple[paper.Quantiles, paper.Scaling]:
+        if self.network.normalisation == "oracle":
+            inputs, outputs = map(paper.whole_window, (row["observations"], row["states"]))
+        else:
+            inputs = outputs = paper.running(row["observations"])
+        key = {"dropout": jax.random.wrap_key_data(row["dropout"])} if "dropout" in row else {}
+        quantiles: Any = paper.PaperNetwork(self.network).apply(
+            {"params": params},
+            inputs.apply(row["observations"]),
+            row["observations_valid"],
+            row["states"].shape[1],
+            rngs=key,
+        )
+        return quantiles, outputs
+
+    def loss(self, params: Params, batch: Batch) -> Metrics:
+        config = self.config
+
+        def one(row: Batch) -> Metrics:
+            quantiles, scaling = self._predict(params, row)
+            truth = scaling.apply(row["states"])
+            if self.network.normalisation == "running":
+                truth = truth.clip(-_LARGEST_TARGET, _LARGEST_TARGET)
+            terms = {
+                "posterior": pinball(quantiles.posterior, truth),
+                "prior": pinball(quantiles.prior, truth) * self.network.prior_to_posterior,
+                "huber": smooth_l1(truth - quantiles.posterior[1], config.huber_delta),
+            }
+            return {name: masked_mean(term, row["states_valid"]) for name, term in terms.items()}
+
+        terms = jax.tree.map(jnp.mean, jax.vmap(one)(batch))
+        terms["orthogonality"] = orthogonality_penalty(params)
+        total = (
+            terms["posterior"]
+            + config.prior_weight * terms["prior"]
+            + config.huber_weight * terms["huber"]
+            + config.orthogonality_weight * terms["orthogonality"]
+        )
+        return {"loss": total, **terms}
+
+    def score(self, params: Params, batch: Batch) -> Float[Array, "2"]:
+        def raw_rmse(row: Batch) -> Array:
+            quantiles, scaling = self._predict(params, row)
+            error = scaling.undo(quantiles.posterior[1]) - row["states"]
+            return jnp.sqrt(masked_mean(error**2, row["states_valid"]))
+
+        counted = batch["counted"]
+        return jnp.array([(jax.vmap(raw_rmse)(batch) * counted).sum(), counted.sum()])
+
+    def export(self, params: Params, folder: Path) -> None:
+        write_model(folder, self.network, params)

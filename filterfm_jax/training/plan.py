@@ -1,0 +1,74 @@
+"""Fits a config to the devices at hand, and builds its task."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+
+from filterfm_jax.model.storage import read_model
+from filterfm_jax.network.config import PaperConfig, StreamingConfig, settings_of
+from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.streams import PoolSize
+from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.paper_task import PaperTask
+from filterfm_jax.training.streaming_task import StreamingTask
+from filterfm_jax.training.task import Params, Task
+
+_log = logging.getLogger(__name__)
+
+
+def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainConfig:
+    """Rounds the batch up to what the devices can share, and picks the number format."""
+    multiple = devices * config.accumulation
+    batch_size = -(-config.batch_size // multiple) * multiple
+    if batch_size != config.batch_size:
+        _log.warning(
+            "batch_size rounded up from %d to %d, a multiple of %d devices x %d accumulation steps.",
+            *(config.batch_size, batch_size, devices, config.accumulation),
+        )
+    half = platform == "gpu" and config.gpu_bfloat16
+    head_size = config.model.width // config.model.heads
+    model = dataclasses.replace(
+        config.model,
+        precision="bfloat16" if half else "float32",
+        # cuDNN's kernel takes 16-bit heads whose size is a multiple of 8, up to 128.
+        fused_attention=half and config.fused_attention and head_size % 8 == 0 and head_size <= 128,
+        remat=config.remat,
+    )
+    return dataclasses.replace(config, batch_size=batch_size, model=model)
+
+
+def make_task(config: TrainConfig) -> Task:
+    match config.model, config.data:
+        case PaperConfig() as network, CorpusSize() as size:
+            return PaperTask(config, network, size)
+        case StreamingConfig() as network, PoolSize() as pool:
+            return StreamingTask(config, network, pool)
+    raise ValueError("model and data belong to different presets.")
+
+
+def starting_params(config: TrainConfig) -> Params | None:
+    """The weights that `init_from` names, if it names any."""
+    if not config.init_from:
+        return None
+    stored = read_model(config.init_from)
+    theirs, ours = settings_of(stored.config), settings_of(config.model)
+    changes = [f"model.{key}" for key in ours if key != "dropout" and theirs.get(key) != ours[key]]
+    if changes:
+        raise ValueError(f"init_from={config.init_from} differs in {', '.join(changes)}.")
+    return stored.params
+
+
+def describe(config: TrainConfig, task: Task) -> dict[str, Any]:
+    shapes = jax.eval_shape(task.init_params, jax.random.key(0))
+    return {
+        "preset": config.preset,
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(shapes)),
+        "steps": task.total_steps,
+        "batch_size": config.batch_size,
+        "devices": jax.device_count(),
+        "precision": config.model.precision,
+        "compiled_shapes": len(config.buckets),
+        **task.describe(),
+    }

@@ -1,0 +1,134 @@
+"""The optimiser and the one jitted update, data-parallel over every device of every process."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Int
+
+from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.task import Batch, Metrics, Params, Task
+
+_ROWS = "rows"
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TrainState:
+    params: Params
+    optimizer: Any
+    skipped: Int[Array, ""]
+    skipped_in_a_row: Int[Array, ""]
+
+
+def make_optimizer(config: TrainConfig, total_steps: int) -> optax.GradientTransformation:
+    peak, end = config.learning_rate, config.final_learning_rate
+    warmup = min(config.warmup_steps, total_steps // 2)
+    decay = {
+        "cosine": optax.cosine_decay_schedule(peak, total_steps - warmup, end / peak),
+        "linear": optax.linear_schedule(peak, end, total_steps - warmup),
+    }[config.schedule]
+    rate = optax.join_schedules([optax.linear_schedule(0, peak, max(warmup, 1)), decay], [warmup])
+    rule = {"adamw": optax.adamw, "muon": optax.contrib.muon}[config.optimizer]
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm), rule(rate, weight_decay=config.weight_decay)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Weights are replicated on the mesh; batches are split along their rows."""
+
+    task: Task
+    optimizer: optax.GradientTransformation
+    accumulation: int = 1
+
+    @functools.cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(sorted(jax.devices(), key=lambda d: d.process_index)), (_ROWS,))
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    @property
+    def by_rows(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(_ROWS))
+
+    def init(self, params: Params) -> TrainState:
+        zero = jnp.zeros((), jnp.int32)
+        return TrainState(params, self.optimizer.init(params), zero, zero)
+
+    def place(self, local: Any) -> Any:
+        """This process's rows, as its part of a global batch."""
+        return jax.tree.map(
+            functools.partial(jax.make_array_from_process_local_data, self.by_rows), local
+        )
+
+    def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.shard_map(
+            lambda params, batch: jax.lax.psum(function(params, batch), _ROWS),
+            mesh=self.mesh,
+            in_specs=(PartitionSpec(), PartitionSpec(_ROWS)),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )
+
+    def _gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
+        """One device's share of the global mean, in `accumulation` passes."""
+
+        def share(params: Params, part: Batch) -> tuple[Array, Metrics]:
+            count = self.mesh.size * self.accumulation
+            metrics = {name: x / count for name, x in self.task.loss(params, part).items()}
+            return metrics["loss"], metrics
+
+        gradient = functools.partial(jax.grad(share, has_aux=True), params)
+        if self.accumulation == 1:
+            return gradient(batch)
+        parts = jax.tree.map(lambda x: x.reshape(self.accumulation, -1, *x.shape[1:]), batch)
+        shapes = jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], parts))
+        return jax.lax.scan(
+            lambda total, part: (jax.tree.map(jnp.add, total, gradient(part)), None),
+            jax.tree.map(jnp.zeros_like, shapes),
+            parts,
+        )[0]
+
+    @functools.cached_property
+    def update(self) -> Any:
+        """`(state, batch, stop) -> (state, metrics)`; `stop` has one flag per device.
+
+        Sharing the flags here lets every process leave the loop after the same step.
+        """
+
+        def update(
+            state: TrainState, batch: Batch, stop: Bool[Array, "devices"]
+        ) -> tuple[TrainState, Metrics]:
+            gradients, metrics = self._summed_over_devices(self._gradients)(state.params, batch)
+            changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+            norm = optax.tree.norm(gradients)
+            sound = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
+            params, optimizer = jax.tree.map(
+                functools.partial(jnp.where, sound),
+                (optax.apply_updates(state.params, changes), optimizer),
+                (state.params, state.optimizer),
+            )
+            in_a_row = jnp.where(sound, 0, state.skipped_in_a_row + 1)
+            state = TrainState(params, optimizer, state.skipped + ~sound, in_a_row)
+            return state, {**metrics, "gradient_norm": norm, "stop": stop.any()}
+
+        return jax.jit(
+            update,
+            in_shardings=(self.replicated, self.by_rows, self.by_rows),
+            out_shardings=self.replicated,
+            donate_argnums=0,
+        )
+
+    @functools.cached_property
+    def score(self) -> Any:
+        return jax.jit(self._summed_over_devices(self.task.score), out_shardings=self.replicated)

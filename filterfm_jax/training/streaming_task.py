@@ -1,0 +1,127 @@
+"""Pretraining the streaming preset on streams that are drawn afresh for every batch."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from filterfm_jax.model.storage import write_model
+from filterfm_jax.network.config import StreamingConfig, require
+from filterfm_jax.network.experts.gauge import Reading
+from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.network.stream import Stream
+from filterfm_jax.systems.streams import PoolSize, Streams
+from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.losses import masked_mean, streaming_terms
+from filterfm_jax.training.task import Batch, Metrics, Params, stack
+
+_WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.1, "noise": 0.05}
+
+
+class Bucket(NamedTuple):
+    """One compiled shape. A batch row packs `series` streams, so all rows cost about the same."""
+
+    channels: int
+    steps: int
+    series: int
+    share: float
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamingTask:
+    config: TrainConfig
+    network: StreamingConfig
+    pool: PoolSize
+
+    def __post_init__(self) -> None:
+        require(self.config.steps > 0, "steps", "at least 1 in the streaming preset", 0)
+        length = self.network.patch_length
+        rule = f"positive (channels, steps, series, share), with steps a multiple of {length}"
+        for bucket in self.config.buckets:
+            sound = np.shape(bucket) == (4,) and min(bucket) > 0 and bucket[1] % length == 0
+            require(sound, "buckets", rule, bucket)
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.steps
+
+    @property
+    def validate_every(self) -> int:
+        return self.config.validate_every or self.total_steps
+
+    @functools.cached_property
+    def _buckets(self) -> list[Bucket]:
+        return [Bucket(*bucket) for bucket in self.config.buckets]
+
+    @functools.cached_property
+    def _streams(self) -> dict[str, Streams]:
+        return {split: Streams(self.pool, split) for split in ("train", "validation")}
+
+    def _bucket(self, step: int) -> Bucket:
+        """A golden-ratio sequence spreads the buckets evenly, and is the same in every process."""
+        edges = np.cumsum([bucket.share for bucket in self._buckets])
+        return self._buckets[np.searchsorted(edges, step * 0.6180339887498949 % 1 * edges[-1])]
+
+    def describe(self) -> dict[str, Any]:
+        sizes = [b.channels * b.steps * b.series for b in self._buckets]
+        per_row = np.average(sizes, weights=[b.share for b in self._buckets])
+        return {"values": round(per_row * self.config.batch_size * self.total_steps)}
+
+    def prepare(self) -> None:
+        for streams in self._streams.values():
+            _ = streams.flows, streams.benchmarks
+
+    def init_params(self, key: PRNGKeyArray) -> Params:
+        return Stream(self.network, 1).init_params(key)
+
+    def _draw(self, split: str, seed: int, step: int, rows: range) -> Batch:
+        bucket, streams = self._bucket(step), self._streams[split]
+
+        def row(index: int) -> Batch:
+            rng = np.random.default_rng([split == "train", seed, step, index])
+            draws = (streams.draw(rng, bucket.steps, bucket.channels) for _ in range(bucket.series))
+            return stack([vars(example) for example in draws])
+
+        return stack([row(index) for index in rows])
+
+    def batch(self, step: int, rows: range) -> Batch:
+        return self._draw("train", self.config.seed, step, rows)
+
+    def validation_batches(self, rows: range) -> Iterator[Batch]:
+        for step in range(self.config.validation_batches):
+            yield self._draw("validation", self.pool.seed, step, rows)
+
+    def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
+        rows, _, steps, channels = batch["readings"].shape
+        lanes = {key: jnp.moveaxis(x, 2, 0).reshape(steps, -1) for key, x in batch.items()}
+        stream = Stream(self.network, channels)
+        readings = lanes["readings"]
+        _, output = stream.patches(
+            params,
+            stream.init(jnp.zeros(readings.shape[1], bool)),
+            Reading(readings, jnp.zeros_like(readings), lanes["dt"], lanes["hint"]),
+        )
+        terms, counted = streaming_terms(output, lanes["states"], lanes["rates"], lanes["noise_std"])
+        return jax.tree.map(
+            lambda x: masked_mean(x.reshape(rows, -1), counted.reshape(rows, -1), 1), terms
+        )
+
+    def loss(self, params: Params, batch: Batch) -> Metrics:
+        terms = jax.tree.map(jnp.mean, self._terms(params, batch))
+        weights = {**_WEIGHTS, "prior": self.config.prior_weight}
+        total = sum(weights[name] * term for name, term in terms.items())
+        penalty = self.config.orthogonality_weight * orthogonality_penalty(params)
+        return {"loss": total + penalty, **terms}
+
+    def score(self, params: Params, batch: Batch) -> Float[Array, "2"]:
+        errors = self._terms(params, batch)["log_error"]
+        return jnp.array([errors.sum(), len(errors)])
+
+    def export(self, params: Params, folder: Path) -> None:
+        write_model(folder, self.network, params)

@@ -1,0 +1,111 @@
+"""A run's folder: the settings it was started with, its checkpoints and its metrics."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from flax import traverse_util
+
+from filterfm_jax.atomic import staged
+from filterfm_jax.network.config import EXECUTION
+from filterfm_jax.training.config import OPERATIONAL, TrainConfig
+from filterfm_jax.training.step import TrainState
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """How far a run has come. `seconds` counts all its sittings."""
+
+    step: int = 0
+    seconds: float = 0.0
+    best_score: float | None = None
+    validations_since_best: int = 0
+
+
+class Workdir:
+    """Opening one checks that it is new or belongs to the same run, and changes nothing else."""
+
+    def __init__(self, folder: Path, config: TrainConfig) -> None:
+        self.folder = folder.resolve()  # Orbax refuses relative paths.
+        self.leader = jax.process_index() == 0
+        self._claim(config)
+        self._manager = ocp.CheckpointManager(
+            self.folder / "checkpoints",
+            options=ocp.CheckpointManagerOptions(
+                max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            ),
+        )
+
+    def _claim(self, config: TrainConfig) -> None:
+        flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
+        ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
+        settings = json.loads(json.dumps({k: v for k, v in flat.items() if k not in ignored}))
+        path = self.folder / "run.json"
+        if path.exists():
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            if stored["format_version"] > FORMAT_VERSION:
+                raise ValueError(f"{self.folder} was written by a newer filterfm_jax.")
+            changes = [
+                f"{key} was {old!r} and is now {settings.get(key)!r}"
+                for key, old in stored["settings"].items()
+                if settings.get(key) != old
+            ]
+            if changes:
+                raise ValueError(
+                    f"{self.folder} holds a run with other settings ({'; '.join(changes[:4])}): "
+                    "restore them, or choose another --workdir."
+                )
+        elif (self.folder / "model").exists():
+            raise ValueError(f"{self.folder} holds a model but no run; choose another --workdir.")
+        elif self.leader:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with staged(path) as scratch:
+                record = {"format_version": FORMAT_VERSION, "settings": settings}
+                scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+    def restore(self, shapes: TrainState) -> tuple[TrainState, Progress] | None:
+        """The latest checkpoint, laid out as `shapes` asks, whatever devices wrote it."""
+        step = self._manager.latest_step()
+        if step is None:
+            return None
+        wanted = ocp.args.Composite(
+            state=ocp.args.StandardRestore(shapes), progress=ocp.args.JsonRestore()
+        )
+        found = self._manager.restore(step, args=wanted)
+        return found["state"], Progress(**found["progress"])
+
+    def save(self, state: TrainState, progress: Progress) -> None:
+        contents = ocp.args.Composite(
+            state=ocp.args.StandardSave(state),
+            progress=ocp.args.JsonSave(dataclasses.asdict(progress)),
+        )
+        try:
+            self._manager.save(progress.step, args=contents)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            cause = str(error).split(" [")[0]
+            raise OSError(
+                f"Could not write the checkpoint of step {progress.step} in {self.folder} "
+                f"({cause}); earlier checkpoints are intact."
+            ) from error
+
+    def log(self, record: dict[str, Any]) -> None:
+        """Appends a line of strict JSON, in which a non-finite number is null."""
+        if self.leader:
+            clean = {key: x if math.isfinite(x) else None for key, x in record.items()}
+            with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
+                file.write(json.dumps(clean) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drops the lines after `step`, which a resumed run writes again, and any torn line."""
+        path = self.folder / "metrics.jsonl"
+        if self.leader and path.exists():
+            lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+            kept = [x for x in lines if x.endswith("}\n") and json.loads(x)["step"] <= step]
+            with staged(path) as scratch:
+                scratch.write_text("".join(kept), encoding="utf-8")
