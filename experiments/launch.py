@@ -7,6 +7,7 @@ from collections.abc import Callable
 from absl import flags
 from ml_collections import config_flags
 
+from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 
 CONFIG = config_flags.DEFINE_config_file(
@@ -38,6 +39,7 @@ def run(main: Callable[[], None]) -> None:
     except (flags.Error, AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
     try:
+        keep_freed_memory()
         use_compilation_cache()
         main()
     except (FloatingPointError, OSError, ValueError) as error:

@@ -17,7 +17,7 @@ from filterfm_jax.atomic import staged
 from filterfm_jax.network.config import PRESETS, PaperConfig, StreamingConfig, settings_of
 
 FORMAT_VERSION = 1
-SHIPPED = ("v0",)
+SHIPPED = ("v1",)
 """The weights inside the package, oldest first. A name is never removed or reused."""
 
 Config = PaperConfig | StreamingConfig

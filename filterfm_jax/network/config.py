@@ -54,7 +54,9 @@ class LayerConfig:
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "ffn_width", "heads", "slots", "patch_length")
         require_at_least(self, 1, "patch_blocks")
-        require(self.width % self.heads == 0, "width", f"a multiple of heads={self.heads}", self.width)
+        require(
+            self.width % self.heads == 0, "width", f"a multiple of heads={self.heads}", self.width
+        )
         require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1", self.dropout)
         require_one_of(self, "activation", ACTIVATIONS)
         require_one_of(self, "precision", PRECISIONS)

@@ -54,7 +54,9 @@ def flow_runs(
 
     def build() -> dict[str, np.ndarray]:
         chosen = founders(split)[: max_founders or None]
-        return vars(skew.generate(chosen, num_systems, per_system, num_steps, seed_for(split, seed)))
+        return vars(
+            skew.generate(chosen, num_systems, per_system, num_steps, seed_for(split, seed))
+        )
 
     size = f"{max_founders or 'all'}-{num_systems}x{per_system}x{num_steps}"
     return skew.Flows(**cached(f"flows-{split}-{size}-seed{seed}", build))

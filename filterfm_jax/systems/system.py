@@ -78,7 +78,9 @@ class System:
             sound = (jnp.abs(run.states) < _DIVERGED_ABOVE).all(axis=(1, 2), keepdims=True)
             if sound.all():
                 return run
-            again = _draw(self, jax.random.fold_in(key, 2**30 + attempt), num_trajectories, num_steps)
+            again = _draw(
+                self, jax.random.fold_in(key, 2**30 + attempt), num_trajectories, num_steps
+            )
             run = jax.tree.map(functools.partial(jnp.where, sound), run, again)
         raise FloatingPointError(
             f"{self.name} kept diverging within {num_steps} steps, in {_MAX_DRAWS} draws."
@@ -97,6 +99,8 @@ def _draw(system: System, key: PRNGKeyArray, num_trajectories: int, num_steps: i
         start = system.initial_mean + system.initial_std * jax.random.normal(start_key, (size,))
         _, states = jax.lax.scan(advance, start, jax.random.normal(process_key, (num_steps, size)))
         clean = jax.vmap(system.observe)(states)
-        return Run(states, clean + system.noise_var**0.5 * jax.random.normal(noise_key, clean.shape))
+        return Run(
+            states, clean + system.noise_var**0.5 * jax.random.normal(noise_key, clean.shape)
+        )
 
     return jax.vmap(trajectory)(jax.random.split(key, num_trajectories))

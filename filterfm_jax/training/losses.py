@@ -47,7 +47,10 @@ def streaming_terms(
         return jnp.maximum(width, 0.05 * tolerance)
 
     def band(quantiles: Array) -> Array:
-        return masked_mean(pinball(quantiles, truth) / deviation(quantiles), awake, 0)
+        # Bringing a far-off truth closer leaves the gradient as it is, and the logs readable.
+        median, unit = jax.lax.stop_gradient(quantiles[1]), deviation(quantiles)
+        near = jnp.clip(truth, median - 10 * unit, median + 10 * unit)
+        return masked_mean(pinball(quantiles, near) / unit, awake, 0)
 
     def log_rms(error: Field) -> Array:
         # Errors that no filter could avoid, as at a level shift, must not drown out the rest.

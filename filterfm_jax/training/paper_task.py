@@ -35,7 +35,9 @@ class PaperTask:
     def __post_init__(self) -> None:
         buckets, network = self.config.buckets, self.network
         dims = [len(benchmarks.get(name).initial_mean) for name in self.size.systems]
-        mixed = composites.DIMENSIONS[: max(self.size.composite_train, self.size.composite_held_out)]
+        mixed = composites.DIMENSIONS[
+            : max(self.size.composite_train, self.size.composite_held_out)
+        ]
         widest = max(*dims, *mixed, skew.MAX_STATES)
         rule = f"channel counts, the largest at least {widest}"
         require(np.ndim(buckets) == 1 and max(buckets) >= widest, "buckets", rule, buckets)

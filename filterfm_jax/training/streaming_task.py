@@ -107,7 +107,9 @@ class StreamingTask:
             stream.init(jnp.zeros(readings.shape[1], bool)),
             Reading(readings, jnp.zeros_like(readings), lanes["dt"], lanes["hint"]),
         )
-        terms, counted = streaming_terms(output, lanes["states"], lanes["rates"], lanes["noise_std"])
+        terms, counted = streaming_terms(
+            output, lanes["states"], lanes["rates"], lanes["noise_std"]
+        )
         return jax.tree.map(
             lambda x: masked_mean(x.reshape(rows, -1), counted.reshape(rows, -1), 1), terms
         )

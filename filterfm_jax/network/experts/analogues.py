@@ -28,9 +28,9 @@ def init(lanes: int) -> Analogues:
 
 def predict(analogues: Analogues, variance: Float[Array, "lanes"]) -> Float[Array, "2 lanes"]:
     """The well-matched lags' mean successor, alone and with its recent error added back."""
-    mismatch = analogues.mismatch + 0.1 * variance
-    weight = (mismatch.min(0) / mismatch) ** 8
-    guess = (weight * analogues.past).sum(0) / weight.sum(0)
+    weight = (variance / (analogues.mismatch + 0.1 * variance)) ** 8
+    ones = jnp.ones(_LAGS, jnp.float32)
+    guess = (ones @ (weight * analogues.past)) / (ones @ weight + 1e-30)
     return jnp.stack([guess, guess + analogues.offset])
 
 

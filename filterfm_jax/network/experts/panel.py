@@ -186,7 +186,9 @@ def step(
             mean=habits.mean + fresh * centred / jnp.minimum(count + 1, peers.MEMORY) - moved,
             spread=spread,
             skew=toward(habits.skew, jnp.clip(centred / jnp.sqrt(spread + 1e-20), -4, 4) ** 3, 200),
-            typical_variance=toward(habits.typical_variance, log_variance, 1 + count.clip(0, 96) / 4),
+            typical_variance=toward(
+                habits.typical_variance, log_variance, 1 + count.clip(0, 96) / 4
+            ),
             typical_hint=jnp.where(hinted, toward(typical_hint, log_hint, 48), habits.typical_hint),
             peer_offsets=toward(habits.peer_offsets, clean - by_level, offset_spans),
             scores=toward(habits.scores, errors, score_spans),
@@ -228,7 +230,12 @@ def step(
     meter = gauge.move_origin(meter, reading, verdict.trusted)
     meter = meter._replace(unit=jnp.where(spoiled, meter.unit * true_step, meter.unit))
     # Until a channel first changes, each of its readings counts as its first.
-    restart = spoiled | (~measured.awake & (measured.present | jnp.isnan(meter.origin)))
+    restart = spoiled | (measured.present & ~measured.awake)
     blank = _fresh_memory(len(fresh), channels, len(level_peers.pending))
-    updated = jax.tree.map(functools.partial(jnp.where, restart), blank, updated)
+    # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
+    updated = jax.lax.cond(
+        restart.any(),
+        lambda: jax.tree.map(functools.partial(jnp.where, restart), blank, updated),
+        lambda: updated,
+    )
     return Panel(meter, updated, panel.wraps), evidence

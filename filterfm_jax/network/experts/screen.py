@@ -61,7 +61,7 @@ def judge(
         return jnp.repeat(x.reshape(-1, channels).sum(1), channels) - x
 
     commotion = of_others(jnp.minimum(surprise, 16)) / (of_others(1.0 * measured.fresh) + 1)
-    limit = (4.5 + 30 / jnp.maximum(screen.age, 1)) ** 2 * jnp.maximum(commotion / 2, 1)
+    limit = (4.5 + 12 / jnp.maximum(screen.age, 1)) ** 2 * jnp.maximum(commotion / 2, 1)
     trust = jnp.where(screen.age < 2, 1, 1 / (1 + (surprise / limit) ** 2))
     believed = (trust < 0.5) & (screen.wild_run >= _WILD_RUN)
     shifted = believed & (jnp.abs(measured.step - screen.recent[0]) < 0.25 * jnp.abs(innovation))

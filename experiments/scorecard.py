@@ -1,0 +1,77 @@
+"""Scores a model against what a user would pick instead, and against this project's targets."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filterfm_jax as ffm
+from experiments.scores import recorded, simulated
+from filterfm_jax.allocator import keep_freed_memory
+from filterfm_jax.caches import use_compilation_cache
+from filterfm_jax.evaluation.metrics import geometric_mean
+from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.systems import benchmarks
+
+Summary = Callable[[list[float]], float]
+
+# row, the ending of the measures that it summarises, how, and the least and most that pass
+_TARGETS: list[tuple[str, str, Summary, float, float]] = [
+    ("13 benchmark systems, error / fitted trend", "error / fitted trend", geometric_mean, 0, 0.86),
+    ("13 benchmark systems, worst", "error / fitted trend", max, 0, 1.05),
+    ("unseen flows, error / fitted trend", "flows: error / fitted trend", max, 0, 0.78),
+    ("clean recordings, error / raw", "error / raw", geometric_mean, 0, 0.75),
+    ("clean recordings, error / best classical", "best classical", geometric_mean, 0, 0.88),
+    ("clean recordings, worst", "best classical", max, 0, 1.05),
+    ("indoor UWB, error spread / raw", "indoor: error spread / raw", max, 0, 0.84),
+    ("outdoor UWB, error spread / raw", "outdoor: error spread / raw", max, 0, 0.96),
+    ("real sensors, worst channel", "channel's error spread / raw", max, 0, 1.02),
+    ("80% band, lowest coverage", ": coverage", min, 0.7, 0.9),
+    ("80% band, highest coverage", ": coverage", max, 0.7, 0.9),
+    ("80% band at OCER 100, lowest", "OCER 100", min, 0.7, 0.9),
+    ("80% band at OCER 100, highest", "OCER 100", max, 0.7, 0.9),
+    ("100 mixtures of 3 signals / each alone", "signals: error / each alone", max, 0, 0.5),
+    ("100 independent channels / each alone", "channels: error / each alone", max, 0, 1.01),
+    ("2% outliers of 20 sigma / clean", "outliers: error / clean error", max, 0, 1.15),
+    ("30% of values missing / clean", "missing: error / clean error", max, 0, 1.35),
+    ("30% of rows dropped / clean", "dropped: error / clean error", max, 0, 1.25),
+    ("rate / differencing the value", "differencing", max, 0, 0.6),
+    ("noise_std given / not given, first 20 steps", "first 20 steps", max, 0, 1.0),
+    ("end of 200,000 steps / steps 200 to 2,200", "late error / early error", max, 0, 1.02),
+]
+
+
+def summarise(scores: dict[str, float]) -> Iterator[tuple[str, float, str, str]]:
+    """One row per target; a target with no measurement is shown as not run."""
+    for row, ending, summary, least, most in _TARGETS:
+        prefixes = benchmarks.names() if row.startswith("13") else ""
+        values = [
+            x for name, x in scores.items() if name.endswith(ending) and name.startswith(prefixes)
+        ]
+        value = summary(values) if values else float("nan")
+        verdict = "not run" if not values else "met" if least <= value <= most else "missed"
+        yield row, value, f"{least:.2f} to {most:.2f}" if least else f"{most:.2f}", verdict
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="a model folder; the shipped weights by default")
+    parser.add_argument("--recordings", type=Path, help="a folder of CSV recordings")
+    parser.add_argument("--split", choices=("validation", "test"), default="test")
+    parser.add_argument("--quick", action="store_true", help="skip the 200,000-step run")
+    options = parser.parse_args()
+    keep_freed_memory()
+    use_compilation_cache()
+    try:
+        model = ffm.load(options.model)
+        scores = dict(recorded.recordings(model, options.recordings) if options.recordings else ())
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"error: {error}\n")
+    parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
+    for part in parts if options.quick else [*parts, simulated.long_run]:
+        scores.update(part(model, options.split))
+    print(markdown_table(("measure", "value"), scores.items()))
+    print(markdown_table(("measure", "value", "target", "verdict"), summarise(scores)))
+
+
+if __name__ == "__main__":
+    main()

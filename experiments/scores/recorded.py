@@ -1,0 +1,46 @@
+"""The scorecard's rows on real recordings.
+
+Each CSV has a time column `t` and the truth in `x_*`. One with `y_*` holds a real sensor beside
+it; to the others, white noise of 0.3 times each channel's deviation is added.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.scores.simulated import Scores
+from filterfm_jax import Model
+from filterfm_jax.evaluation.metrics import coverage, normalised_rmse
+from filterfm_jax.filters.autoregressive import autoregression
+from filterfm_jax.filters.trend import hindsight_trend
+
+
+def recordings(model: Model, folder: Path) -> Scores:
+    paths = sorted(folder.glob("*.csv"))
+    if not paths:
+        raise FileNotFoundError(f"There are no CSV recordings in {folder}.")
+    for path in paths:
+        table = pd.read_csv(path)
+        x, y = (table.filter(regex=f"^{prefix}_").to_numpy() for prefix in "xy")
+        scores = _real_sensor(model, table["t"].to_numpy(), x, y) if y.size else _clean(model, x)
+        yield from ((f"{path.stem}: {name}", value) for name, value in scores)
+
+
+def _clean(model: Model, x: np.ndarray) -> Scores:
+    noise_std = 0.3 * x.std(0)
+    y = x + noise_std * np.random.default_rng(0).standard_normal(x.shape)
+    found = model.filter(y)
+    error = normalised_rmse(found.value, x)
+    rivals = hindsight_trend(y, x), autoregression(y, noise_std)
+    yield "error / raw", float(error / normalised_rmse(y, x))
+    yield "error / best classical", float(error / min(normalised_rmse(z, x) for z in rivals))
+    yield "coverage", coverage(found, x)
+
+
+def _real_sensor(model: Model, times: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:
+    found = model.filter(y, times=times, period=float(np.median(np.diff(times))))
+    filtered, raw = (np.nanstd(z - x, axis=0) / x.std(0) for z in (found.value, y))
+    yield "error spread / raw", float(np.linalg.norm(filtered) / np.linalg.norm(raw))
+    yield "worst channel's error spread / raw", float((filtered / raw).max())
+    yield "coverage, bias included", coverage(found, x)

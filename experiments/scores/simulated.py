@@ -1,0 +1,130 @@
+"""The scorecard's rows on simulated data. Each function yields (measure, value) pairs."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from filterfm_jax import Model
+from filterfm_jax.evaluation.metrics import coverage, geometric_mean, normalised_rmse, rmse
+from filterfm_jax.filters.trend import fitted_trend
+from filterfm_jax.systems import benchmarks, corpus, signals
+from filterfm_jax.systems.streams import flow_window
+
+Scores = Iterator[tuple[str, float]]
+
+
+def _fitted(y: np.ndarray) -> np.ndarray:
+    return fitted_trend(y.swapaxes(0, 1)).swapaxes(0, 1)
+
+
+def _ratio(errors: np.ndarray, reference: np.ndarray) -> float:
+    return geometric_mean(errors / reference)
+
+
+def benchmark_systems(model: Model, split: str) -> Scores:
+    """The 13 directly observed systems, at the paper's noise and at 100 times its variance."""
+    for name in benchmarks.names()[:-1]:
+        run = corpus.benchmark_runs(name, split, 20)
+        x, y = np.asarray(run["states"]), np.asarray(run["observations"])
+        found = model.filter(y)
+        yield f"{name}: error / fitted trend", float(rmse(found.value, x) / rmse(_fitted(y), x))
+        yield f"{name}: coverage", coverage(found, x)
+        yield f"{name}: coverage at OCER 100", coverage(model.filter(x + 10 * (y - x)), x)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Flows:
+    """200-step windows of three coordinates, at 20 to 100 samples per period, with Eq. 22's noise."""
+
+    states: np.ndarray
+    rates: np.ndarray
+    noise_std: np.ndarray
+    readings: np.ndarray
+
+
+@functools.cache
+def _unseen_flows(split: str) -> _Flows:
+    flows = corpus.flow_runs(split, *((320, 1, 1024) if split == "test" else (240, 1, 2048)))
+    rng, times = np.random.default_rng(0), np.arange(corpus.WINDOW)
+    windows = [
+        np.array(flow_window(flows, row, times, signals.log_uniform(rng, 20, 100), rng))[..., :3]
+        for row in np.flatnonzero(flows.dims >= 3)
+    ]
+    states, rates = np.swapaxes(windows, 0, 1)
+    levels = np.exp(rng.uniform(*np.log(corpus.FLOW_NOISE), (len(states), 1, 1)))
+    noise_std = np.broadcast_to(levels * states.std(1, keepdims=True), states.shape)
+    return _Flows(states, rates, noise_std, states + noise_std * rng.standard_normal(states.shape))
+
+
+def unseen_flows(model: Model, split: str) -> Scores:
+    flows, rng = _unseen_flows(split), np.random.default_rng(1)
+    x, y = flows.states, flows.readings
+    found = model.filter(y)
+    clean = normalised_rmse(found.value, x)
+    yield "unseen flows: error / fitted trend", _ratio(clean, normalised_rmse(_fitted(y), x))
+    yield "unseen flows: coverage", coverage(found, x)
+
+    spikes = (rng.random(y.shape) < 0.02) * rng.choice([-20, 20], y.shape) * flows.noise_std
+    spiked = normalised_rmse(model.filter(y + spikes).value, x)
+    yield "2% outliers: error / clean error", _ratio(spiked, clean)
+
+    lost = rng.random(y.shape) < 0.3
+    lost[:, 0] = False  # There is no estimate to score before a channel's first reading.
+    holed = normalised_rmse(model.filter(np.where(lost, np.nan, y)).value, x)
+    yield "30% missing: error / clean error", _ratio(holed, clean)
+
+    kept = np.sort(rng.random(y.shape[:2]).argsort(1)[:, :140])
+    y_kept, x_kept = (np.take_along_axis(z, kept[..., None], 1) for z in (y, x))
+    thinned = normalised_rmse(model.filter(y_kept, times=kept).value, x_kept)
+    yield "30% of rows dropped: error / clean error", _ratio(thinned, clean)
+
+    rates = flows.rates[:, 1:]
+    by_head, by_difference = found.rate[:, 1:], np.diff(found.value, axis=1)
+    ratio = _ratio(normalised_rmse(by_head, rates), normalised_rmse(by_difference, rates))
+    yield "rate: error / differencing", ratio
+
+    early = [
+        rmse(
+            estimate.value[:, :20] / flows.noise_std[:, :20], (x / flows.noise_std)[:, :20], (1, 2)
+        )
+        for estimate in (model.filter(y, noise_std=flows.noise_std), found)
+    ]
+    yield "noise_std given: error / without, first 20 steps", _ratio(*early)
+
+
+def many_channels(model: Model, split: str) -> Scores:
+    """100 channels over 1,000 steps, with noise of 0.3 deviations, together against one by one."""
+    rng = np.random.default_rng(corpus.seed_for("channels", split))
+
+    def smooth(channels: int) -> np.ndarray:
+        return signals.smooth(rng, 1000, channels, signals.log_uniform(rng, 40, 200))
+
+    cases = {
+        "100 mixtures of 3 signals": [smooth(3) @ rng.standard_normal((3, 100)) for _ in range(4)],
+        "100 independent channels": [smooth(100) for _ in range(4)],
+    }
+    for name, series in cases.items():
+        x = np.array(series)
+        y = x + 0.3 * x.std(1, keepdims=True) * rng.standard_normal(x.shape)
+        singly = model.filter(y.swapaxes(1, 2).reshape(-1, 1000, 1)).value
+        alone = normalised_rmse(singly.reshape(4, 100, 1000).swapaxes(1, 2), x)
+        yield (
+            f"{name}: error / each alone",
+            _ratio(normalised_rmse(model.filter(y).value, x), alone),
+        )
+
+
+def long_run(model: Model, split: str) -> Scores:
+    """64 stationary series of 200,000 steps."""
+    rng = np.random.default_rng(corpus.seed_for("long", split))
+    families = [signals.smooth, signals.resonant] * 32
+    x = np.array(
+        [family(rng, 200_000, 1, signals.log_uniform(rng, 20, 200)) for family in families]
+    )
+    value = model.filter(x + 0.3 * rng.standard_normal(x.shape)).value
+    late, early = (
+        rmse(value[:, s], x[:, s], (1, 2)) for s in (slice(-2000, None), slice(200, 2200))
+    )
+    yield "200,000 steps: late error / early error", _ratio(late, early)

@@ -1,0 +1,30 @@
+"""Errors and coverage, as the paper's Appendix C defines them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from filterfm_jax.contract import Estimate
+
+
+def rmse(
+    estimate: ArrayLike, truth: ArrayLike, axis: int | tuple[int, ...] | None = None
+) -> np.ndarray:
+    """Pooled over `axis`, or over everything. A NaN estimate gives NaN; it is never dropped."""
+    return np.sqrt(np.mean((np.asarray(estimate, float) - np.asarray(truth)) ** 2, axis=axis))
+
+
+def normalised_rmse(estimate: ArrayLike, truth: ArrayLike) -> np.ndarray:
+    """One error per [steps, channels] series, with each channel in its own true deviation."""
+    spread = np.maximum(np.std(truth, axis=-2, keepdims=True), 1e-6)
+    return rmse(estimate / spread, truth / spread, axis=(-2, -1))
+
+
+def coverage(estimate: Estimate, truth: ArrayLike) -> float:
+    """The share of true values inside the 80% band."""
+    return float(np.mean((estimate.lower <= truth) & (truth <= estimate.upper)))
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    return float(np.exp(np.mean(np.log(list(values)))))

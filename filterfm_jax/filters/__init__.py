@@ -1,0 +1,1 @@
+"""Filters with no learning."""

@@ -1,0 +1,56 @@
+"""What `Model` needs from a preset: pure functions between flat float32 arrays."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.arrays import namespace
+from filterfm_jax.contract import Estimate
+
+Rows = Float[Array, "steps 4 lanes"]
+"""Per lane: the reading, what float32 rounded off it, the time since the row before, the hint."""
+Results = Float[Array, "steps 8 lanes"]
+"""Per lane: an origin and its residue; three quantiles from there; rate; surprise; noise."""
+Memory = Float[Array, "size"]
+
+NOISE = 7
+
+
+class Engine(Protocol):
+    """Hashable, so that it can be a static argument. Lanes are series x channels."""
+
+    def shapes(self, lanes: int) -> Any:
+        """The named parts that a memory packs."""
+
+    def init(self, wraps: Bool[Array, "lanes"], period: Float[Array, ""]) -> Memory: ...
+
+    def chunk_length(self, lanes: int) -> int:
+        """How many rows `chunk` takes."""
+
+    def chunk(self, params: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]: ...
+
+    def step(self, params: Any, memory: Memory, row: Array) -> tuple[Memory, Array]: ...
+
+
+def as_rows(y: Any, dt: Any, hint: Any) -> Any:
+    """Stacks the inputs on a new second-to-last axis, splitting float64 readings in two."""
+    xp = namespace(y, dt, hint)
+    with np.errstate(invalid="ignore", over="ignore"):
+        value = y.astype(np.float32)
+        parts = value, y - value, xp.broadcast_to(dt, y.shape), hint
+    return xp.stack(parts, axis=-2, dtype=np.float32)
+
+
+def as_estimate(results: Any) -> Estimate:
+    """Adds the origin back: in float64 on the host, so that a large offset costs no precision."""
+    if isinstance(results, np.ndarray):
+        results = results.astype(np.float64)
+    origin, residue, lower, value, upper, rate, surprise = (results[..., i, :] for i in range(7))
+    return Estimate(
+        value=origin + (residue + value),
+        lower=origin + (residue + lower),
+        upper=origin + (residue + upper),
+        rate=rate + 0 * origin,  # NaN, like the rest, before a channel's first reading.
+        surprise=surprise,
+    )

@@ -1,0 +1,220 @@
+"""The front door: `load` a model, then `filter` a recording or `step` through a stream."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from filterfm_jax import arrays
+from filterfm_jax.contract import Estimate
+from filterfm_jax.model import driver, options, storage
+from filterfm_jax.model.engine import Engine, as_estimate, as_rows
+from filterfm_jax.model.state import StreamState, read_state, write_state
+from filterfm_jax.model.streaming import StreamingEngine
+from filterfm_jax.model.windowed import WindowedEngine
+from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.stream import Stream
+
+_MAX_FORECAST = 1_000_000
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A trained filter. It is immutable and a pytree, and its methods are pure.
+
+    Called bare, they return NumPy float64 arrays. Under `jit`, `vmap` or `scan` they return JAX
+    float32 arrays.
+    """
+
+    params: dict[str, Any]
+    config: storage.Config = dataclasses.field(metadata={"static": True})
+    fingerprint: str = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return f"Model(weights {self.fingerprint}, {type(self.config).__name__})"
+
+    def filter(
+        self,
+        y: Float[ArrayLike, "..."],
+        *,
+        times: ArrayLike | None = None,
+        period: float | None = None,
+        noise_std: ArrayLike | None = None,
+        angles: Iterable[int] = (),
+    ) -> Estimate:
+        """Estimates the state at every row, from that row and the ones before it.
+
+        Args:
+            y: Readings of shape [T], [T, M] or [B, T, M]. NaN, infinite and masked values count
+                as no reading.
+            times: When each row was read, as [T] or [B, T]; evenly spaced by default.
+            period: The usual time between rows; the first positive interval by default.
+            noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
+            angles: The channels that wrap around, in radians.
+        """
+        results, shape = run(self, y, times, period, noise_std, angles)
+        return jax.tree.map(lambda x: arrays.like_input(x, shape), as_estimate(results))
+
+    def forecast(
+        self,
+        y: Float[ArrayLike, "..."],
+        steps: int,
+        *,
+        times: ArrayLike | None = None,
+        period: float | None = None,
+        noise_std: ArrayLike | None = None,
+        angles: Iterable[int] = (),
+    ) -> Estimate:
+        """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
+        steps = options.checked_count(steps, "steps", _MAX_FORECAST)
+        results, shape = run(self, y, times, period, noise_std, angles, ahead=steps)
+        found = as_estimate(results[:, -steps:])
+        widest = arrays.namespace(results).maximum.accumulate
+        found = dataclasses.replace(
+            found,
+            lower=found.value - widest(found.value - found.lower, axis=1),
+            upper=found.value + widest(found.upper - found.value, axis=1),
+        )
+        return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
+
+    def init(
+        self, num_channels: int, period: float | None = None, angles: Iterable[int] = ()
+    ) -> StreamState:
+        """The state of a stream that has had no readings. Arguments are as in `filter`."""
+        channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
+        wraps = options.angle_mask(angles, channels)
+        _check_supported(self, 0, period=period, angles=wraps.any() or None)
+        usual = jnp.float32(options.checked_period(period))
+        return StreamState(
+            driver.start(_engine(self, channels), wraps, usual), channels, self.fingerprint
+        )
+
+    def step(
+        self,
+        state: StreamState,
+        y: Float[ArrayLike, "channels"],
+        dt: float | None = None,
+        noise_std: ArrayLike | None = None,
+    ) -> tuple[StreamState, Estimate]:
+        """Takes in one row, read `dt` after the last one; one period later by default."""
+        _check_state(self, state)
+        y = arrays.as_row(y, state.num_channels)
+        if isinstance(self.config, PaperConfig):
+            taken = 0 if arrays.is_traced(state) else int(np.asarray(state.memory)[0])
+            _check_supported(self, taken + 1, dt=dt, noise_std=noise_std)
+        row = as_rows(y, options.checked_dt(dt), options.noise_hint(noise_std, y.shape))
+        memory, results = self._step(state.memory, row)
+        if not isinstance(results, jax.core.Tracer):
+            results = np.asarray(results)
+        return StreamState(memory, state.num_channels, self.fingerprint), as_estimate(results)
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        # The weights are closed over: passing them would double the cost of a call.
+        return jax.jit(
+            lambda memory, row: _engine(self, row.shape[1]).step(self.params, memory, row)
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes `config.json` and `model.safetensors`, for `load`."""
+        storage.write_model(folder, self.config, self.params)
+
+    def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
+        """Writes a stream's state to one file, atomically."""
+        _check_state(self, state)
+        write_state(path, state, _engine(self, state.num_channels))
+
+    def load_state(self, path: str | os.PathLike[str]) -> StreamState:
+        """Reads a state that was saved with the same weights."""
+        return read_state(path, self.fingerprint, functools.partial(_engine, self))
+
+    def export(self, num_channels: int) -> jax.export.Exported:
+        """The step function with its weights, to run where this package is not installed.
+
+        It maps `(state, y, dt, noise_std)` to `(state, estimate)`; see docs/api.md.
+        """
+        blank = self.init(num_channels)
+
+        def step(state: Any, y: Any, dt: Any, noise_std: Any) -> tuple[Any, dict[str, Any]]:
+            memory = jnp.where(state.any(), state, blank.memory)
+            memory, results = self._step(memory, as_rows(y, dt, noise_std))
+            return memory, vars(as_estimate(results))
+
+        shapes = blank.memory.shape, (num_channels,), (), (num_channels,)
+        return jax.export.export(jax.jit(step))(
+            *(jax.ShapeDtypeStruct(s, np.float32) for s in shapes)
+        )
+
+
+def load(source: str | os.PathLike[str] | None = None) -> Model:
+    """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder."""
+    stored = storage.read_model(source)
+    with jax.core.eval_context():
+        return Model(jax.device_put(stored.params), stored.config, stored.fingerprint)
+
+
+def run(
+    model: Model,
+    y: Any,
+    times: Any,
+    period: Any,
+    noise_std: Any,
+    angles: Iterable[int],
+    ahead: int = 0,
+    advance: Callable[[int], object] = lambda rows: None,
+) -> tuple[Any, tuple[int, ...]]:
+    """Checks the inputs, and gives the engine's results for them and `ahead` more empty rows."""
+    y, shape = arrays.as_batch(y)
+    series, steps, channels = y.shape
+    options.checked_count(channels, "the number of channels (y's last axis)", options.MAX_CHANNELS)
+    wraps = options.angle_mask(angles, channels)
+    given = {"times": times, "period": period, "noise_std": noise_std}
+    _check_supported(model, steps + ahead, **given, angles=wraps.any() or None)
+    if len(shape) == 1 and np.shape(noise_std) == (1,):
+        noise_std = noise_std[0]
+    inputs = (
+        y,
+        options.intervals(times, series, steps),
+        options.noise_hint(noise_std, shape).reshape(y.shape),
+    )
+    period = options.checked_period(period)
+    xp = arrays.namespace(model, inputs, period)
+    if ahead:
+        later = ((0, 0), (0, ahead), (0, 0))
+        inputs = tuple(xp.pad(x, later[: x.ndim], constant_values=np.nan) for x in inputs)
+    arguments: Any = _engine(model, channels), model.params, *inputs, wraps, period
+    if xp is np:
+        return driver.run_on_host(*arguments, advance=advance), shape
+    return driver.run_traced(*arguments), shape
+
+
+def _engine(model: Model, channels: int) -> Engine:
+    if isinstance(model.config, PaperConfig):
+        return WindowedEngine(model.config, channels)
+    return StreamingEngine(Stream(model.config, channels))
+
+
+def _check_supported(model: Model, steps: int, **given: object) -> None:
+    if isinstance(model.config, PaperConfig):
+        window = model.config.window
+        if steps > window:
+            raise ValueError(f"This model's window is {window} steps, but it was given {steps}.")
+        for name, value in given.items():
+            if value is not None:
+                raise ValueError(f"A model of the paper's preset cannot use {name}.")
+
+
+def _check_state(model: Model, state: StreamState) -> None:
+    if not isinstance(state, StreamState):
+        raise TypeError(f"state must come from init or step, but is a {type(state).__name__}.")
+    if state.weights != model.fingerprint:
+        raise ValueError(
+            f"This state belongs to weights {state.weights}, but the model has {model.fingerprint}."
+        )

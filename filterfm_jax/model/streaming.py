@@ -1,0 +1,69 @@
+"""Runs the streaming preset, keeping the clock that turns times into periods."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.model.engine import Memory, Results, Rows
+from filterfm_jax.model.packing import pack, unpack
+from filterfm_jax.network.experts.gauge import Reading
+from filterfm_jax.network.stream import Carry, Stream
+
+_LONGEST_GAP = 1e6
+
+
+class Clocked(NamedTuple):
+    """`period` is NaN until the caller, or the first positive interval, sets it."""
+
+    period: Float[Array, "lanes"]
+    carry: Carry
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamingEngine:
+    stream: Stream
+
+    def _start(self, wraps: Array, period: Array) -> Clocked:
+        return Clocked(jnp.full(wraps.shape, period, jnp.float32), self.stream.init(wraps))
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019 (an engine is only a few settings)
+    def shapes(self, lanes: int) -> Clocked:
+        return jax.eval_shape(self._start, jax.ShapeDtypeStruct((lanes,), bool), 1.0)
+
+    def init(self, wraps: Bool[Array, "lanes"], period: Float[Array, ""]) -> Memory:
+        return pack(self._start(wraps, period))
+
+    def chunk_length(self, lanes: int) -> int:
+        """Long enough to hide the call's overhead, and short enough to stay in cache."""
+        return self.stream.config.patch_length * min(max(100 // lanes, 1), 13)
+
+    def chunk(self, params: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]:
+        return self._run(functools.partial(self.stream.patches, params), memory, rows)
+
+    def step(self, params: Any, memory: Memory, row: Array) -> tuple[Memory, Array]:
+        def advance(carry: Carry, rows: Reading) -> Any:
+            return self.stream.step(params, carry, Reading(*(part[0] for part in rows)))
+
+        memory, results = self._run(advance, memory, row[None])
+        return memory, results[0]
+
+    def _run(self, advance: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]:
+        period, carry = unpack(memory, self.shapes(rows.shape[-1]))
+        value, residue, interval, hint = jnp.unstack(rows, axis=1)
+        index = jnp.arange(len(rows))[:, None]
+        interval = jnp.where(carry.position + index == 0, jnp.nan, interval)
+
+        first = jnp.where(interval > 0, index, len(rows)).min(0)
+        found = jnp.where(index == first, interval, 0).sum(0)
+        periods = jnp.where(jnp.isnan(period) & (index >= first), found, period)
+        divisor = jnp.where(jnp.isnan(periods), 1, periods)
+        dt = jnp.where(jnp.isnan(interval), 1, jnp.clip(interval / divisor, 0, _LONGEST_GAP))
+
+        carry, out = advance(carry, Reading(value, residue, dt, hint))
+        results = out.origin, out.residue, *out.posterior, out.rate / divisor
+        memory = pack(Clocked(periods[-1], carry))
+        return memory, jnp.stack([*results, out.surprise, out.noise_std], axis=1)
