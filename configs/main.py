@@ -21,7 +21,7 @@ def full() -> TrainConfig:
         model=PaperConfig(),
         data=CorpusSize(),
         buckets=(4, 10, 40, 64, 80, 100),
-        cpu_devices=2,
+        cpu_workers=2,
     )
 
 
@@ -52,7 +52,7 @@ def smoke() -> TrainConfig:
         learning_rate=3e-3,
         checkpoint_every=50,
         log_every=10,
-        cpu_devices=1,
+        cpu_workers=1,
     )
 
 

@@ -45,14 +45,14 @@ def shipped() -> TrainConfig:
         validation_batches=64,
         checkpoint_every=200,
         log_every=100,
-        cpu_devices=2,
+        cpu_workers=2,
     )
 
 
 def gpu() -> TrainConfig:
     model = StreamingConfig(width=192, ffn_width=512, heads=4, slots=8, patch_blocks=2)
     return dataclasses.replace(
-        shipped(), model=model, batch_size=16, steps=100_000, learning_rate=2e-3, cpu_devices=1
+        shipped(), model=model, batch_size=16, steps=100_000, learning_rate=2e-3, cpu_workers=1
     )
 
 
@@ -73,7 +73,7 @@ def smoke() -> TrainConfig:
         validation_batches=4,
         checkpoint_every=50,
         log_every=10,
-        cpu_devices=1,
+        cpu_workers=1,
     )
 
 

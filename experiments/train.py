@@ -1,15 +1,16 @@
 """Trains a model: python -m experiments.train --config=configs/main.py [--config.KEY=VALUE]."""
 
 import json
-import os
+import sys
 from pathlib import Path
 
 import jax
 from absl import flags
 
-from experiments import launch
+from experiments import launch, workers
 from filterfm_jax.training import loop, plan
 from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.workdir import check_settings
 
 DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print the run's size as JSON, and train nothing.")
 DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join the processes of a Slurm or MPI job.")
@@ -18,12 +19,12 @@ NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator:
 PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: which this is.")
 
 
-def start_devices(config: TrainConfig) -> None:
+def join_processes() -> None:
     """Must run before JAX does any work."""
-    chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
     if COORDINATOR.value:
         if NUM_PROCESSES.value is None or PROCESS_ID.value is None:
             raise ValueError("--coordinator needs --num_processes and --process_id.")
+        workers.follow_launcher()
         jax.distributed.initialize(
             COORDINATOR.value,
             NUM_PROCESSES.value,
@@ -33,20 +34,28 @@ def start_devices(config: TrainConfig) -> None:
         )
     elif DISTRIBUTED.value:
         jax.distributed.initialize()
-    elif not chosen:
-        jax.config.update("jax_num_cpu_devices", config.cpu_devices)
 
 
 def main() -> None:
     config = TrainConfig.from_dict(launch.CONFIG.value.to_dict())
-    start_devices(config)
-    config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
+    folder = Path(launch.WORKDIR.value or launch.default_workdir())
+    join_processes()
+    platform = jax.default_backend()
+    alone_on_cpu = platform == "cpu" and jax.device_count() == 1 and not COORDINATOR.value
+    processes = workers.available(config.cpu_workers) if alone_on_cpu else 1
+    devices = processes * jax.device_count()
+    config = plan.fit_to_devices(config, platform, devices)
     task = plan.make_task(config)
+    plan.starting_params(config)  # Refuses a wrong init_from before any work.
     if DRY_RUN.value:
-        plan.starting_params(config)
-        print(json.dumps(plan.describe(config, task), indent=2))
+        print(json.dumps({**plan.describe(config, task), "devices": devices}, indent=2))
+    elif processes > 1:
+        check_settings(folder, config)
+        task.prepare()  # Once, on every core, and not in each worker.
+        del task
+        sys.exit(workers.launch("experiments.train", processes))
     else:
-        loop.train(config, task, Path(launch.WORKDIR.value or launch.default_workdir()))
+        loop.train(config, task, folder)
 
 
 if __name__ == "__main__":

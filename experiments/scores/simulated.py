@@ -36,7 +36,7 @@ def benchmark_systems(model: Model, split: str) -> Scores:
 
 @dataclasses.dataclass(frozen=True)
 class _Flows:
-    """200-step windows of three coordinates, at 20 to 100 samples per period, with Eq. 22's noise."""
+    """Windows of 200 steps and three coordinates, 20 to 100 samples a period, Eq. 22's noise."""
 
     states: np.ndarray
     rates: np.ndarray

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,9 @@ from filterfm_jax.model.streaming import StreamingEngine
 from filterfm_jax.model.windowed import WindowedEngine
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.stream import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MAX_FORECAST = 1_000_000
 
@@ -61,6 +64,31 @@ class Model:
         """
         results, shape = run(self, y, times, period, noise_std, angles)
         return jax.tree.map(lambda x: arrays.like_input(x, shape), as_estimate(results))
+
+    def filter_frame(
+        self,
+        df: "pd.DataFrame",
+        time: Hashable | None = None,
+        group: Hashable | None = None,
+        *,
+        columns: Sequence[Hashable] | None = None,
+        noise_std: float | Mapping[Any, float] | None = None,
+        angles: Sequence[Hashable] = (),
+    ) -> "pd.DataFrame":
+        """A copy of `df` with `NAME_est`, `NAME_q10` and `NAME_q90` for each numeric column.
+
+        Args:
+            df: The table. Its index and row order are kept.
+            time: The time column; by default an index of times, or a column that looks like one.
+            group: A column that tells separate series apart.
+            columns: The columns to filter; by default all numeric ones but row counters.
+            noise_std: The readings' noise, for all columns or by name.
+            angles: The columns that wrap around, in radians.
+        """
+        from filterfm_jax.model import frames  # pandas takes longer to import than this package.
+
+        runner = functools.partial(run, self)
+        return frames.filter_frame(runner, df, time, group, columns, noise_std, angles)
 
     def forecast(
         self,
@@ -128,8 +156,7 @@ class Model:
 
     def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
         """Writes a stream's state to one file, atomically."""
-        _check_state(self, state)
-        write_state(path, state, _engine(self, state.num_channels))
+        save_stream(self, state, path, {})
 
     def load_state(self, path: str | os.PathLike[str]) -> StreamState:
         """Reads a state that was saved with the same weights."""
@@ -193,6 +220,13 @@ def run(
     if xp is np:
         return driver.run_on_host(*arguments, advance=advance), shape
     return driver.run_traced(*arguments), shape
+
+
+def save_stream(
+    model: Model, state: StreamState, path: str | os.PathLike[str], notes: Mapping[str, str]
+) -> None:
+    _check_state(model, state)
+    write_state(path, state, _engine(model, state.num_channels), notes)
 
 
 def _engine(model: Model, channels: int) -> Engine:

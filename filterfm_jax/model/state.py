@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jax
@@ -30,7 +30,9 @@ def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def write_state(path: str | os.PathLike[str], state: StreamState, engine: Engine) -> None:
+def write_state(
+    path: str | os.PathLike[str], state: StreamState, engine: Engine, notes: Mapping[str, str]
+) -> None:
     """Stores each part under its name, so that a later layout can still find it."""
     if state.memory.ndim != 1:
         raise ValueError("Only one stream's state can be saved at a time, not a batch of them.")
@@ -42,6 +44,7 @@ def write_state(path: str | os.PathLike[str], state: StreamState, engine: Engine
             state_version=str(FORMAT_VERSION),
             weights=state.weights,
             num_channels=str(state.num_channels),
+            **notes,
         )
 
 

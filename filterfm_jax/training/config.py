@@ -16,7 +16,7 @@ from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.streams import PoolSize
 
 OPERATIONAL = frozenset(
-    {"accumulation", "checkpoint_every", "cpu_devices", "log_every", "max_skipped", "remat"}
+    {"accumulation", "checkpoint_every", "cpu_workers", "log_every", "max_skipped", "remat"}
     | {"gpu_bfloat16", "fused_attention"}
 )
 """Settings that change how a run is carried out but not what it computes; a resume may differ."""
@@ -60,12 +60,12 @@ class TrainConfig:
     remat: bool = False
     gpu_bfloat16: bool = True
     fused_attention: bool = True
-    cpu_devices: int = 1
+    cpu_workers: int = 1
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "batch_size", "epochs", "patience", "validation_batches")
         require_at_least(self, 1, "checkpoint_every", "log_every", "max_skipped")
-        require_at_least(self, 1, "accumulation", "cpu_devices")
+        require_at_least(self, 1, "accumulation", "cpu_workers")
         require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
         require_at_least(self, 0, "weight_decay", "final_learning_rate")
         require_at_least(self, 0, "prior_weight", "huber_weight", "orthogonality_weight")

@@ -30,6 +30,9 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     if _finished(config, task, progress):
         _log.info("This run is complete; its model is in %s.", workdir.folder / "model")
         return progress
+    _log.info(
+        "Training on %d device(s) in %d process(es).", jax.device_count(), jax.process_count()
+    )
     task.prepare()
     workdir.rewind_log(progress.step)
 

@@ -24,7 +24,7 @@ def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainCon
     batch_size = -(-config.batch_size // multiple) * multiple
     if batch_size != config.batch_size:
         _log.warning(
-            "batch_size rounded up from %d to %d, a multiple of %d devices x %d accumulation steps.",
+            "batch_size rounded up from %d to %d, a multiple of %d devices x %d accumulations.",
             *(config.batch_size, batch_size, devices, config.accumulation),
         )
     half = platform == "gpu" and config.gpu_bfloat16
@@ -67,7 +67,6 @@ def describe(config: TrainConfig, task: Task) -> dict[str, Any]:
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(shapes)),
         "steps": task.total_steps,
         "batch_size": config.batch_size,
-        "devices": jax.device_count(),
         "precision": config.model.precision,
         "compiled_shapes": len(config.buckets),
         **task.describe(),

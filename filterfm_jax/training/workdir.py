@@ -28,46 +28,52 @@ class Progress:
     validations_since_best: int = 0
 
 
+def _settings(config: TrainConfig) -> dict[str, Any]:
+    flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
+    ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
+    return json.loads(json.dumps({key: x for key, x in flat.items() if key not in ignored}))
+
+
+def check_settings(folder: Path, config: TrainConfig) -> None:
+    """Refuses a folder that holds something other than this same run."""
+    path = folder / "run.json"
+    if not path.exists():
+        if (folder / "model").exists():
+            raise ValueError(f"{folder} holds a model but no run; choose another --workdir.")
+        return
+    stored, settings = json.loads(path.read_text(encoding="utf-8")), _settings(config)
+    if stored["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{folder} was written by a newer filterfm_jax.")
+    changes = [
+        f"{key} was {old!r} and is now {settings.get(key)!r}"
+        for key, old in stored["settings"].items()
+        if settings.get(key) != old
+    ]
+    if changes:
+        raise ValueError(
+            f"{folder} holds a run with other settings ({'; '.join(changes[:4])}): "
+            "restore them, or choose another --workdir."
+        )
+
+
 class Workdir:
-    """Opening one checks that it is new or belongs to the same run, and changes nothing else."""
+    """Only the leading process writes its files; every process takes part in a checkpoint."""
 
     def __init__(self, folder: Path, config: TrainConfig) -> None:
         self.folder = folder.resolve()  # Orbax refuses relative paths.
         self.leader = jax.process_index() == 0
-        self._claim(config)
+        check_settings(self.folder, config)
+        if self.leader and not (self.folder / "run.json").exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with staged(self.folder / "run.json") as scratch:
+                record = {"format_version": FORMAT_VERSION, "settings": _settings(config)}
+                scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         self._manager = ocp.CheckpointManager(
             self.folder / "checkpoints",
             options=ocp.CheckpointManagerOptions(
                 max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
             ),
         )
-
-    def _claim(self, config: TrainConfig) -> None:
-        flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
-        ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
-        settings = json.loads(json.dumps({k: v for k, v in flat.items() if k not in ignored}))
-        path = self.folder / "run.json"
-        if path.exists():
-            stored = json.loads(path.read_text(encoding="utf-8"))
-            if stored["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"{self.folder} was written by a newer filterfm_jax.")
-            changes = [
-                f"{key} was {old!r} and is now {settings.get(key)!r}"
-                for key, old in stored["settings"].items()
-                if settings.get(key) != old
-            ]
-            if changes:
-                raise ValueError(
-                    f"{self.folder} holds a run with other settings ({'; '.join(changes[:4])}): "
-                    "restore them, or choose another --workdir."
-                )
-        elif (self.folder / "model").exists():
-            raise ValueError(f"{self.folder} holds a model but no run; choose another --workdir.")
-        elif self.leader:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with staged(path) as scratch:
-                record = {"format_version": FORMAT_VERSION, "settings": settings}
-                scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
     def restore(self, shapes: TrainState) -> tuple[TrainState, Progress] | None:
         """The latest checkpoint, laid out as `shapes` asks, whatever devices wrote it."""

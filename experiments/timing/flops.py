@@ -1,0 +1,25 @@
+"""Counts the matrix arithmetic in a function. XLA's own count takes every loop to run once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+
+def matmul_flops(function: Callable[..., Any], *arguments: Any) -> int:
+    return _count(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+def _count(jaxpr: core.Jaxpr) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            left: Any = equation.invars[0].aval
+            result: Any = equation.outvars[0].aval
+            total += 2 * result.size * math.prod(left.shape[axis] for axis in contracted)
+        repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
+        total += repeats * sum(map(_count, core.jaxprs_in_params(equation.params)))
+    return total

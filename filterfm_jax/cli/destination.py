@@ -1,0 +1,43 @@
+"""Where the command writes: standard output, or a file that appears whole."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from filterfm_jax.atomic import staged
+
+
+def check_outputs(source: Path | None, **outputs: Path | None) -> None:
+    """Refuses, before any work, outputs that cannot be written or would destroy something."""
+    taken = [] if source is None else [source]
+    for flag, path in outputs.items():
+        if path is None:
+            continue
+        for other in taken:
+            if path.resolve() == other.resolve() or (
+                path.exists() and other.exists() and path.samefile(other)
+            ):
+                raise ValueError(f"--{flag} would overwrite {other}; choose another name.")
+        if not path.resolve().parent.is_dir():
+            raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
+        if path.exists() and not path.is_file():
+            raise ValueError(f"Cannot write {path}: it is not a regular file.")
+        taken.append(path)
+    output = outputs.get("output")
+    if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npy"):
+        raise ValueError(f"The output is CSV text, so it should not be named {output.name}.")
+
+
+@contextlib.contextmanager
+def text_output(path: Path | None) -> Iterator[TextIO]:
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        yield sys.stdout
+        sys.stdout.flush()
+    else:
+        with staged(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            yield file

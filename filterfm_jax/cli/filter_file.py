@@ -1,0 +1,90 @@
+"""`filterfm filter FILE`."""
+
+import contextlib
+import functools
+from argparse import Namespace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from filterfm_jax.atomic import staged
+from filterfm_jax.cli import flags
+from filterfm_jax.cli.destination import check_outputs, text_output
+from filterfm_jax.contract import Estimate
+from filterfm_jax.model import frames, model
+from filterfm_jax.tables import clock, suspects
+from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.output import write_csv
+from filterfm_jax.tables.selection import Selection, select
+
+_MOST_LISTED = 24
+
+
+def run(options: Namespace) -> None:
+    source = Path(options.input)
+    check_outputs(source, output=options.output, plot=options.plot)
+    if options.plot and options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
+    if options.state:
+        raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
+    loaded = model.load(options.model)
+    table = read_table(source, flags.spelling(options))
+    selection = select(table, flags.choices(options, list(table.columns)))
+    fields, hints = flags.fields(options), flags.hints(options, selection.channels)
+    frames.result_names(list(table.columns), selection.channels, fields)
+
+    describe(selection)
+    for index, name in enumerate(selection.channels):
+        for doubt in suspects.suspicions(name, selection.readings[:, index], index in hints.angles):
+            flags.say(f"warning: {doubt}")
+    with tqdm(total=len(table), unit="row", delay=8, leave=False) as bar:
+        runner = functools.partial(model.run, loaded, advance=bar.update)
+        estimate, noise = frames.filter_selection(runner, selection, hints)
+    levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
+    flags.say(f"estimated noise: {_some(levels)}")
+
+    with contextlib.ExitStack() as outputs:
+        if options.plot:
+            _plot(outputs.enter_context(staged(options.plot)), source, table, selection, estimate)
+        file = outputs.enter_context(text_output(options.output))
+        write_csv(frames.with_results(table, selection, estimate, fields), file)
+
+
+def _some(items: list[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def describe(selection: Selection) -> None:
+    """Says how the table was read, so that a misreading cannot be silent."""
+    time = " + ".join(map(str, selection.time_columns))
+    flags.say(f"time: {time or 'none; rows are taken as evenly spaced'}")
+    series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""
+    flags.say(f"filtered{series}: {_some([str(name) for name in selection.channels])}")
+    if selection.left_alone:
+        reasons = [f"{name} ({reason})" for name, reason in selection.left_alone.items()]
+        flags.say(f"left alone: {_some(reasons)}")
+
+
+def _plot(
+    path: Path, source: Path, table: pd.DataFrame, selection: Selection, estimate: Estimate
+) -> None:
+    from filterfm_jax.evaluation.plots import estimate_figure  # matplotlib is slow to import.
+
+    rows = selection.series[0]
+    times, label = np.arange(len(rows), dtype=float), "row"
+    if selection.times is not None:
+        times, label = selection.times[rows], str(selection.time_columns[0])
+        column = table[selection.time_columns[0]]
+        if clock.holds_dates(column) or clock.holds_clock_times(column):
+            units = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+            unit = next((u for u, size in units.items() if np.ptp(times) > 3 * size), "seconds")
+            start = " ".join(map(str, table[selection.time_columns].iloc[rows[0]]))
+            times, label = (times - times[0]) / units[unit], f"{unit} since {start}"
+    title = source.name + (", first series" if len(selection.series) > 1 else "")
+    names = [str(name) for name in selection.channels]
+    part = jax.tree.map(lambda x: x[rows], estimate)
+    estimate_figure(title, label, times, names, selection.readings[rows], part).savefig(path)

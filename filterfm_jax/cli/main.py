@@ -1,0 +1,71 @@
+"""The command's arguments, and its one place for turning errors into sentences."""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from filterfm_jax.caches import use_compilation_cache
+from filterfm_jax.cli import example, filter_file, live
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="filterfm", description="Estimate the state behind noisy readings, with no equations."
+    )
+    version = importlib.metadata.version("filterfm-jax")
+    parser.add_argument("--version", action="version", version=version)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    sample = commands.add_parser("example", help="write a small simulated recording")
+    sample.add_argument("-o", "--output", type=Path, help="a CSV file; standard output by default")
+
+    command = commands.add_parser("filter", help="filter a table, or a live stream")
+    add = command.add_argument
+    add("input", help="a CSV, TSV, .xlsx, .parquet or .npy file, or - for a live stream")
+    add("-o", "--output", type=Path, help="a CSV file; standard output by default")
+    add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
+    add("--model", help="a model folder or a name such as v1; the newest weights by default")
+    add("--rate", action="store_true", help="add NAME_rate, the change per unit of time")
+    add("--surprise", action="store_true", help="add NAME_surprise, in deviations from the prior")
+    add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
+
+    add = command.add_argument_group("columns").add_argument
+    add("--time", metavar="COL", help="the time column, or DATE,TIME; found by default")
+    add("--no-time", action="store_true", help="treat the rows as evenly spaced")
+    add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
+    add("--sort", action="store_true", help="filter in time order; rows keep their places")
+    add("--columns", metavar="A,B", help="the columns to filter; all numeric ones by default")
+    add("--exclude", metavar="A,B", help="columns to leave alone")
+    add("--group", metavar="COL", help="a column that tells separate series apart")
+    add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
+    add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise, where you know it")
+
+    add = command.add_argument_group("spelling").add_argument
+    add("--na-values", metavar="X,Y", help="cells that mean no reading, as in --na-values=-200")
+    add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
+    add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--header-line", type=int, metavar="N", help="the line that names the columns")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        if options.command == "example":
+            example.run(options)
+        else:
+            use_compilation_cache()
+            (live if options.input == "-" else filter_file).run(options)
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, which must not fail a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    except (ImportError, LookupError, OSError, ValueError) as error:
+        print(f"filterfm: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    return 0

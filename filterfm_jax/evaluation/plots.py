@@ -1,0 +1,61 @@
+"""The figure that `filterfm filter --plot` draws."""
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from filterfm_jax.contract import Estimate
+
+MAX_PANELS = 8
+_CLOSE_UP = 150
+_MOST_POINTS = 5000
+_BAND = "80% band: where the noise-free reading should lie (a sensor's bias is not included)"
+
+
+def estimate_figure(
+    title: str,
+    axis_label: str,
+    times: Float[np.ndarray, "rows"],
+    names: Sequence[str],
+    readings: Float[np.ndarray, "rows channels"],
+    estimate: Estimate,
+) -> Figure:
+    """One row per channel: the whole record and, if it is long, a close-up of its middle."""
+    shown, rows = min(len(names), MAX_PANELS), len(times)
+    views = [slice(None, None, -(-rows // _MOST_POINTS))]
+    if rows > 2 * _CLOSE_UP:
+        views.append(slice(rows // 2, rows // 2 + _CLOSE_UP))
+    if shown < len(names):
+        title += f" (first {shown} of {len(names)} channels)"
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+        figure = Figure(figsize=(11, 1.2 + 2.1 * shown), dpi=130, layout="constrained")
+        widths = [3, 2][: len(views)]
+        grid = figure.subplots(shown, len(views), squeeze=False, sharex="col", width_ratios=widths)
+        for channel, panels in enumerate(grid):
+            curves = readings, estimate.value, estimate.lower, estimate.upper
+            for axes, view in zip(panels, views, strict=True):
+                _draw(axes, times[view], *(np.asarray(x)[view, channel] for x in curves))
+            panels[0].set_title(names[channel], loc="left", fontweight="bold")
+            if len(views) > 1:
+                panels[0].axvspan(*times[views[1]][[0, -1]], color="0.92", zorder=0)
+                grid[0, 1].set_title("close-up of the shaded span", loc="left", color="0.35")
+        for axes in grid[-1]:
+            axes.set_xlabel(axis_label)
+        figure.suptitle(title)
+        handles = grid[0, 0].get_legend_handles_labels()
+        figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False, markerscale=2)
+    return figure
+
+
+def _draw(axes: Axes, times: np.ndarray, *curves: np.ndarray) -> None:
+    readings, value, lower, upper = curves
+    size = 3.5 if len(times) <= 2 * _CLOSE_UP else 1.8
+    axes.plot(times, readings, ".", color="0.5", markersize=size, label="reading")
+    axes.plot(times, value, color="#0b5cad", linewidth=1.1, label="estimate")
+    axes.fill_between(times, lower, upper, color="#0b5cad", alpha=0.25, linewidth=0, label=_BAND)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.01)

@@ -1,0 +1,118 @@
+"""The predict-and-update recursion (Eq. 2) that every filter with equations shares."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from filterfm_jax import arrays
+from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, StateSpaceModel, scan_steps
+
+Vector = Float[Array, "size"]
+Matrix = Float[Array, "rows columns"]
+Map = Callable[[Vector], Vector]
+
+
+class Reading(NamedTuple):
+    """One row. Absent channels read zero, with unit noise that is independent of the rest."""
+
+    value: Float[Array, "channels"]
+    present: Bool[Array, "channels"]
+    noise_cov: Float[Array, "channels channels"]
+
+
+class Moments(NamedTuple):
+    """What a step found: the posterior, the reading that the prior expected, the next prior."""
+
+    mean: Vector
+    variance: Vector
+    expected: Vector
+    expected_variance: Vector
+    next_mean: Vector
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EquationFilter:
+    """The state is the prior for the coming reading. An input at step t moves t to t + 1.
+
+    `value` is the posterior mean, the band is a Gaussian's of the same variance, and `rate` is the
+    change that the equations predict over the next step.
+    """
+
+    model: StateSpaceModel
+    start: Callable[[], Any]
+    advance: Callable[[Any, Reading, Map], tuple[Any, Moments]]
+
+    def init(self, num_channels: int | None = None) -> Any:
+        if num_channels not in (None, self.model.num_channels):
+            raise ValueError(
+                f"The model observes {self.model.num_channels} channels, not {num_channels}."
+            )
+        return self.start()
+
+    def step(
+        self, state: Any, y: Float[ArrayLike, "channels"], inputs: ArrayLike | None = None
+    ) -> tuple[Any, Estimate]:
+        return self._step(state, arrays.as_row(y, self.model.num_channels), inputs)
+
+    def filter(self, y: Float[ArrayLike, "..."], *, inputs: ArrayLike | None = None) -> Estimate:
+        """`y` is [T], [T, M] or [B, T, M]. `inputs` starts with T, or with [B, T] for a batch."""
+        batch, shape = arrays.as_batch(y)
+        self.init(batch.shape[2])
+        if inputs is not None:
+            inputs, leading = jnp.asarray(inputs), shape[:2] if len(shape) == 3 else shape[:1]
+            if inputs.shape[: len(leading)] != leading:
+                raise ValueError(f"inputs must start with shape {leading}, but has {inputs.shape}.")
+            inputs = inputs if len(shape) == 3 else inputs[None]
+        return jax.tree.map(lambda x: arrays.like_input(x, shape), self._filter(batch, inputs))
+
+    @functools.cached_property
+    def _filter(self) -> Any:
+        def one(series: tuple[Array, Array | None]) -> Estimate:
+            return scan_steps(self._step, self.start(), *series)[1]
+
+        # One series at a time: a batch of ensembles would only fall out of the cache.
+        return jax.jit(lambda y, inputs: jax.lax.map(one, (y, inputs)))
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        model = self.model
+
+        def step(state: Any, y: Vector, inputs: Array | None) -> tuple[Any, Estimate]:
+            def transition(x: Vector) -> Vector:
+                moved = model.transition(x) if inputs is None else model.transition(x, inputs)
+                if jnp.shape(moved) != x.shape:
+                    raise ValueError(
+                        f"transition must return shape {x.shape}, but returns {jnp.shape(moved)}."
+                    )
+                return moved
+
+            present = jnp.isfinite(y)
+            noise_cov = jnp.where(present & present[:, None], model.noise_cov, jnp.eye(len(y)))
+            reading = Reading(jnp.where(present, y, 0), present, noise_cov)
+            with jax.default_matmul_precision("highest"):
+                state, found = self.advance(state, reading, transition)
+            reach = BAND_DEVIATIONS * jnp.sqrt(found.variance)
+            surprise = (y - found.expected) / jnp.sqrt(found.expected_variance)
+            return state, Estimate(
+                value=found.mean,
+                lower=found.mean - reach,
+                upper=found.mean + reach,
+                rate=found.next_mean - found.mean,
+                surprise=jnp.where(present, surprise, jnp.nan),
+            )
+
+        return jax.jit(step)
+
+
+def kalman_gain(cross_cov: Matrix, innovation_cov: Matrix) -> Matrix:
+    factor = jax.scipy.linalg.cho_factor(innovation_cov, lower=True)
+    return jax.scipy.linalg.cho_solve(factor, cross_cov.T).T
+
+
+def as_float(x: ArrayLike) -> Array:
+    return jnp.asarray(x, float)

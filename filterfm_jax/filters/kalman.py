@@ -1,0 +1,87 @@
+"""The extended (Eqs. 10 and 11) and unscented Kalman filters.
+
+Both update the covariance in Joseph's form, a sum of squares, which stays positive in float32.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from filterfm_jax.contract import StateSpaceModel
+from filterfm_jax.filters.base import (
+    EquationFilter,
+    Map,
+    Matrix,
+    Moments,
+    Reading,
+    Vector,
+    as_float,
+    kalman_gain,
+)
+
+
+class Gaussian(NamedTuple):
+    mean: Vector
+    cov: Matrix
+
+
+def _prior(model: StateSpaceModel) -> Gaussian:
+    return Gaussian(as_float(model.initial_mean), as_float(model.initial_cov))
+
+
+def _symmetric(cov: Matrix) -> Matrix:
+    return (cov + cov.T) / 2
+
+
+def ekf(model: StateSpaceModel) -> EquationFilter:
+    """The extended Kalman filter, with Jacobians by automatic differentiation."""
+
+    def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
+        expected = model.observe(prior.mean)
+        slope = jnp.where(reading.present[:, None], jax.jacfwd(model.observe)(prior.mean), 0)
+        cross_cov = prior.cov @ slope.T
+        innovation_cov = slope @ cross_cov + reading.noise_cov
+        gain = kalman_gain(cross_cov, innovation_cov)
+        mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
+        left = jnp.eye(len(mean)) - gain @ slope
+        cov = left @ prior.cov @ left.T + gain @ reading.noise_cov @ gain.T
+
+        flow = jax.jacfwd(transition)(mean)
+        ahead = Gaussian(transition(mean), _symmetric(flow @ cov @ flow.T + model.process_cov))
+        return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), ahead.mean)
+
+    return EquationFilter(model, lambda: _prior(model), advance)
+
+
+def ukf(model: StateSpaceModel) -> EquationFilter:
+    """The unscented Kalman filter, with Julier's points and no negative weight."""
+    size = model.num_states
+    reach = max(size, 3)
+    weights = np.array([1 - size / reach] + [0.5 / reach] * 2 * size)
+
+    def transform(belief: Gaussian, function: Map) -> tuple[Vector, Matrix, Matrix]:
+        """The image's mean, and weighted deviations of the points and of their images."""
+        jitter = 4 * jnp.finfo(belief.cov.dtype).eps * jnp.diag(belief.cov) + 1e-30
+        root = jnp.linalg.cholesky(reach * (belief.cov + jnp.diag(jitter))).T
+        offsets = jnp.concatenate([jnp.zeros((1, size)), root, -root])
+        images = jax.vmap(function)(belief.mean + offsets)
+        shifts = images - images[0]  # Averaging about the centre keeps a large offset out of it.
+        shift, scale = weights @ shifts, np.sqrt(weights)[:, None]
+        return images[0] + shift, scale * offsets, scale * (shifts - shift)
+
+    def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
+        expected, states, readings = transform(prior, model.observe)
+        readings = jnp.where(reading.present, readings, 0)
+        innovation_cov = readings.T @ readings + reading.noise_cov
+        gain = kalman_gain(states.T @ readings, innovation_cov)
+        mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
+        left = states - readings @ gain.T
+        cov = _symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
+
+        next_mean, _, moved = transform(Gaussian(mean, cov), transition)
+        ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + model.process_cov))
+        return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), next_mean)
+
+    return EquationFilter(model, lambda: _prior(model), advance)

@@ -1,0 +1,70 @@
+"""Numbers as instruments and spreadsheets spell them."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+MISSING = frozenset(
+    {"", "-", "--", "---", "?", "na", "n/a", "nan", "-nan", "nat", "none", "null", "<na>"}
+    | {"#n/a", "#value!", "#div/0!", "#num!", "#ref!"}
+)
+_GROUPING = " '\u00a0\u202f\u2019"
+
+
+def _spelling(point: str, group: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group}{_GROUPING}]\d{{3}})+"
+    digits = rf"(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+\-\u2212]?(?:{digits}|[iI]nf(?:inity)?|INF)")
+
+
+SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+"""What a number looks like, by its decimal mark."""
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell.strip()) for pattern in SPELLINGS.values())
+
+
+def evident_mark(cell: str) -> str | None:
+    """The decimal mark that `cell` proves: "1,5" proves the comma, "1,500" and "7" nothing."""
+    marks = [mark for mark, pattern in SPELLINGS.items() if pattern.fullmatch(cell.strip())]
+    return marks[0] if len(marks) == 1 else None
+
+
+def respelled(cell: str, mark: str) -> str:
+    """A number with a decimal point and no grouping; any other cell as it is."""
+    text = cell.strip()
+    if not SPELLINGS[mark].fullmatch(text):
+        return cell
+    dropped = _GROUPING + ("," if mark == "." else ".")
+    return text.translate(str.maketrans(mark + "\u2212", ".-", dropped))
+
+
+def parse(
+    column: pd.Series, na_values: Collection[str] = ()
+) -> tuple[Float[np.ndarray, "rows"], np.ndarray]:
+    """A column's numbers, NaN where it has none, and which cells hold something else."""
+    text = np.zeros(len(column), bool)
+    if column.dtype.kind in "fiu":
+        values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
+    elif column.dtype.kind in "bmMc":
+        return np.full(len(column), np.nan), ~text
+    else:
+        cells = column.to_numpy(object, na_value="")
+        values = np.full(len(cells), np.nan)
+        for row, cell in enumerate(cells):
+            spelled = str(cell)
+            try:
+                values[row] = float(spelled.replace("_", "x"))  # Python alone reads 1_0 as 10.
+            except ValueError:
+                text[row] = not is_missing(spelled) and spelled.strip() not in na_values
+    sentinels = [float(respelled(x, evident_mark(x) or ".")) for x in na_values if is_number(x)]
+    values[np.isin(values, sentinels)] = np.nan
+    return values, text

@@ -1,0 +1,115 @@
+"""Reads a table one line at a time, for streams that cannot be looked through first."""
+
+import csv
+import dataclasses
+import decimal
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from filterfm_jax.tables import clock, layout, numbers
+from filterfm_jax.tables.files import Spelling
+from filterfm_jax.tables.selection import Choices, Selection, select
+
+Line = tuple[int, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One line. It is not `placed` if it should have a time and has no usable one.
+
+    `time` is an exact decimal, so that a restart finds the same interval as an unbroken run.
+    """
+
+    cells: list[str]
+    values: Float[np.ndarray, "channels"]
+    time: str | None
+    dt: float | None
+    placed: bool
+    fault: str
+
+
+@dataclasses.dataclass(frozen=True)
+class RowReader:
+    names: list[str]
+    separator: str
+    mark: str
+    choices: Choices
+    selection: Selection
+
+    @classmethod
+    def from_start(
+        cls, lines: Iterator[Line], spelling: Spelling, choose: Callable[[list[str]], Choices]
+    ) -> tuple["RowReader", Line]:
+        """Reads the header, if there is one, and the first row, which it also returns."""
+        first = next(lines, None)
+        if first is None:
+            raise ValueError("Standard input is empty.")
+        separator = spelling.separator or next((s for s in "\t;|," if s in first[1]), None)
+        separator = separator or (" " if all(map(numbers.is_number, first[1].split())) else ",")
+        names = [name.strip() for name in layout.split([first[1]], separator)[0]]
+        if any(map(numbers.is_number, names)):
+            names = [f"column{index + 1}" for index in range(len(names))]
+        elif (first := next(lines, None)) is None:
+            raise ValueError("Standard input has a header but no rows.")
+        cells = layout.split([first[1]], separator)[0]
+        mark = spelling.decimal or next(filter(None, map(numbers.evident_mark, cells)), ".")
+        # A reading that is missing from the first row may still come later.
+        cells = [
+            numbers.respelled(cell, mark) for cell in (cells + [""] * len(names))[: len(names)]
+        ]
+        sample = pd.DataFrame([cells], columns=names, index=[first[0]], dtype=object)
+        choices = choose(names)
+        sample = sample.map(lambda x: "0" if numbers.is_missing(x) or x in choices.na_values else x)
+        selection = select(sample, choices)
+        stamp = sample[selection.time_columns[0]] if selection.time_columns else None
+        if stamp is not None and choices.time_format is None:
+            is_plain = numbers.is_number(stamp.iloc[0]) or re.match(r"\d{4}-", stamp.iloc[0])
+            if not is_plain and not clock.holds_clock_times(stamp):
+                raise ValueError(
+                    f"A live stream needs --time-format for times like {stamp.iloc[0]!r}."
+                )
+        return cls(names, separator, mark, choices, selection), first
+
+    def read(self, line: str, last_time: str | None) -> Row | None:
+        """None for a repeated header, as a restarted sensor sends."""
+        try:
+            cells = layout.split([line], self.separator)[0]
+        except csv.Error:
+            cells = []
+        if [cell.strip() for cell in cells] == self.names:
+            return None
+        width = len(self.names)
+        fault = "" if len(cells) == width else f"has {len(cells)} fields, not {width}"
+        cells = [numbers.respelled(cell, self.mark) for cell in (cells + [""] * width)[:width]]
+        by_name = dict(zip(self.names, cells, strict=True))
+        chosen = [by_name[str(name)] for name in self.selection.channels]
+        values, text = numbers.parse(pd.Series(chosen, dtype=object), self.choices.na_values)
+        if fault:
+            values[:] = np.nan
+        elif text.any():
+            fault = f"holds {chosen[text.argmax()]!r}"
+        if not self.selection.time_columns:
+            return Row(cells, values, None, None, True, fault)
+
+        now = self._time(
+            " ".join(by_name[str(name)].strip() for name in self.selection.time_columns)
+        )
+        dt = None if now is None or last_time is None else float(now - decimal.Decimal(last_time))
+        if now is None or (dt or 0) < 0 or fault.startswith("has"):
+            fault = fault or ("has no readable time" if now is None else "goes back in time")
+            return Row(cells, values, last_time, None, False, fault)
+        return Row(cells, values, str(now), dt, True, fault)
+
+    def _time(self, text: str) -> decimal.Decimal | None:
+        time_format = self.choices.time_format
+        if time_format is None and numbers.is_number(text):
+            number = decimal.Decimal(text) if numbers.evident_mark(text) != "," else None
+            return number if number is not None and number.is_finite() else None
+        if time_format is None and re.match(r"\d\d?:", text):
+            text = f"2000-01-01 {text}"
+        moment = pd.to_datetime(text, format=time_format or "ISO8601", errors="coerce", utc=True)
+        return None if pd.isna(moment) else decimal.Decimal(moment.value).scaleb(-9)

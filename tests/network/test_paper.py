@@ -1,0 +1,124 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from filterfm_jax.network import paper
+from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.training.losses import pinball, smooth_l1
+
+TINY = PaperConfig(
+    width=16,
+    ffn_width=32,
+    heads=2,
+    slots=3,
+    window=20,
+    patch_length=5,
+    summary_layers=1,
+    patch_blocks=1,
+    intra_blocks=1,
+)
+DEEP = {"heads": 6, "summary_layers": 3, "patch_blocks": 4, "intra_blocks": 3}
+
+
+def shapes(config):
+    return jax.eval_shape(lambda key: paper.init_params(config, key), jax.random.key(0))
+
+
+def random_params(config):
+    rng = np.random.default_rng(0)
+    return jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), shapes(config))
+
+
+def network(config, states):
+    return jax.jit(lambda p, *x: paper.PaperNetwork(config).apply({"params": p}, *x, states))
+
+
+@pytest.mark.parametrize(
+    ("published", "width", "extra"),
+    [
+        (2_888_007, 96, {}),
+        (5_091_751, 128, {}),
+        (11_360_871, 192, {}),
+        (20_112_167, 256, {}),
+        (34_541_847, 336, {}),
+        (51_205_431, 336, {**DEEP, "reconstruction_blocks": 2}),
+    ],
+)
+def test_parameter_counts_match_table_10(published, width, extra):
+    leaves = jax.tree.leaves(shapes(PaperConfig(width=width, ffn_width=4 * width, **extra)))
+    assert sum(leaf.size for leaf in leaves) == pytest.approx(published, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {},
+        {"reconstruction_blocks": 2},
+        {"intra_embeddings": False},
+        {"intra_interaction": False},
+        {"cross_scale": False},
+        {"variable_interaction": False},
+        {"prior_to_posterior": False},
+    ],
+    ids=str,
+)
+def test_nothing_flows_backwards_in_time(switch):
+    config = dataclasses.replace(TINY, **switch)
+    assert (shapes(config) == shapes(TINY)) == (not switch)
+    params, run = random_params(config), network(config, 2)
+    y, valid = np.random.default_rng(1).normal(size=(20, 3)), np.ones(3, bool)
+    before = run(params, y, valid)
+    assert before.posterior.shape == (3, 20, 2)
+    assert (np.diff(before.posterior, axis=0) >= 0).all()
+    for step in (0, 4, 5, 12):
+        after = run(params, y + (np.arange(20) == step)[:, None], valid)
+        first_seen = step if config.intra_embeddings else (step // 5 + 1) * 5
+        assert (after.posterior != before.posterior).any(axis=(0, 2)).argmax() == first_seen
+        np.testing.assert_array_equal(after.prior[:, : step + 1], before.prior[:, : step + 1])
+
+
+def test_masked_channels_change_nothing():
+    params, y = random_params(TINY), np.random.default_rng(1).normal(size=(18, 5))
+    padded = network(TINY, 4)(params, y, np.arange(5) < 3).posterior
+    alone = network(TINY, 2)(params, y[:, :3], np.ones(3, bool)).posterior
+    np.testing.assert_allclose(padded[..., :2], alone, atol=1e-4)
+
+
+def test_fits_a_small_set_with_more_states_than_channels():
+    y = np.random.default_rng(0).normal(size=(4, 20, 2)).astype(np.float32)
+    x = np.concatenate([y, np.roll(y, 1, axis=1)[..., :1]], axis=-1)
+    optimizer, run = optax.adam(1e-2), jax.vmap(network(TINY, 3), (None, 0, None))
+
+    def loss(params):
+        return jax.vmap(pinball)(run(params, y, np.ones(2, bool)).posterior, x).mean()
+
+    def update(state, _):
+        value, gradients = jax.value_and_grad(loss)(state[0])
+        changes, moments = optimizer.update(gradients, state[1])
+        return (optax.apply_updates(state[0], changes), moments), value
+
+    params = jax.jit(paper.init_params, static_argnums=0)(TINY, jax.random.key(0))
+    losses = jax.lax.scan(update, (params, optimizer.init(params)), length=400)[1]
+    assert losses[-10:].mean() < 0.15 * losses[0]
+
+
+def test_loss_terms_by_hand():
+    quantiles = jnp.array([0.0, 1.0, 4.0])[:, None, None]
+    assert pinball(quantiles, jnp.full((1, 1), 2.0)) == pytest.approx((0.2 + 0.5 + 0.2) / 3)
+    np.testing.assert_allclose(smooth_l1(jnp.array([0.25, -2.0]), 0.5), [0.0625, 1.75])
+    orthogonal, parallel = 3 * jnp.eye(4).reshape(2, 2, 4), jnp.ones((2, 2, 4))
+    assert orthogonality_penalty({"prototype_keys": orthogonal}) == 0
+    assert orthogonality_penalty({"prototype_keys": parallel}) == pytest.approx(1.5)
+
+
+def test_running_statistics_use_only_the_past():
+    y = np.random.default_rng(0).normal(100, 2, (30, 2)).astype(np.float32)
+    y[3, 0] = np.nan
+    scaling = paper.running(y)
+    np.testing.assert_allclose(scaling.mean[9], np.nanmean(y[:10], 0), rtol=1e-5)
+    np.testing.assert_allclose(scaling.std[9], np.nanstd(y[:10], 0), rtol=1e-3)

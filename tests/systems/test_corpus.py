@@ -1,0 +1,82 @@
+import jax
+import numpy as np
+import pytest
+
+from configs import main, pretrain
+from filterfm_jax.systems import cache, composites, corpus, skew
+from filterfm_jax.systems.founders import founders
+from filterfm_jax.systems.streams import Streams, resample
+
+SPLITS = ("train", "validation", "test")
+
+
+def test_founders_are_many_and_split_without_overlap():
+    names = [founder.name for split in SPLITS for founder in founders(split)]
+    assert len(names) == len(set(names))
+    assert len(founders("train")) >= 80
+
+
+def test_every_founder_traces_and_some_match_dysts():
+    for index, founder in enumerate(f for split in SPLITS for f in founders(split)):
+        assert jax.eval_shape(founder.field, founder.start, founder.parameters).shape == (
+            founder.start.shape
+        )
+        if index % 10 == 0:
+            theirs = founder.flow.period * np.ravel(founder.flow.rhs(founder.flow.ic, 0.0))
+            ours = jax.jit(founder.field)(founder.start, founder.parameters)
+            np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+
+
+def test_default_sizes_are_table_4():
+    size = corpus.CorpusSize()
+    assert (size.total("train"), size.total("test"), size.zero_shot) == (15_120, 620, 8207)
+
+
+def test_splits_have_their_sizes_and_share_no_trajectory():
+    size = main.smoke().data
+    sets = [corpus.paper_corpus(size, split) for split in SPLITS] + [corpus.zero_shot_corpus(size)]
+    assert [len(pairs) for pairs in sets] == [*map(size.total, SPLITS), size.zero_shot]
+    distinct = {pair.states.tobytes() for pairs in sets for pair in pairs}
+    assert len(distinct) == sum(map(len, sets))
+    assert all(np.isfinite(pair.observations).all() for pairs in sets for pair in pairs)
+
+
+def test_generation_is_seeded():
+    first, again = (skew.generate(founders("train")[:1], 2, 2, 200, seed=5) for _ in range(2))
+    np.testing.assert_array_equal(first.states, again.states)
+    assert first.system.tolist() == [0, 0, 1, 1]
+
+
+def test_composites_are_orthogonal_mixtures_of_standardised_windows():
+    rng = np.random.default_rng(0)
+    states = rng.normal(5, 3, (6, 300, 10)).astype(np.float32)
+    flows = skew.Flows(states, np.full(6, 3), np.arange(6), np.array(["noise"] * 6))
+    unmixed = composites.composite(flows, 32, 200, rng) @ composites.mixing_matrix(32)
+    np.testing.assert_allclose(unmixed.std(0), 1, atol=1e-3)
+    np.testing.assert_allclose(unmixed.mean(0), 0, atol=1e-3)
+
+
+def test_interrupted_generation_leaves_no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FILTERFM_CACHE", str(tmp_path))
+    unsavable = {"first": np.arange(3), "second": np.array([object()])}
+    with pytest.raises(ValueError, match="allow_pickle"):
+        cache.cached("part", lambda: unsavable)
+    assert not list(tmp_path.rglob("*.npy"))
+    assert cache.cached("part", lambda: {"first": np.arange(4)})["first"].tolist() == [0, 1, 2, 3]
+    assert cache.cached("part", pytest.fail)["first"].tolist() == [0, 1, 2, 3]
+
+
+def test_resampling_recovers_a_sine_and_its_slope():
+    times = np.linspace(3, 90, 57)
+    values, slopes = resample(np.sin(0.2 * np.arange(100))[:, None], times)
+    np.testing.assert_allclose(values[:, 0], np.sin(0.2 * times), atol=1e-4)
+    np.testing.assert_allclose(slopes[:, 0], 0.2 * np.cos(0.2 * times), atol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 12])
+def test_streams_are_finite_and_their_noise_is_as_labelled(channels):
+    streams, rng = Streams(pretrain.smoke().data, "train"), np.random.default_rng(channels)
+    examples = [streams.draw(rng, 96, channels) for _ in range(200)]
+    assert all(np.isfinite([e.states, e.rates, e.dt, e.noise_std]).all() for e in examples)
+    errors = [np.abs(e.readings - e.states) / e.noise_std for e in examples]
+    assert np.nanmedian(errors) == pytest.approx(0.675, abs=0.05)

@@ -1,0 +1,126 @@
+"""The training command, as a user runs it, on the smallest run that exercises everything."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import filterfm_jax as ffm
+
+ROOT = Path(__file__).parents[2]
+TINY = {
+    "model.window": 20,
+    "model.patch_length": 10,
+    "model.summary_layers": 1,
+    "buckets": "(24,)",
+    "batch_size": 8,
+    "steps": 24,
+    "validate_every": 12,
+    "checkpoint_every": 4,
+    "log_every": 1,
+}
+
+
+def start(workdir, *flags, devices=1, **settings):
+    overrides = [f"--config.{key}={value}" for key, value in {**TINY, **settings}.items()]
+    command = ["-m", "experiments.train", "--config=configs/main.py:smoke", f"--workdir={workdir}"]
+    return subprocess.Popen(
+        [sys.executable, *command, *overrides, *flags],
+        cwd=ROOT,
+        env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    out, err = process.communicate(timeout=400)
+    assert process.returncode == status, err
+    assert "Traceback" not in err
+    return out + err
+
+
+def logged(workdir, name="loss"):
+    lines = (workdir / "metrics.jsonl").read_text().splitlines()
+    return [record[name] for record in map(json.loads, lines) if name in record]
+
+
+def interrupt(process, number, once):
+    while not once():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+    process.send_signal(number)
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("reference")
+    finish(start(workdir))
+    return workdir
+
+
+def test_a_run_learns_and_exports_a_causal_model(reference):
+    losses = logged(reference)
+    assert len(losses) == 24
+    assert np.mean(losses[-4:]) < 0.9 * np.mean(losses[:4])
+    model, y = ffm.load(reference / "model"), np.random.default_rng(0).normal(size=(21, 3))
+    whole, state = model.filter(y[:20]).value, model.init(3)
+    for row in range(20):
+        state, estimate = model.step(state, y[row])
+        np.testing.assert_allclose(estimate.value, whole[row], atol=1e-4)
+    with pytest.raises(ValueError, match="window is 20 steps"):
+        model.filter(y)
+    with pytest.raises(ValueError, match="window is 20 steps"):
+        model.step(state, y[20])
+
+
+def test_kill_during_a_save_then_sigterm_end_with_the_same_weights(reference, tmp_path):
+    killed = start(tmp_path)
+    interrupt(killed, signal.SIGKILL, lambda: any(tmp_path.glob("checkpoints/8*")))
+    finish(killed, -signal.SIGKILL)
+    stopped = start(tmp_path)
+    interrupt(stopped, signal.SIGTERM, (tmp_path / "model").exists)
+    assert "the same command resumes" in finish(stopped)
+    assert "Resuming from step 1" in finish(start(tmp_path))
+    assert logged(tmp_path) == logged(reference)
+    assert ffm.load(tmp_path / "model").fingerprint == ffm.load(reference / "model").fingerprint
+
+
+def test_four_devices_agree_and_their_checkpoint_restores_on_one(reference, tmp_path):
+    process = start(tmp_path, devices=4, batch_size=5, accumulation=2, remat=True)
+    interrupt(process, signal.SIGTERM, (tmp_path / "model").exists)
+    assert "batch_size rounded up from 5 to 8" in finish(process)
+    assert "Resuming from step 1" in finish(start(tmp_path))
+    np.testing.assert_allclose(logged(tmp_path), logged(reference), rtol=2e-3)
+
+
+def test_two_processes_agree(reference, tmp_path):
+    if len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2:
+        pytest.skip("needs two cores that can be pinned")
+    assert "2 process(es)" in finish(start(tmp_path, cpu_workers=2))
+    np.testing.assert_allclose(logged(tmp_path), logged(reference), rtol=2e-3)
+    np.testing.assert_allclose(*(logged(d, "validation") for d in (tmp_path, reference)), rtol=2e-3)
+
+
+def test_a_changed_config_is_refused_and_destroys_nothing(reference):
+    before = {path: path.stat().st_mtime_ns for path in reference.rglob("*")}
+    assert "learning_rate was 0.003 and is now 0.5" in finish(
+        start(reference, learning_rate=0.5), 1
+    )
+    assert {path: path.stat().st_mtime_ns for path in reference.rglob("*")} == before
+
+
+def test_dry_run_and_mistakes_do_no_work(reference, tmp_path):
+    printed = start(tmp_path / "run", "--dry_run").communicate()[0]
+    params = ffm.load(reference / "model").params
+    assert json.loads(printed)["parameters"] == sum(x.size for x in jax.tree.leaves(params))
+    assert "learning_rte" in finish(start(tmp_path / "run", learning_rte=1), 1)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,94 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import filterfm_jax as ffm
+from configs import main, pretrain
+from experiments.timing.flops import matmul_flops
+from filterfm_jax.network.config import settings_of
+from filterfm_jax.training import loop, plan
+from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.training.step import Trainer, make_optimizer
+
+
+@pytest.mark.parametrize(
+    ("recipe", "variant"),
+    [(main, name) for name in ("", "colab", "smoke")]
+    + [(pretrain, name) for name in ("", "gpu", "smoke")],
+)
+def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
+    config = TrainConfig.from_dict(recipe.get_config(variant).to_dict())
+    assert plan.make_task(config).total_steps > 0
+
+
+def test_recipes_describe_the_paper_and_the_shipped_weights(model):
+    described = plan.describe(main.full(), plan.make_task(main.full()))
+    assert described["parameters"] == pytest.approx(20_112_167, rel=0.03)
+    assert described["steps"] == 20 * 15_120 // 2
+    assert settings_of(pretrain.shipped().model) == settings_of(model.config)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "change", "message"),
+    [
+        (main, {"batch_size": 0}, "batch_size must be at least 1"),
+        (main, {"learning_rate": float("nan")}, "learning_rate must be positive"),
+        (main, {"model.heads": 3}, "width must be a multiple of heads=3"),
+        (main, {"model.patch_length": 7}, "patch_length must be a divisor of window=200"),
+        (main, {"model.max_channels": 50}, "max_channels must be at least 100"),
+        (main, {"data.systems": ("lorenz",)}, "no system 'lorenz'"),
+        (pretrain, {"buckets": ((3, 100, 1, 1.0),)}, "steps a multiple of 16"),
+    ],
+)
+def test_impossible_values_are_refused_by_name(recipe, change, message):
+    settings = recipe.get_config()
+    settings.update_from_flattened_dict(change)
+    with pytest.raises(ValueError, match=message):
+        plan.make_task(TrainConfig.from_dict(settings.to_dict()))
+
+
+def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
+    config = dataclasses.replace(main.smoke(), batch_size=1)
+    task = plan.make_task(config)
+    count = config.data.total("train")
+    assert len({task.batch(step, range(1))["states"].tobytes() for step in range(count)}) == count
+    task = plan.make_task(pretrain.smoke())
+    np.testing.assert_array_equal(
+        task.batch(7, range(2))["readings"][1], task.batch(7, range(1, 2))["readings"][0]
+    )
+
+
+def test_the_streaming_preset_learns(tmp_path):
+    config = dataclasses.replace(
+        pretrain.smoke(), optimizer="adamw", learning_rate=5e-3, steps=90, validate_every=10
+    )
+    progress = loop.train(config, plan.make_task(config), tmp_path)
+    first = next(x for x in (tmp_path / "metrics.jsonl").read_text().split("\n") if "valid" in x)
+    assert progress.best_score < float(first.split()[-1][:-1]) - 0.02
+    assert ffm.load(tmp_path / "model").config == config.model
+
+
+@pytest.mark.parametrize("recipe", [main, pretrain])
+def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
+    # Only the questions that JAX puts to the driver are answered for it.
+    cudnn = "jax._src.cudnn.fused_attention_stablehlo"
+    monkeypatch.setattr(f"{cudnn}.check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(f"{cudnn}.check_compute_capability", lambda *_: True)
+    monkeypatch.setattr(f"{cudnn}.is_cuda_compute_capability_equal", lambda *_: False)
+    config = plan.fit_to_devices(dataclasses.replace(recipe.smoke(), remat=True), "gpu", 1)
+    task = plan.make_task(config)
+    trainer = Trainer(task, make_optimizer(config, 10))
+    state = jax.eval_shape(lambda key: trainer.init(task.init_params(key)), jax.random.key(0))
+    traced = trainer.update.trace(state, task.batch(0, range(2)), np.zeros(1, bool))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "xbf16>" in text
+    assert ("__cudnn$fmhaSoftmaxBackward" if recipe is main else "cusolver") in text
+
+
+def test_flops_are_counted_through_loops():
+    def repeated(x, w):
+        return jax.lax.scan(lambda x, _: (x @ w, None), x, length=7)[0]
+
+    assert matmul_flops(repeated, np.ones((5, 3)), np.ones((3, 3))) == 7 * 2 * 5 * 3 * 3
