@@ -30,4 +30,4 @@ def suspicions(name: Hashable, readings: Float[np.ndarray, "rows"], wraps: bool)
         within = high - low <= 1.1 * turn and low >= -0.6 * turn and high <= 1.1 * turn
         steps = np.abs(np.diff(values))
         if not wraps and within and steps.max() > 0.85 * turn and np.median(steps) < 0.1 * turn:
-            yield f"Column {name!r} seems to wrap; if it is an angle, pass --angles '{name}:{unit}'."
+            yield f"Column {name!r} seems to wrap; for an angle, pass --angles '{name}:{unit}'."

@@ -61,7 +61,8 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             progress = dataclasses.replace(progress, step=step, seconds=meter.seconds())
             bar.update()
 
-            last, broken = step == task.total_steps, state.skipped_in_a_row >= config.max_skipped
+            in_a_row = int(state.skipped_in_a_row)
+            last, broken = step == task.total_steps, in_a_row >= config.max_skipped
             if step % config.log_every == 0 or last or broken:
                 record = {"step": step, **meter.flush(), "skipped": int(state.skipped)}
                 workdir.log(record)
@@ -73,7 +74,7 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
                 )
             if step % task.validate_every == 0 or last:
                 progress = _validate(config, trainer, workdir, state, progress)
-            due = step % config.checkpoint_every == 0 and state.skipped_in_a_row == 0
+            due = step % config.checkpoint_every == 0 and in_a_row == 0
             if due or stopping or _finished(config, task, progress):
                 workdir.save(state, progress)
             if stopping:

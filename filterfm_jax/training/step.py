@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int
 
@@ -72,8 +73,13 @@ class Trainer:
         )
 
     def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def summed(params: Params, local: Any) -> Any:
+            # One message: on CPUs each of a hundred small ones would cost milliseconds.
+            flat, restore = ravel_pytree(function(params, local))
+            return restore(jax.lax.psum(flat, _ROWS))
+
         return jax.shard_map(
-            lambda params, batch: jax.lax.psum(function(params, batch), _ROWS),
+            summed,
             mesh=self.mesh,
             in_specs=(PartitionSpec(), PartitionSpec(_ROWS)),
             out_specs=PartitionSpec(),
@@ -109,7 +115,9 @@ class Trainer:
         def update(
             state: TrainState, batch: Batch, stop: Bool[Array, "devices"]
         ) -> tuple[TrainState, Metrics]:
-            gradients, metrics = self._summed_over_devices(self._gradients)(state.params, batch)
+            (gradients, metrics), stops = self._summed_over_devices(
+                lambda params, local: (self._gradients(params, local[0]), 1.0 * local[1].sum())
+            )(state.params, (batch, stop))
             changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
             norm = optax.tree.norm(gradients)
             sound = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
@@ -120,7 +128,7 @@ class Trainer:
             )
             in_a_row = jnp.where(sound, 0, state.skipped_in_a_row + 1)
             state = TrainState(params, optimizer, state.skipped + ~sound, in_a_row)
-            return state, {**metrics, "gradient_norm": norm, "stop": stop.any()}
+            return state, {**metrics, "gradient_norm": norm, "stop": stops > 0}
 
         return jax.jit(
             update,

@@ -1,4 +1,4 @@
-"""Files as users save them must give the clean file's numbers, or a message that names the cause."""
+"""Files as users save them give the clean file's numbers, or a message that names the cause."""
 
 import io
 
