@@ -22,6 +22,8 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("clean recordings, error / raw", "error / raw", geometric_mean, 0, 0.75),
     ("clean recordings, error / best classical", "best classical", geometric_mean, 0, 0.88),
     ("clean recordings, worst", "best classical", max, 0, 1.05),
+    ("clean recordings, smoothed / filtered", "smoothed / filtered", geometric_mean, 0, 0.78),
+    ("clean recordings, smoothed / Savitzky-Golay", "Golay", geometric_mean, 0, 1.0),
     ("indoor UWB, error spread / raw", "indoor: error spread / raw", max, 0, 0.84),
     ("outdoor UWB, error spread / raw", "outdoor: error spread / raw", max, 0, 0.96),
     ("real sensors, worst channel", "channel's error spread / raw", max, 0, 1.02),

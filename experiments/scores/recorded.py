@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.signal import savgol_filter
 
 from experiments.scores.simulated import Scores
 from filterfm_jax import Model
-from filterfm_jax.evaluation.metrics import coverage, normalised_rmse
+from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.filters.autoregressive import autoregression
 from filterfm_jax.filters.trend import hindsight_trend
 
@@ -36,6 +37,19 @@ def _clean(model: Model, x: np.ndarray) -> Scores:
     yield "error / raw", float(error / normalised_rmse(y, x))
     yield "error / best classical", float(error / min(normalised_rmse(z, x) for z in rivals))
     yield "coverage", coverage(found, x)
+    smoothed = model.smooth(y)
+    smoothed_error = normalised_rmse(smoothed.value, x)
+    yield "smoothed / filtered", float(smoothed_error / error)
+    yield "smoothed / hindsight Savitzky-Golay", float(smoothed_error / _best_savgol(y, x))
+    yield "coverage of the smoother", coverage(smoothed, x)
+
+
+def _best_savgol(y: np.ndarray, x: np.ndarray) -> float:
+    """The error when each channel gets the window and order that suit its truth best."""
+    windows = np.unique(np.geomspace(2, min(200, len(y) // 3), 30).astype(int)) * 2 + 1
+    grid = [(window, order) for window in windows for order in (1, 2, 4, 6) if order < window]
+    errors = [rmse(savgol_filter(y, *setting, axis=0), x, 0) for setting in grid]
+    return float(rmse(np.min(errors, axis=0) / x.std(0), 0))
 
 
 def _real_sensor(model: Model, times: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:

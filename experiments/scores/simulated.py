@@ -66,6 +66,10 @@ def unseen_flows(model: Model, split: str) -> Scores:
     yield "unseen flows: error / fitted trend", _ratio(clean, normalised_rmse(_fitted(y), x))
     yield "unseen flows: coverage", coverage(found, x)
 
+    smoothed = model.smooth(y)
+    yield "unseen flows: smoother / filter", _ratio(normalised_rmse(smoothed.value, x), clean)
+    yield "unseen flows: coverage of the smoother", coverage(smoothed, x)
+
     spikes = (rng.random(y.shape) < 0.02) * rng.choice([-20, 20], y.shape) * flows.noise_std
     spiked = normalised_rmse(model.filter(y + spikes).value, x)
     yield "2% outliers: error / clean error", _ratio(spiked, clean)

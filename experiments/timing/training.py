@@ -1,11 +1,11 @@
-"""How much of the machine training uses, measured on the real command."""
+"""How much of the machine training uses."""
 
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
@@ -18,7 +18,7 @@ from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.training import plan
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.step import Trainer, make_optimizer
-from filterfm_jax.training.task import Batch
+from filterfm_jax.training.task import Batch, Task
 
 
 def _peak_flops() -> float:
@@ -27,74 +27,90 @@ def _peak_flops() -> float:
     return 2 * size**3 / seconds(lambda: product(matrix, matrix), repeats=9)[0]
 
 
-def _metrics(recipe: str, steps: int, log_every: int) -> list[dict[str, float]]:
-    """The log of `experiments.train`'s first steps."""
+def _metrics(recipe: str, steps: int) -> list[dict[str, float]]:
+    """The log of the first steps of the real command."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--config={recipe}", f"--workdir={folder}", f"--config.log_every={log_every}"]
-        log, records = Path(folder) / "metrics.jsonl", []
+        flags = [f"--config={recipe}", f"--workdir={folder}", "--config.log_every=1"]
+        log, lines = Path(folder) / "metrics.jsonl", list[str]()
         with subprocess.Popen([sys.executable, "-m", "experiments.train", *flags]) as process:
-            while len(records) < steps // log_every:
+            while len(lines) < steps:
                 if process.poll() is not None:
                     raise OSError(f"Training {recipe} ended early.")
                 time.sleep(1)
-                records = log.read_text().split("\n")[:-1] if log.exists() else []
+                lines = log.read_text().split("\n")[:-1] if log.exists() else []
             process.terminate()
-    return [json.loads(line) for line in records[: steps // log_every]]
+    return [json.loads(line) for line in lines[:steps]]
 
 
-def _useful_flops(config: TrainConfig, steps: range) -> float:
+def _useful_flops(task: Task, batches: Iterable[Batch]) -> float:
     """Forward and backward matrix products, less the share spent on padding channels."""
-    task = plan.make_task(config)
     params = jax.eval_shape(task.init_params, jax.random.key(0))
     gradient = jax.grad(lambda params, batch: task.loss(params, batch)["loss"])
     by_shape: dict[tuple[int, ...], int] = {}
-
-    def useful(batch: Batch) -> float:
-        filled = batch.get("observations_valid")
+    total = 0.0
+    for batch in batches:
+        shape, filled = batch["states"].shape, batch.get("observations_valid")
+        if shape not in by_shape:
+            by_shape[shape] = matmul_flops(gradient, params, batch)
         filled = np.isfinite(batch["readings"]).any(-2) if filled is None else filled
-        if filled.shape + batch["states"].shape not in by_shape:
-            by_shape[filled.shape + batch["states"].shape] = matmul_flops(gradient, params, batch)
-        return by_shape[filled.shape + batch["states"].shape] * filled.mean()
-
-    return sum(useful(task.batch(step, range(config.batch_size))) for step in steps)
+        total += by_shape[shape] * filled.mean()
+    return total
 
 
-def _rows(name: str, config: TrainConfig, skipped: int, steps: int, least: float) -> Iterator[Row]:
-    """`skipped` steps come first, in which every shape is compiled."""
-    records = _metrics(f"configs/{name}.py", skipped + steps, 1)[skipped - 1 :]
-    durations = np.diff([record["seconds"] for record in records])
-    waited = durations @ [record["data_wait"] for record in records[1:]]
-    rate = _useful_flops(config, range(skipped, skipped + steps)) / durations.sum()
+def _share_of_peak(name: str, rate: float, least: float) -> Row:
     peak = _peak_flops()
     detail = f"{rate / 1e9:.0f} against {peak / 1e9:.0f} GFLOP/s"
-    yield Row(f"{name}.py, useful FLOP/s / matrix product", detail, rate / peak, least=least)
-    yield Row(
-        f"{name}.py, time waiting for data", f"{steps} steps", waited / durations.sum(), most=0.05
-    )
+    return Row(f"{name}, useful FLOP/s / matrix product", detail, rate / peak, least=least)
 
 
 def shipped_preset() -> Iterator[Row]:
-    yield from _rows("pretrain", pretrain.shipped(), skipped=20, steps=100, least=0.2)
+    config, timed = pretrain.shipped(), range(20, 120)  # Every shape is compiled before these.
+    records = _metrics("configs/pretrain.py", timed.stop)[timed.start - 1 :]
+    durations = np.diff([record["seconds"] for record in records])
+    task = plan.make_task(config)
+    flops = _useful_flops(task, (task.batch(step, range(config.batch_size)) for step in timed))
+    yield _share_of_peak("pretrain.py", flops / durations.sum(), least=0.2)
+    waited = np.average([record["data_wait"] for record in records[1:]], weights=durations)
+    yield Row(
+        "pretrain.py, share of time waiting for data", f"{len(timed)} steps", waited, most=0.05
+    )
+
+
+def _paper_step(config: TrainConfig, channels: int) -> tuple[Trainer, Batch, np.ndarray]:
+    """The trainer, and the arguments of its first step in the bucket of `channels`."""
+    config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
+    task = plan.make_task(config)
+    batches = (task.batch(step, range(config.batch_size)) for step in range(task.total_steps))
+    batch = next(batch for batch in batches if batch["states"].shape[-1] == channels)
+    trainer = Trainer(task, make_optimizer(config, task.total_steps), config.accumulation)
+    return trainer, batch, np.zeros(jax.device_count(), bool)
 
 
 def paper_preset() -> Iterator[Row]:
-    task = plan.make_task(main.full())
-    widths = [task.batch(step, range(1))["states"].shape[-1] for step in range(200)]
-    compiled = max(widths.index(width) for width in set(widths)) + 1
-    yield from _rows("main", main.full(), skipped=compiled, steps=8, least=0.4)
+    """One bucket, in this process: compiling and running all six would take half an hour."""
+    trainer, batch, stop = _paper_step(main.full(), 64)
+    task = trainer.task
+    start = jax.jit(
+        lambda key: trainer.init(task.init_params(key)), out_shardings=trainer.replicated
+    )
+    states = [start(jax.random.key(0))]
+
+    def step() -> object:
+        states[0], metrics = trainer.update(states[0], batch, stop)
+        return metrics
+
+    stepping, loading = seconds(step, lambda: task.batch(0, range(2)), repeats=1)
+    yield _share_of_peak("main.py at 64 channels", _useful_flops(task, [batch]) / stepping, 0.4)
+    detail = f"{1e3 * loading:.1f} ms against {stepping:.1f} s"
+    yield Row("main.py, making a batch / a step", detail, loading / stepping, most=0.05)
 
 
 def paper_memory() -> Iterator[Row]:
-    """XLA's plan for the widest batch on one device, in float32. Nothing is run."""
-    for name, config in (("main.py", main.full()), ("main.py:colab", main.colab())):
-        config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
-        task = plan.make_task(config)
-        trainer = Trainer(task, make_optimizer(config, task.total_steps), config.accumulation)
-        state = jax.eval_shape(trainer.init, jax.eval_shape(task.init_params, jax.random.key(0)))
-        batches = (task.batch(step, range(config.batch_size)) for step in range(200))
-        widest = max(batches, key=lambda batch: batch["states"].size)
-        stop = np.zeros(jax.device_count(), bool)
-        found = trainer.update.lower(state, widest, stop).compile().memory_analysis()
-        total = found.temp_size_in_bytes + found.argument_size_in_bytes
-        most = 16 if name.endswith("colab") else np.inf
-        yield Row(f"{name}, planned GB", "100 channels, batch of 2", total / 1e9, most=most)
+    """XLA's plan for the widest batch on this one device. Nothing is run."""
+    trainer, batch, stop = _paper_step(main.colab(), 100)
+    state = jax.eval_shape(
+        lambda key: trainer.init(trainer.task.init_params(key)), jax.random.key(0)
+    )
+    found = trainer.update.lower(state, batch, stop).compile().memory_analysis()
+    total = found.temp_size_in_bytes + found.argument_size_in_bytes
+    yield Row("main.py:colab, planned GB", "100 channels, float32", total / 1e9, most=16)

@@ -1,7 +1,7 @@
 """`filterfm filter FILE`."""
 
 import contextlib
-import functools
+import dataclasses
 from argparse import Namespace
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model import frames, model
+from filterfm_jax.model.recording import Recording
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.output import write_csv
-from filterfm_jax.tables.selection import Selection, select
+from filterfm_jax.tables.selection import Selection, later_rows, select
 
 _MOST_LISTED = 24
 
@@ -32,7 +33,8 @@ def run(options: Namespace) -> None:
         raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
     loaded = model.load(options.model)
     table = read_table(source, flags.spelling(options))
-    selection = select(table, flags.choices(options, list(table.columns)))
+    choices = flags.choices(options, list(table.columns))
+    selection = select(table, choices)
     fields, hints = flags.fields(options), flags.hints(options, selection.channels)
     frames.result_names(list(table.columns), selection.channels, fields)
 
@@ -40,9 +42,18 @@ def run(options: Namespace) -> None:
     for index, name in enumerate(selection.channels):
         for doubt in suspects.suspicions(name, selection.readings[:, index], index in hints.angles):
             flags.say(f"warning: {doubt}")
-    with tqdm(total=len(table), unit="row", delay=8, leave=False) as bar:
-        runner = functools.partial(model.run, loaded, advance=bar.update)
-        estimate, noise = frames.filter_selection(runner, selection, hints)
+    rows = len(table) * (1 + options.smooth + bool(options.forecast))
+    with tqdm(total=rows, unit="row", delay=8, leave=False) as bar:
+
+        def record(*inputs: object) -> Recording:
+            return dataclasses.replace(model.record(loaded, *inputs), advance=bar.update)
+
+        estimate, noise = frames.filter_selection(record, selection, hints, options.smooth)
+        parts = [frames.with_results(table, selection, estimate, fields)]
+        for series in selection.series if options.forecast is not None else ():
+            ahead = frames.record_rows(record, selection, hints, series).forecast(options.forecast)
+            later = later_rows(table, selection, series, choices, options.forecast)
+            parts.append(frames.with_results(later, selection, hints.restore(ahead), fields))
     levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
     flags.say(f"estimated noise: {_some(levels)}")
 
@@ -50,7 +61,8 @@ def run(options: Namespace) -> None:
         if options.plot:
             _plot(outputs.enter_context(staged(options.plot)), source, table, selection, estimate)
         file = outputs.enter_context(text_output(options.output))
-        write_csv(frames.with_results(table, selection, estimate, fields), file)
+        for index, part in enumerate(parts):
+            write_csv(part, file, header=index == 0)
 
 
 def _some(items: list[str]) -> str:

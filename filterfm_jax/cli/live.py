@@ -43,7 +43,7 @@ def _resume(model: Model, path: Path | None, columns: str, fresh: StreamState) -
 
 
 def run(options: Namespace) -> None:
-    for flag in ("plot", "group", "sort", "header_line"):
+    for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast"):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
     check_outputs(None, output=options.output, state=options.state)

@@ -30,6 +30,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", help="a model folder or a name such as v1; the newest weights by default")
     add("--rate", action="store_true", help="add NAME_rate, the change per unit of time")
     add("--surprise", action="store_true", help="add NAME_surprise, in deviations from the prior")
+    add("--smooth", action="store_true", help="also use later rows; the result is not causal")
+    add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
 
     add = command.add_argument_group("columns").add_argument

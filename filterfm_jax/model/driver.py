@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.model.engine import Engine, Memory, Results, Rows, as_rows
+from filterfm_jax.model.engine import RESULTS, Engine, Memory, Results, Rows, as_rows
 
 _LANES_PER_CALL = 64
 
@@ -42,7 +42,7 @@ def _from_lanes(results: Any, channels: int) -> Any:
 @functools.partial(jax.jit, static_argnums=0)
 def run_traced(
     engine: Engine, params: Any, y: Array, dt: Array, hint: Array, wraps: Array, period: Array
-) -> Float[Array, "series steps 8 channels"]:
+) -> Float[Array, "series steps results channels"]:
     """One scan over the chunks, for use inside the caller's own transformations."""
     series, steps, channels = y.shape
     length = engine.chunk_length(series * channels)
@@ -64,7 +64,7 @@ def run_on_host(
     wraps: np.ndarray,
     period: float,
     advance: Callable[[int], object],
-) -> Float[np.ndarray, "series steps 8 channels"]:
+) -> Float[np.ndarray, "series steps results channels"]:
     """A loop over the chunks, so that a new length compiles nothing and memory stays flat.
 
     `advance` is told how many rows each chunk finished.
@@ -74,7 +74,7 @@ def run_on_host(
     most = max((_LANES_PER_CALL if on_cpu else 128 * _LANES_PER_CALL) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
     length = engine.chunk_length(group * channels)
-    results = np.empty((series, steps, 8, channels), np.float32)
+    results = np.empty((series, steps, RESULTS, channels), np.float32)
 
     def run_group(first: int) -> None:
         memory = blank

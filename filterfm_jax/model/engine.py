@@ -10,15 +10,19 @@ from filterfm_jax.contract import Estimate
 
 Rows = Float[Array, "steps 4 lanes"]
 """Per lane: the reading, what float32 rounded off it, the time since the row before, the hint."""
-Results = Float[Array, "steps 8 lanes"]
-"""Per lane: an origin and its residue; three quantiles from there; rate; surprise; noise."""
+Results = Float[Array, "steps results lanes"]
+"""Per lane: an origin and its residue; three quantiles from there; rate; surprise; noise; the
+prior's median, and its band's width, which is zero where there is no prior yet."""
 Memory = Float[Array, "size"]
 
-NOISE = 7
+NOISE, PRIOR, PRIOR_WIDTH, RESULTS = range(7, 11)
 
 
 class Engine(Protocol):
     """Hashable, so that it can be a static argument. Lanes are series x channels."""
+
+    def check(self, steps: int, **given: object) -> None:
+        """Refuses more steps than it can take, and any option it lacks that is not None."""
 
     def shapes(self, lanes: int) -> Any:
         """The named parts that a memory packs."""
@@ -44,9 +48,9 @@ def as_rows(y: Any, dt: Any, hint: Any) -> Any:
 
 def as_estimate(results: Any) -> Estimate:
     """Adds the origin back: in float64 on the host, so that a large offset costs no precision."""
-    if isinstance(results, np.ndarray):
-        results = results.astype(np.float64)
-    origin, residue, lower, value, upper, rate, surprise = (results[..., i, :] for i in range(7))
+    wide = np.float64 if isinstance(results, np.ndarray) else results.dtype
+    origin, residue, rate, surprise = (results[..., i, :].astype(wide) for i in (0, 1, 5, 6))
+    lower, value, upper = (results[..., i, :] for i in (2, 3, 4))
     return Estimate(
         value=origin + (residue + value),
         lower=origin + (residue + lower),

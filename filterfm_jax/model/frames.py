@@ -10,13 +10,14 @@ import pandas as pd
 from jaxtyping import Float
 
 from filterfm_jax.contract import Estimate
-from filterfm_jax.model.engine import NOISE, as_estimate
+from filterfm_jax.model.recording import Recording
+from filterfm_jax.tables import clock
 from filterfm_jax.tables.selection import Choices, Selection, require_columns, select
 
 SUFFIXES = {"value": "est", "lower": "q10", "upper": "q90", "rate": "rate", "surprise": "surprise"}
 BASIC_FIELDS = ("value", "lower", "upper")
 
-Runner = Callable[..., tuple[Any, tuple[int, ...]]]
+Recorder = Callable[..., Recording]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,20 +68,27 @@ def result_values(estimate: Estimate, fields: Sequence[str]) -> Float[np.ndarray
     return stacked.reshape(*stacked.shape[:-2], -1)
 
 
+def record_rows(
+    record: Recorder, selection: Selection, hints: Hints, rows: np.ndarray
+) -> Recording:
+    times = None if selection.times is None else selection.times[rows]
+    known = hints.noise_std * hints.factor if np.isfinite(hints.noise_std).any() else None
+    y = selection.readings[rows] * hints.factor
+    return record(y, times, clock.usual_interval(times), known, hints.angles)
+
+
 def filter_selection(
-    run: Runner, selection: Selection, hints: Hints
+    record: Recorder, selection: Selection, hints: Hints, smooth: bool = False
 ) -> tuple[Estimate, Float[np.ndarray, "channels"]]:
     """The estimates in the table's row order, and each channel's typical estimated noise."""
-    results = np.empty((len(selection.readings), NOISE + 1, len(selection.channels)), np.float32)
+    *fields, noise = np.empty((len(SUFFIXES) + 1, *selection.readings.shape))
     for rows in selection.series:
-        times = None if selection.times is None else selection.times[rows]
-        intervals = np.diff([] if times is None else times)
-        period = np.median(intervals[intervals > 0]) if (intervals > 0).any() else None
-        known = hints.noise_std * hints.factor if np.isfinite(hints.noise_std).any() else None
-        y = selection.readings[rows] * hints.factor
-        results[rows] = run(y, times, period, known, hints.angles)[0][0]
-    noise = np.ma.median(np.ma.masked_equal(results[:, NOISE], 0), axis=0).filled(0)
-    return hints.restore(as_estimate(results)), noise / hints.factor
+        recording = record_rows(record, selection, hints, rows)
+        estimate, noise[rows] = recording.smoothed() if smooth else recording.filtered()
+        for field, part in zip(fields, jax.tree.leaves(estimate), strict=True):
+            field[rows] = part
+    typical = np.ma.median(np.ma.masked_equal(noise, 0), axis=0).filled(0)
+    return hints.restore(Estimate(*fields)), typical / hints.factor
 
 
 def with_results(
@@ -92,7 +100,7 @@ def with_results(
 
 
 def filter_frame(
-    run: Runner,
+    record: Recorder,
     frame: pd.DataFrame,
     time: Any,
     group: Any,
@@ -118,4 +126,6 @@ def filter_frame(
     choices = Choices(time=times or None, group=listed(group), columns=listed(columns) or None)
     selection = select(table.reset_index(drop=True), choices)
     hints = Hints.by_name(selection.channels, noise_std, dict.fromkeys(listed(angles), 1.0))
-    return with_results(frame, selection, filter_selection(run, selection, hints)[0], BASIC_FIELDS)
+    return with_results(
+        frame, selection, filter_selection(record, selection, hints)[0], BASIC_FIELDS
+    )

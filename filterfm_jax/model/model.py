@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +15,7 @@ from filterfm_jax import arrays
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model import driver, options, storage
 from filterfm_jax.model.engine import Engine, as_estimate, as_rows
+from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import StreamState, read_state, write_state
 from filterfm_jax.model.streaming import StreamingEngine
 from filterfm_jax.model.windowed import WindowedEngine
@@ -23,8 +24,6 @@ from filterfm_jax.network.stream import Stream
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_MAX_FORECAST = 1_000_000
 
 
 @jax.tree_util.register_dataclass
@@ -62,8 +61,19 @@ class Model:
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
             angles: The channels that wrap around, in radians.
         """
-        results, shape = run(self, y, times, period, noise_std, angles)
-        return jax.tree.map(lambda x: arrays.like_input(x, shape), as_estimate(results))
+        return record(self, y, times, period, noise_std, angles).filtered()[0]
+
+    def smooth(
+        self,
+        y: Float[ArrayLike, "..."],
+        *,
+        times: ArrayLike | None = None,
+        period: float | None = None,
+        noise_std: ArrayLike | None = None,
+        angles: Iterable[int] = (),
+    ) -> Estimate:
+        """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
+        return record(self, y, times, period, noise_std, angles).smoothed()[0]
 
     def filter_frame(
         self,
@@ -87,8 +97,8 @@ class Model:
         """
         from filterfm_jax.model import frames  # pandas takes longer to import than this package.
 
-        runner = functools.partial(run, self)
-        return frames.filter_frame(runner, df, time, group, columns, noise_std, angles)
+        recorder = functools.partial(record, self)
+        return frames.filter_frame(recorder, df, time, group, columns, noise_std, angles)
 
     def forecast(
         self,
@@ -101,16 +111,7 @@ class Model:
         angles: Iterable[int] = (),
     ) -> Estimate:
         """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
-        steps = options.checked_count(steps, "steps", _MAX_FORECAST)
-        results, shape = run(self, y, times, period, noise_std, angles, ahead=steps)
-        found = as_estimate(results[:, -steps:])
-        widest = arrays.namespace(results).maximum.accumulate
-        found = dataclasses.replace(
-            found,
-            lower=found.value - widest(found.value - found.lower, axis=1),
-            upper=found.value + widest(found.upper - found.value, axis=1),
-        )
-        return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
+        return record(self, y, times, period, noise_std, angles).forecast(steps)
 
     def init(
         self, num_channels: int, period: float | None = None, angles: Iterable[int] = ()
@@ -118,7 +119,7 @@ class Model:
         """The state of a stream that has had no readings. Arguments are as in `filter`."""
         channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
         wraps = options.angle_mask(angles, channels)
-        _check_supported(self, 0, period=period, angles=wraps.any() or None)
+        _engine(self, channels).check(0, period=period, angles=wraps.any() or None)
         usual = jnp.float32(options.checked_period(period))
         return StreamState(
             driver.start(_engine(self, channels), wraps, usual), channels, self.fingerprint
@@ -136,7 +137,7 @@ class Model:
         y = arrays.as_row(y, state.num_channels)
         if isinstance(self.config, PaperConfig):
             taken = 0 if arrays.is_traced(state) else int(np.asarray(state.memory)[0])
-            _check_supported(self, taken + 1, dt=dt, noise_std=noise_std)
+            _engine(self, len(y)).check(taken + 1, dt=dt, noise_std=noise_std)
         row = as_rows(y, options.checked_dt(dt), options.noise_hint(noise_std, y.shape))
         memory, results = self._step(state.memory, row)
         if not isinstance(results, jax.core.Tracer):
@@ -187,39 +188,9 @@ def load(source: str | os.PathLike[str] | None = None) -> Model:
         return Model(jax.device_put(stored.params), stored.config, stored.fingerprint)
 
 
-def run(
-    model: Model,
-    y: Any,
-    times: Any,
-    period: Any,
-    noise_std: Any,
-    angles: Iterable[int],
-    ahead: int = 0,
-    advance: Callable[[int], object] = lambda rows: None,
-) -> tuple[Any, tuple[int, ...]]:
-    """Checks the inputs, and gives the engine's results for them and `ahead` more empty rows."""
-    y, shape = arrays.as_batch(y)
-    series, steps, channels = y.shape
-    options.checked_count(channels, "the number of channels (y's last axis)", options.MAX_CHANNELS)
-    wraps = options.angle_mask(angles, channels)
-    given = {"times": times, "period": period, "noise_std": noise_std}
-    _check_supported(model, steps + ahead, **given, angles=wraps.any() or None)
-    if len(shape) == 1 and np.shape(noise_std) == (1,):
-        noise_std = noise_std[0]
-    inputs = (
-        y,
-        options.intervals(times, series, steps),
-        options.noise_hint(noise_std, shape).reshape(y.shape),
-    )
-    period = options.checked_period(period)
-    xp = arrays.namespace(model, inputs, period)
-    if ahead:
-        later = ((0, 0), (0, ahead), (0, 0))
-        inputs = tuple(xp.pad(x, later[: x.ndim], constant_values=np.nan) for x in inputs)
-    arguments: Any = _engine(model, channels), model.params, *inputs, wraps, period
-    if xp is np:
-        return driver.run_on_host(*arguments, advance=advance), shape
-    return driver.run_traced(*arguments), shape
+def record(model: Model, *inputs: Any) -> Recording:
+    """Checks `y, times, period, noise_std, angles`, and binds them to the model."""
+    return Recording.checked(functools.partial(_engine, model), model.params, *inputs)
 
 
 def save_stream(
@@ -233,16 +204,6 @@ def _engine(model: Model, channels: int) -> Engine:
     if isinstance(model.config, PaperConfig):
         return WindowedEngine(model.config, channels)
     return StreamingEngine(Stream(model.config, channels))
-
-
-def _check_supported(model: Model, steps: int, **given: object) -> None:
-    if isinstance(model.config, PaperConfig):
-        window = model.config.window
-        if steps > window:
-            raise ValueError(f"This model's window is {window} steps, but it was given {steps}.")
-        for name, value in given.items():
-            if value is not None:
-                raise ValueError(f"A model of the paper's preset cannot use {name}.")
 
 
 def _check_state(model: Model, state: StreamState) -> None:

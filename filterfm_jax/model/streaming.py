@@ -27,6 +27,9 @@ class Clocked(NamedTuple):
 class StreamingEngine:
     stream: Stream
 
+    def check(self, steps: int, **given: object) -> None:
+        """It takes any length and every option."""
+
     def _start(self, wraps: Array, period: Array) -> Clocked:
         return Clocked(jnp.full(wraps.shape, period, jnp.float32), self.stream.init(wraps))
 
@@ -64,6 +67,6 @@ class StreamingEngine:
         dt = jnp.where(jnp.isnan(interval), 1, jnp.clip(interval / divisor, 0, _LONGEST_GAP))
 
         carry, out = advance(carry, Reading(value, residue, dt, hint))
-        results = out.origin, out.residue, *out.posterior, out.rate / divisor
-        memory = pack(Clocked(periods[-1], carry))
-        return memory, jnp.stack([*results, out.surprise, out.noise_std], axis=1)
+        results = [out.origin, out.residue, *out.posterior, out.rate / divisor, out.surprise]
+        results += [out.noise_std, out.prior[1], out.prior[2] - out.prior[0]]
+        return pack(Clocked(periods[-1], carry)), jnp.stack(results, axis=1)

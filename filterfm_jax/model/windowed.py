@@ -26,6 +26,14 @@ class WindowedEngine:
     config: PaperConfig
     channels: int
 
+    def check(self, steps: int, **given: object) -> None:
+        window = self.config.window
+        if steps > window:
+            raise ValueError(f"This model's window is {window} steps, but it was given {steps}.")
+        for name, value in given.items():
+            if value is not None:
+                raise ValueError(f"A model of the paper's preset does not support {name}.")
+
     def _start(self, lanes: int) -> Window:
         empty = jnp.full((self.config.window, lanes), jnp.nan, jnp.float32)
         return Window(jnp.zeros((), jnp.int32), empty, jnp.full((2, lanes), jnp.nan, jnp.float32))
@@ -60,19 +68,19 @@ class WindowedEngine:
         results = jnp.where(position + steps <= self.config.window, results, jnp.nan)
         return pack(Window(position + steps, readings, origin)), results
 
-    def _estimate(self, params: Any, y: Array) -> Float[Array, "steps 6 channels"]:
+    def _estimate(self, params: Any, y: Array) -> Float[Array, "steps 8 channels"]:
         scaling = paper.running(y)
         quantiles: Any = paper.PaperNetwork(self.config).apply(
             {"params": params}, scaling.apply(y), jnp.ones(self.channels, bool), self.channels
         )
         lower, value, upper = scaling.undo(quantiles.posterior)
         before = jnp.concatenate([value[:1], value[:-1]])
-        innovation = y - (
-            scaling.undo(quantiles.prior[1]) if self.config.prior_to_posterior else before
-        )
+        least, prior, most = scaling.undo(quantiles.prior)
+        innovation = y - (prior if self.config.prior_to_posterior else before)
 
         def running_rms(x: Array) -> Array:
             return jnp.sqrt(jnp.nancumsum(x**2, axis=0) / jnp.cumsum(jnp.isfinite(x), axis=0))
 
         surprise = innovation / (running_rms(innovation) + 1e-30)
-        return jnp.stack([lower, value, upper, value - before, surprise, running_rms(y - value)], 1)
+        results = [lower, value, upper, value - before, surprise, running_rms(y - value)]
+        return jnp.stack([*results, prior, most - least], axis=1)

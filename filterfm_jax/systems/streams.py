@@ -109,6 +109,9 @@ class Streams:
             ideal = ideal or rng.random() < 0.6
             dt = np.ones(steps)
             states, rates, level = self._benchmark(rng, rng.choice(fitting), steps, channels)
+        elif rng.random() < 0.015:
+            ideal, dt, states = True, np.ones(steps), _settings(rng, steps, channels)
+            rates, level = np.zeros_like(states), np.zeros(channels)
         else:
             dt = np.ones(steps) if ideal or rng.random() < 0.75 else _uneven_steps(rng, steps)
             times = np.cumsum(dt) - dt[0]
@@ -168,6 +171,14 @@ class Streams:
             mixing = rng.standard_normal((rank, channels))
         mixing /= states[:, chosen].std(0)[:, None] + 1e-9
         return states[:, chosen] @ mixing, rates[:, chosen] @ mixing
+
+
+def _settings(rng: Generator, steps: int, channels: int) -> Signals:
+    """Switches and set points: values that are exactly constant between irregular changes."""
+    changes = rng.random((steps, channels)) < log_uniform(rng, 0.008, 0.06)
+    if rng.random() < 0.5:
+        return np.cumsum(changes, axis=0) % 2.0
+    return np.cumsum(changes * rng.standard_normal(changes.shape), axis=0)
 
 
 def _uneven_steps(rng: Generator, steps: int) -> Float[np.ndarray, "steps"]:

@@ -75,6 +75,12 @@ def read_times(columns: pd.DataFrame, time_format: str | None, groups: np.ndarra
     return _settle(dict(_readings(cells)), cells, groups)
 
 
+def usual_interval(times: Times | None) -> float | None:
+    """The median of the positive intervals, if there are any."""
+    intervals = np.diff([] if times is None else times)
+    return float(np.median(intervals[intervals > 0])) if (intervals > 0).any() else None
+
+
 def _from_numbers(column: pd.Series, values: Times) -> Times:
     """Nanosecond clocks have more digits than float64, so they are made relative as integers."""
     if np.isfinite(values).all() and np.abs(values).max() > 2**53:

@@ -18,11 +18,11 @@ def defused(cell: object) -> object:
     return cell
 
 
-def write_csv(table: pd.DataFrame, file: TextIO) -> None:
-    header = [defused(str(name)) for name in table.columns]
+def write_csv(table: pd.DataFrame, file: TextIO, header: bool = True) -> None:
+    names = [defused(str(name)) for name in table.columns]
     for first in range(0, len(table), _BLOCK_ROWS):
         block = table[first : first + _BLOCK_ROWS]
         block = block.apply(
             lambda column: column.map(defused) if column.dtype.kind == "O" else column
         )
-        block.to_csv(file, index=False, header=header if first == 0 else False, lineterminator="\n")
+        block.to_csv(file, index=False, header=header and first == 0 and names, lineterminator="\n")

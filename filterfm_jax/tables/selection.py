@@ -84,6 +84,20 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     return Selection(list(channels), readings, time_columns, times, series, left_alone)
 
 
+def later_rows(
+    table: pd.DataFrame, selection: Selection, rows: np.ndarray, choices: Choices, count: int
+) -> pd.DataFrame:
+    """Empty rows that continue one series: its group, and its time where that is a number."""
+    later = pd.DataFrame("", range(count), table.columns, object)
+    for name in choices.group:
+        later[name] = table[name].iloc[rows[-1]]
+    if selection.times is not None and len(selection.time_columns) == 1:
+        last = numbers.parse(table[selection.time_columns[0]].iloc[rows[-1:]])[0]
+        period = clock.usual_interval(selection.times[rows]) or 1
+        later[selection.time_columns[0]] = last + period * np.arange(1, count + 1)
+    return later
+
+
 def _find_time(table: pd.DataFrame, taken: Sequence[Hashable]) -> list[Hashable]:
     free = [name for name in table.columns if name not in taken]
     dates = [name for name in free if clock.holds_dates(table[name])]

@@ -41,6 +41,7 @@ def streaming_terms(
     truth = jnp.where(awake, states - output.origin, 0)
     motion = jnp.sqrt(masked_mean(rates**2, awake, 0))
     tolerance = jnp.maximum(noise_std, 0.05 * motion) + 1e-9
+    tolerance = jnp.where(noise_std > 0, tolerance, 0.05)  # Set points change by about 1.
 
     def deviation(quantiles: Array) -> Field:
         width = jax.lax.stop_gradient(quantiles[2] - quantiles[0]) / (2 * BAND_DEVIATIONS)
@@ -49,8 +50,8 @@ def streaming_terms(
     def band(quantiles: Array) -> Array:
         # Bringing a far-off truth closer leaves the gradient as it is, and the logs readable.
         median, unit = jax.lax.stop_gradient(quantiles[1]), deviation(quantiles)
-        near = jnp.clip(truth, median - 10 * unit, median + 10 * unit)
-        return masked_mean(pinball(quantiles, near) / unit, awake, 0)
+        near = jnp.clip(truth - median, -10 * unit, 10 * unit)
+        return masked_mean(pinball(quantiles - median, near) / unit, awake, 0)
 
     def log_rms(error: Field) -> Array:
         # Errors that no filter could avoid, as at a level shift, must not drown out the rest.

@@ -61,6 +61,15 @@ def test_options_reach_the_model(model, capsys):
     assert "$x^" in Path("out.svg").read_text(encoding="utf-8")
 
 
+def test_smooth_and_forecast(model):
+    assert main(["filter", "in.csv", "-o", "out.csv", "--smooth", "--forecast", "5"]) == 0
+    found, y = pd.read_csv("out.csv"), TABLE[["sway", "level"]]
+    expected = np.concatenate([model.smooth(y).value, model.forecast(y, 5).value])
+    np.testing.assert_allclose(found[["sway_est", "level_est"]], expected, atol=2e-3)
+    np.testing.assert_allclose(found["time"], np.arange(125) / 20)
+    assert found["sway"][120:].isna().all()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -95,6 +95,15 @@ def test_a_noiseless_signal_is_left_nearly_untouched(model):
     assert (rmse(model.filter(truth).value, truth, 0) < 0.01 * truth.std(0)).all()
 
 
+def test_noiseless_corners_and_set_points_are_followed(model):
+    ramp = np.minimum(STEPS, 200)
+    set_point = np.searchsorted([40, 130, 175, 300, 460], STEPS) % 2 * 100
+    truth = np.hstack([ramp, np.abs(STEPS - 300), ramp + 1e-3 * NOISE[:, :1], set_point])
+    errors = np.abs(model.filter(truth).value - truth)
+    assert errors[320:, :3].max() < 0.2
+    assert errors[:, 3].mean() < 2
+
+
 def test_coarse_counts_are_refined(model):
     counts = np.round(TRUTH + 0.3 * NOISE).astype(int)
     assert rmse(model.filter(counts).value, TRUTH) < 0.7 * rmse(counts, TRUTH)
@@ -139,6 +148,22 @@ def test_redundant_sensors_help_each_other(model):
     together = model.filter(truth + NOISE).value[:, 0]
     alone = model.filter((truth + NOISE) * [1, np.nan, np.nan, np.nan]).value[:, 0]
     assert rmse(together[100:], truth[100:, 0]) < 0.75 * rmse(alone[100:], truth[100:, 0])
+
+
+def test_smoothing_beats_filtering_and_fills_gaps(model, clean):
+    smoothed = model.smooth(Y)
+    assert rmse(smoothed.value, TRUTH) < 0.7 * rmse(clean.value, TRUTH)
+    assert 0.65 < coverage(smoothed, TRUTH) < 0.95
+
+    lost = (STEPS < 8) | ((STEPS >= 300) & (STEPS < 315))
+    y = np.where(lost, np.nan, Y) * [1, 0.1, 0, np.nan] + [0, np.pi, 7, 0]
+    y[:, 1] = (y[:, 1] + np.pi) % (2 * np.pi) - np.pi
+    found = model.smooth(y, times=0.5 * STEPS[:, 0], angles=[1])
+    assert rmse(found.value[lost[:, 0], 0], TRUTH[lost[:, 0], 0]) < 0.8
+    assert rmse(found.rate[:, 0], 2 * np.gradient(TRUTH[:, 0])) < 0.08
+    assert rmse(np.sin(found.value[:, 1]), -np.sin(0.1 * TRUTH[:, 1])) < 0.04
+    assert (found.value[:, 2] == 7).all()
+    assert np.isnan(found.value[:, 3]).all()
 
 
 def test_forecast_beats_holding_the_last_estimate(model, clean):

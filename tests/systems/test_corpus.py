@@ -78,5 +78,5 @@ def test_streams_are_finite_and_their_noise_is_as_labelled(channels):
     streams, rng = Streams(pretrain.smoke().data, "train"), np.random.default_rng(channels)
     examples = [streams.draw(rng, 96, channels) for _ in range(200)]
     assert all(np.isfinite([e.states, e.rates, e.dt, e.noise_std]).all() for e in examples)
-    errors = [np.abs(e.readings - e.states) / e.noise_std for e in examples]
+    errors = [np.abs(e.readings - e.states) / e.noise_std for e in examples if e.noise_std.all()]
     assert np.nanmedian(errors) == pytest.approx(0.675, abs=0.05)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 Lanes = Float[Array, "lanes"]
 Flags = Bool[Array, "lanes"]
 
-_LONGEST_HOLD = 64.0
+_LONGEST_HOLD = 32
 _LARGEST_STEP = 1e9
 
 
@@ -54,7 +54,7 @@ class Measured(NamedTuple):
 def init(lanes: int) -> Gauge:
     zero = jnp.zeros(lanes, jnp.float32)
     unseen = zero + jnp.nan
-    return Gauge(unseen, zero, zero, unseen, zero, zero, zero + _LONGEST_HOLD, zero)
+    return Gauge(unseen, zero, zero, unseen, zero, zero, zero, zero)
 
 
 def measure(gauge: Gauge, reading: Reading, wraps: Flags) -> tuple[Gauge, Measured]:
@@ -73,15 +73,17 @@ def measure(gauge: Gauge, reading: Reading, wraps: Flags) -> tuple[Gauge, Measur
     repeat = (reading.value == gauge.last) & (reading.residue == gauge.last_residue)
     changed = present & ~repeat & ~first
     held = repeat & (gauge.run < gauge.hold)
+    shorter, longer = jnp.minimum(gauge.run, gauge.last_run), jnp.maximum(gauge.run, gauge.last_run)
+    steady = (longer <= _LONGEST_HOLD) & ((longer - shorter <= 1) | (longer == 2 * shorter))
     updated = Gauge(
         origin=origin,
         origin_residue=origin_residue,
         unit=unit,
         last=jnp.where(present, reading.value, gauge.last),
         last_residue=jnp.where(present, reading.residue, gauge.last_residue),
-        run=jnp.where(changed, 1, jnp.minimum(gauge.run + present, _LONGEST_HOLD)),
+        run=jnp.where(changed, 1, jnp.minimum(gauge.run + present, _LONGEST_HOLD + 1)),
         last_run=jnp.where(changed, gauge.run, gauge.last_run),
-        hold=jnp.where(changed, jnp.minimum(gauge.run, gauge.last_run), gauge.hold),
+        hold=jnp.where(changed, steady * shorter, gauge.hold),
     )
     step = jnp.clip(step / jnp.where(awake, unit, 1), -_LARGEST_STEP, _LARGEST_STEP)
     return updated, Measured(step, present, repeat & present, present & awake & ~held, awake)

@@ -48,7 +48,7 @@ def update(
     """Shifts `value` in. Gains adapt only where `learn`, so a filled gap teaches nothing."""
     old, ridge = lattice.backward_error, _RIDGE * variance
     terms = lattice.forward_gain * old
-    leverage = old**2 / (_FORGET * lattice.backward_energy + ridge)
+    leverage = jnp.minimum(old**2 / (_FORGET * lattice.backward_energy + ridge), 1e12)
     forward = value - jnp.matmul(_BEFORE, terms, precision="highest")
     weight = learn / (1 + jnp.matmul(_BEFORE, leverage, precision="highest"))
     backward = old - lattice.backward_gain * forward

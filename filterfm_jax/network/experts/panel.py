@@ -14,6 +14,7 @@ TEMPORAL = trends.COUNT + lattice.COUNT + analogues.COUNT
 """How many experts use only the past. They come first, and alone make the prior."""
 SCORED = TEMPORAL + 4
 _WORST_SCORE = 50.0
+_RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
 
 
 class Habits(NamedTuple):
@@ -230,7 +231,7 @@ def step(
     meter = gauge.move_origin(meter, reading, verdict.trusted)
     meter = meter._replace(unit=jnp.where(spoiled, meter.unit * true_step, meter.unit))
     # Until a channel first changes, each of its readings counts as its first.
-    restart = spoiled | (measured.present & ~measured.awake)
+    restart = spoiled | (measured.present & ~measured.awake) | ~(jnp.abs(anchor) < _RUNAWAY)
     blank = _fresh_memory(len(fresh), channels, len(level_peers.pending))
     # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
     updated = jax.lax.cond(

@@ -25,7 +25,7 @@ class Screen(NamedTuple):
     recent: Float[Array, "2 lanes"]
     peak: Lanes
     calm_run: Lanes
-    calm_energy: Lanes
+    calm_total: Lanes
 
 
 class Verdict(NamedTuple):
@@ -64,7 +64,9 @@ def judge(
     limit = (4.5 + 12 / jnp.maximum(screen.age, 1)) ** 2 * jnp.maximum(commotion / 2, 1)
     trust = jnp.where(screen.age < 2, 1, 1 / (1 + (surprise / limit) ** 2))
     believed = (trust < 0.5) & (screen.wild_run >= _WILD_RUN)
-    shifted = believed & (jnp.abs(measured.step - screen.recent[0]) < 0.25 * jnp.abs(innovation))
+    # The readings must have jumped too: if only the prediction has run away, it has to learn.
+    jump = jnp.minimum(jnp.abs(innovation), jnp.abs(measured.step))
+    shifted = believed & (jnp.abs(measured.step - screen.recent[0]) < 0.25 * jump)
     return Verdict(
         innovation=jnp.where(shifted, 0, jnp.where(believed, 1, trust) * innovation),
         shift=jnp.where(shifted, innovation, 0),
@@ -95,11 +97,11 @@ def update(screen: Screen, measured: Measured, verdict: Verdict, growth: Lanes) 
         recent=jnp.where(measured.fresh, recent, screen.recent) - verdict.trusted * measured.step,
         peak=jnp.maximum(screen.peak, counted * size),
         calm_run=jnp.where(counted, calm * (screen.calm_run + 1), screen.calm_run),
-        calm_energy=jnp.where(counted, calm * (screen.calm_energy + size**2), screen.calm_energy),
+        calm_total=jnp.where(counted, calm * (screen.calm_total + size), screen.calm_total),
     )
 
 
 def false_start(screen: Screen) -> tuple[Flags, Lanes]:
     """Lanes whose first readings held a spike that nothing could yet detect; their true step."""
     spoiled = (screen.age <= _SETTLING_AGE) & (screen.calm_run >= _CALM_RUN)
-    return spoiled, jnp.sqrt(screen.calm_energy / _CALM_RUN + 1e-30)
+    return spoiled, jnp.maximum(screen.calm_total / _CALM_RUN, 1e-37)
