@@ -1,6 +1,7 @@
 """Trains a model: python -m experiments.train --config=configs/main.py [--config.KEY=VALUE]."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def main() -> None:
     config = TrainConfig.from_dict(launch.CONFIG.value.to_dict())
     folder = Path(launch.WORKDIR.value or launch.default_workdir())
     join_processes()
+    if jax.process_index() > 0:
+        logging.getLogger("filterfm_jax").setLevel(logging.ERROR)
     platform = jax.default_backend()
     alone_on_cpu = platform == "cpu" and jax.device_count() == 1 and not COORDINATOR.value
     processes = workers.available(config.cpu_workers) if alone_on_cpu else 1

@@ -82,7 +82,7 @@ def _paper_step(config: TrainConfig, channels: int) -> tuple[Trainer, Batch, np.
     task = plan.make_task(config)
     batches = (task.batch(step, range(config.batch_size)) for step in range(task.total_steps))
     batch = next(batch for batch in batches if batch["states"].shape[-1] == channels)
-    trainer = Trainer(task, make_optimizer(config, task.total_steps), config.accumulation)
+    trainer = Trainer(task, make_optimizer(config), config.accumulation)
     return trainer, batch, np.zeros(jax.device_count(), bool)
 
 
@@ -90,13 +90,11 @@ def paper_preset() -> Iterator[Row]:
     """One bucket, in this process: compiling and running all six would take half an hour."""
     trainer, batch, stop = _paper_step(main.full(), 64)
     task = trainer.task
-    start = jax.jit(
-        lambda key: trainer.init(task.init_params(key)), out_shardings=trainer.replicated
-    )
-    states = [start(jax.random.key(0))]
+    start = jax.jit(trainer.init, out_shardings=trainer.replicated)
+    states = [start(task.init_params(jax.random.key(0)))]
 
     def step() -> object:
-        states[0], metrics = trainer.update(states[0], batch, stop)
+        states[0], metrics = trainer.update(states[0], batch, np.float32(1e-4), stop)
         return metrics
 
     stepping, loading = seconds(step, lambda: task.batch(0, range(2)), repeats=1)
@@ -111,6 +109,6 @@ def paper_memory() -> Iterator[Row]:
     state = jax.eval_shape(
         lambda key: trainer.init(trainer.task.init_params(key)), jax.random.key(0)
     )
-    found = trainer.update.lower(state, batch, stop).compile().memory_analysis()
+    found = trainer.update.lower(state, batch, np.float32(0), stop).compile().memory_analysis()
     total = found.temp_size_in_bytes + found.argument_size_in_bytes
     yield Row("main.py:colab, planned GB", "100 channels, float32", total / 1e9, most=16)

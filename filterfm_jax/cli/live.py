@@ -81,13 +81,12 @@ def run(options: Namespace) -> None:
                 if row.fault:
                     flags.say(f"warning: line {number} {row.fault}; taken as missing.")
                 found = np.full(len(channels) * len(fields), np.nan)
+                state = place.state
                 if row.placed:
                     noise = hints.noise_std * hints.factor
-                    state, estimate = model.step(
-                        place.state, row.values * hints.factor, row.dt, noise
-                    )
-                    place = _Place(state, row.time)
+                    state, estimate = model.step(state, row.values * hints.factor, row.dt, noise)
                     found = frames.result_values(hints.restore(estimate), fields)
+                place = _Place(state, row.time)
                 results = ("" if np.isnan(x) else x for x in found.tolist())
                 writer.writerow([*map(defused, row.cells), *results])
                 file.flush()

@@ -92,7 +92,9 @@ class EquationFilter:
                 return moved
 
             present = jnp.isfinite(y)
-            noise_cov = jnp.where(present & present[:, None], model.noise_cov, jnp.eye(len(y)))
+            noise_cov = jnp.where(
+                present & present[:, None], as_float(model.noise_cov), jnp.eye(len(y))
+            )
             reading = Reading(jnp.where(present, y, 0), present, noise_cov)
             with jax.default_matmul_precision("highest"):
                 state, found = self.advance(state, reading, transition)

@@ -49,7 +49,9 @@ def ekf(model: StateSpaceModel) -> EquationFilter:
         cov = left @ prior.cov @ left.T + gain @ reading.noise_cov @ gain.T
 
         flow = jax.jacfwd(transition)(mean)
-        ahead = Gaussian(transition(mean), _symmetric(flow @ cov @ flow.T + model.process_cov))
+        ahead = Gaussian(
+            transition(mean), _symmetric(flow @ cov @ flow.T + as_float(model.process_cov))
+        )
         return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), ahead.mean)
 
     return EquationFilter(model, lambda: _prior(model), advance)
@@ -81,7 +83,7 @@ def ukf(model: StateSpaceModel) -> EquationFilter:
         cov = _symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
 
         next_mean, _, moved = transform(Gaussian(mean, cov), transition)
-        ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + model.process_cov))
+        ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + as_float(model.process_cov)))
         return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), next_mean)
 
     return EquationFilter(model, lambda: _prior(model), advance)

@@ -60,7 +60,7 @@ class Sampler:
     def noise(self, cov: ArrayLike) -> Callable[[PRNGKeyArray], Members]:
         """A function that draws from N(0, cov), which may be singular."""
         size = np.shape(cov)[0]
-        diagonal = not is_traced(cov) and not np.any(cov * (1 - np.eye(size)))
+        diagonal = not is_traced(cov) and not np.any(np.asarray(cov) * (1 - np.eye(size)))
         # Random numbers are most of a large ensemble's cost; mirrored pairs halve it.
         mirrored = not self.paper and self.count >= 8 * size
         with jax.ensure_compile_time_eval():

@@ -12,17 +12,27 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.model.engine import RESULTS, Engine, Memory, Results, Rows, as_rows
+from filterfm_jax.model.engine import (
+    RESULTS,
+    Engine,
+    Memory,
+    Results,
+    Rows,
+    as_rows,
+    default_settings,
+)
 
 _LANES_PER_CALL = 64
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@default_settings()
 def start(engine: Engine, wraps: Bool[Array, "lanes"], period: Float[Array, ""]) -> Memory:
     return engine.init(wraps, period)
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@default_settings()
 def _chunk(engine: Engine, params: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]:
     return engine.chunk(params, memory, rows)
 
@@ -40,6 +50,7 @@ def _from_lanes(results: Any, channels: int) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@default_settings()
 def run_traced(
     engine: Engine, params: Any, y: Array, dt: Array, hint: Array, wraps: Array, period: Array
 ) -> Float[Array, "series steps results channels"]:

@@ -1,7 +1,10 @@
 """What `Model` needs from a preset: pure functions between flat float32 arrays."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -35,6 +38,13 @@ class Engine(Protocol):
     def chunk(self, params: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]: ...
 
     def step(self, params: Any, memory: Memory, row: Array) -> tuple[Memory, Array]: ...
+
+
+@contextlib.contextmanager
+def default_settings() -> Iterator[None]:
+    """Traces an engine in float32 with NumPy's broadcasting, whatever the caller has set."""
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def as_rows(y: Any, dt: Any, hint: Any) -> Any:

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, Float
 from filterfm_jax import arrays
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model import driver, options, storage
-from filterfm_jax.model.engine import Engine, as_estimate, as_rows
+from filterfm_jax.model.engine import Engine, as_estimate, as_rows, default_settings
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import StreamState, read_state, write_state
 from filterfm_jax.model.streaming import StreamingEngine
@@ -146,10 +146,12 @@ class Model:
 
     @functools.cached_property
     def _step(self) -> Any:
-        # The weights are closed over: passing them would double the cost of a call.
-        return jax.jit(
-            lambda memory, row: _engine(self, row.shape[1]).step(self.params, memory, row)
-        )
+        # The weights are closed over: passing them would add to the cost of every call.
+        @default_settings()
+        def step(memory: Any, row: Any) -> Any:
+            return _engine(self, row.shape[1]).step(self.params, memory, row)
+
+        return jax.jit(step)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `config.json` and `model.safetensors`, for `load`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -59,9 +60,11 @@ class Recording:
         return arrays.is_traced(self.params, self.y, self.dt, self.hint, self.period)
 
     def _results(self) -> Any:
-        inputs = self.engine, self.params, self.y, self.dt, self.hint, self.wraps, self.period
         if self._traced:
-            return driver.run_traced(*inputs)
+            narrowed = (jnp.asarray(x, jnp.float32) for x in (self.y, self.dt, self.hint))
+            period = jnp.float32(self.period)
+            return driver.run_traced(self.engine, self.params, *narrowed, self.wraps, period)
+        inputs = self.engine, self.params, self.y, self.dt, self.hint, self.wraps, self.period
         return driver.run_on_host(*inputs, self.advance)
 
     def _shaped(self, estimate: Estimate) -> Estimate:

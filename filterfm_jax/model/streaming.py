@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.model.engine import Memory, Results, Rows
+from filterfm_jax.model.engine import Memory, Results, Rows, default_settings
 from filterfm_jax.model.packing import pack, unpack
 from filterfm_jax.network.experts.gauge import Reading
 from filterfm_jax.network.stream import Carry, Stream
@@ -35,7 +35,8 @@ class StreamingEngine:
 
     @functools.lru_cache(maxsize=64)  # noqa: B019 (an engine is only a few settings)
     def shapes(self, lanes: int) -> Clocked:
-        return jax.eval_shape(self._start, jax.ShapeDtypeStruct((lanes,), bool), 1.0)
+        with default_settings():
+            return jax.eval_shape(self._start, jax.ShapeDtypeStruct((lanes,), bool), 1.0)
 
     def init(self, wraps: Bool[Array, "lanes"], period: Float[Array, ""]) -> Memory:
         return pack(self._start(wraps, period))

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -61,8 +62,10 @@ class PaperNetwork(Layer):
 
 def init_params(config: PaperConfig, key: PRNGKeyArray) -> dict[str, Any]:
     plain = dataclasses.replace(config, fused_attention=False)
-    readings = jnp.zeros((config.patch_length, 1))
-    return dict(PaperNetwork(plain).init(key, readings, jnp.ones(1, bool), 1)["params"])
+    readings = jax.ShapeDtypeStruct((config.patch_length, 1), jnp.float32)
+    # Running only the initialisers, one by one, is far quicker than compiling them all.
+    variables = PaperNetwork(plain).lazy_init(key, readings, jax.ShapeDtypeStruct((1,), bool), 1)
+    return dict(variables["params"])
 
 
 class Scaling(NamedTuple):

@@ -73,17 +73,22 @@ class Stream:
 
     def init_params(self, key: PRNGKeyArray) -> Params:
         config, keys = self.config, jax.random.split(key, 3)
-        carry = self.init(jnp.zeros(self.channels, bool))
-        row = Reading(*jnp.ones((4, self.channels), jnp.float32))
-        _, evidence = panel.step(carry.panel, row, carry.position, self.channels)
-        tokens, active = self._tokens(jax.tree.map(lambda x: x[None], evidence))
-        x = carry.history[None]
+
+        def first_row() -> tuple[Carry, Tokens, Array, Array]:
+            carry = self.init(jnp.zeros(self.channels, bool))
+            row = Reading(*jnp.ones((4, self.channels), jnp.float32))
+            _, evidence = panel.step(carry.panel, row, carry.position, self.channels)
+            tokens, active = self._tokens(jax.tree.map(lambda x: x[None], evidence))
+            return carry, tokens, active, carry.history[None]
+
+        carry, tokens, active, x = jax.eval_shape(first_row)
+        where = carry.position, active
         variables = {
-            "local": LocalEncoder(config).init(keys[0], tokens, carry.local, 0, active),
-            "decoder": Decoder(config).init(keys[1], x, x, tokens, carry.plan),
+            "local": LocalEncoder(config).lazy_init(keys[0], tokens, carry.local, *where),
+            "decoder": Decoder(config).lazy_init(keys[1], x, x, tokens, carry.plan),
         }
         if config.cross_scale:
-            variables["patch"] = PatchEncoder(config).init(keys[2], x, carry.caches, 0, active)
+            variables["patch"] = PatchEncoder(config).lazy_init(keys[2], x, carry.caches, *where)
         return {name: dict(part["params"]) for name, part in variables.items()}
 
     def patches(self, params: Params, carry: Carry, rows: Reading) -> tuple[Carry, Output]:

@@ -83,7 +83,8 @@ class RowReader:
         if [cell.strip() for cell in cells] == self.names:
             return None
         width = len(self.names)
-        fault = "" if len(cells) == width else f"has {len(cells)} fields, not {width}"
+        miscounted = len(cells) != width
+        fault = f"has {len(cells)} fields, not {width}" if miscounted else ""
         cells = [numbers.respelled(cell, self.mark) for cell in (cells + [""] * width)[:width]]
         by_name = dict(zip(self.names, cells, strict=True))
         chosen = [by_name[str(name)] for name in self.selection.channels]
@@ -99,9 +100,11 @@ class RowReader:
             " ".join(by_name[str(name)].strip() for name in self.selection.time_columns)
         )
         dt = None if now is None or last_time is None else float(now - decimal.Decimal(last_time))
-        if now is None or (dt or 0) < 0 or fault.startswith("has"):
-            fault = fault or ("has no readable time" if now is None else "goes back in time")
-            return Row(cells, values, last_time, None, False, fault)
+        if now is None or miscounted:
+            return Row(cells, values, last_time, None, False, fault or "has no readable time")
+        if dt is not None and dt < 0:
+            # The clock goes on from here, so that one wild time or a reset cannot end the stream.
+            return Row(cells, values, str(now), None, False, "goes back in time")
         return Row(cells, values, str(now), dt, True, fault)
 
     def _time(self, text: str) -> decimal.Decimal | None:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from filterfm_jax.training import pipeline, plan
 from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.step import Trainer, TrainState, make_optimizer
+from filterfm_jax.training.step import Trainer, TrainState, learning_rate, make_optimizer
 from filterfm_jax.training.task import Task
 from filterfm_jax.training.workdir import Progress, Workdir
 
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     """Runs or resumes `config`, already fitted to the devices, until it ends or is told to stop."""
-    trainer = Trainer(task, make_optimizer(config, task.total_steps), config.accumulation)
+    trainer = Trainer(task, make_optimizer(config), config.accumulation)
     workdir = Workdir(folder, config)
     state, progress = _start(config, trainer, workdir)
     if _finished(config, task, progress):
@@ -53,7 +53,8 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             with meter.waiting():
                 batch = trainer.place(next(batches))
             flags = trainer.place(np.full(jax.local_device_count(), stop.is_set()))
-            state, metrics = trainer.update(state, batch, flags)
+            rate = learning_rate(config, progress.step, task.total_steps)
+            state, metrics = trainer.update(state, batch, rate, flags)
             metrics = jax.device_get(metrics)
             stopping = metrics.pop("stop")
             meter.add(metrics)
@@ -88,14 +89,12 @@ def _finished(config: TrainConfig, task: Task, progress: Progress) -> bool:
 
 
 def _start(config: TrainConfig, trainer: Trainer, workdir: Workdir) -> tuple[TrainState, Progress]:
-    def fresh(params: object) -> TrainState:
-        key = jax.random.key(config.seed)
-        return trainer.init(trainer.task.init_params(key) if params is None else params)
-
-    initialise = jax.jit(fresh, out_shardings=trainer.replicated)
-    restored = workdir.restore(initialise.eval_shape(None))
+    key = jax.random.key(config.seed)
+    initialise = jax.jit(trainer.init, out_shardings=trainer.replicated)
+    restored = workdir.restore(initialise.eval_shape(jax.eval_shape(trainer.task.init_params, key)))
     if restored is None:
-        return initialise(plan.starting_params(config)), Progress()
+        params = plan.starting_params(config) or trainer.task.init_params(key)
+        return initialise(jax.device_get(params)), Progress()
     _log.info("Resuming from step %d.", restored[1].step)
     return restored
 

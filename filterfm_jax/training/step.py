@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.task import Batch, Metrics, Params, Task
@@ -28,18 +28,23 @@ class TrainState:
     skipped_in_a_row: Int[Array, ""]
 
 
-def make_optimizer(config: TrainConfig, total_steps: int) -> optax.GradientTransformation:
-    peak, end = config.learning_rate, config.final_learning_rate
+def learning_rate(config: TrainConfig, step: int, total_steps: int) -> np.float32:
+    """Worked out on the host, so that another rate or length needs no new compilation."""
     warmup = min(config.warmup_steps, total_steps // 2)
-    decay = {
-        "cosine": optax.cosine_decay_schedule(peak, total_steps - warmup, end / peak),
-        "linear": optax.linear_schedule(peak, end, total_steps - warmup),
-    }[config.schedule]
-    rate = optax.join_schedules([optax.linear_schedule(0, peak, max(warmup, 1)), decay], [warmup])
+    done = max(step - warmup, 0) / (total_steps - warmup)
+    left = (1 + np.cos(np.pi * done)) / 2 if config.schedule == "cosine" else 1 - done
+    rate = left * config.learning_rate + (1 - left) * config.final_learning_rate
+    return np.float32(rate * min((step + 1) / (warmup + 1), 1))
+
+
+def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
+    """The update rule at a learning rate of one."""
     rule = {"adamw": optax.adamw, "muon": optax.contrib.muon}[config.optimizer]
-    return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm), rule(rate, weight_decay=config.weight_decay)
+    chain = optax.chain(
+        optax.clip_by_global_norm(config.clip_norm), rule(1.0, weight_decay=config.weight_decay)
     )
+    # AdamW treats every weight alike, and compiles much faster on one vector.
+    return optax.flatten(chain) if config.optimizer == "adamw" else chain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,23 +112,23 @@ class Trainer:
 
     @functools.cached_property
     def update(self) -> Any:
-        """`(state, batch, stop) -> (state, metrics)`; `stop` has one flag per device.
+        """`(state, batch, rate, stop) -> (state, metrics)`; `stop` has one flag per device.
 
         Sharing the flags here lets every process leave the loop after the same step.
         """
 
         def update(
-            state: TrainState, batch: Batch, stop: Bool[Array, "devices"]
+            state: TrainState, batch: Batch, rate: Float[Array, ""], stop: Bool[Array, "devices"]
         ) -> tuple[TrainState, Metrics]:
             (gradients, metrics), stops = self._summed_over_devices(
                 lambda params, local: (self._gradients(params, local[0]), 1.0 * local[1].sum())
             )(state.params, (batch, stop))
             changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
-            norm = optax.tree.norm(gradients)
+            norm = jnp.linalg.norm(ravel_pytree(gradients)[0])
             sound = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
             params, optimizer = jax.tree.map(
                 functools.partial(jnp.where, sound),
-                (optax.apply_updates(state.params, changes), optimizer),
+                (optax.tree.add_scale(state.params, rate, changes), optimizer),
                 (state.params, state.optimizer),
             )
             in_a_row = jnp.where(sound, 0, state.skipped_in_a_row + 1)
@@ -132,7 +137,7 @@ class Trainer:
 
         return jax.jit(
             update,
-            in_shardings=(self.replicated, self.by_rows, self.by_rows),
+            in_shardings=(self.replicated, self.by_rows, self.replicated, self.by_rows),
             out_shardings=self.replicated,
             donate_argnums=0,
         )

@@ -51,13 +51,15 @@ def test_jit_of_vmap_with_the_model_as_an_argument(model):
     assert_same(jax.tree.map(lambda x: x[1], traced), model.filter(HOLED))
 
 
-def test_step_inside_scan_and_vmap(model):
+def test_step_inside_scan_and_vmap_under_strict_settings(model):
     @jax.jit
     @jax.vmap
     def run(y):
         return jax.lax.scan(model.step, model.init(4), y)[1]
 
-    assert_same(jax.tree.map(lambda x: x[0], run(Y[None, :50])), model.filter(Y[:50]))
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+        found = jax.device_get(run(Y[None, :50]))
+    assert_same(jax.tree.map(lambda x: x[0], found), model.filter(Y[:50]))
 
 
 def test_constants_can_be_filtered_while_tracing(model):

@@ -102,7 +102,7 @@ def test_fits_a_small_set_with_more_states_than_channels():
         changes, moments = optimizer.update(gradients, state[1])
         return (optax.apply_updates(state[0], changes), moments), value
 
-    params = jax.jit(paper.init_params, static_argnums=0)(TINY, jax.random.key(0))
+    params = paper.init_params(TINY, jax.random.key(0))
     losses = jax.lax.scan(update, (params, optimizer.init(params)), length=400)[1]
     assert losses[-10:].mean() < 0.15 * losses[0]
 

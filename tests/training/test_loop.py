@@ -35,6 +35,7 @@ class Fit:
         wobble = np.random.default_rng(step).normal(1, 0.1, (len(rows), 20_000))
         return {"x": np.float32(np.nan if step in self.poisoned else 1) * wobble.astype(np.float32)}
 
+    def validation_batches(self, rows):
         yield {"x": np.full((len(rows), 1), self.validation_target, np.float32)}
 
     def loss(self, params, batch):
