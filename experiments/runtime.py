@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import jax
 
@@ -30,13 +31,14 @@ def main() -> None:
         "scaling": functools.partial(inference.scaling, model),
         "memory": inference.memory,
         "start": inference.cold_start,
-        "pretrain": training.shipped_preset,
+        "pretrain": lambda: training.shipped_preset(options.workdir),
         "main": training.paper_preset,
         "gpu-memory": training.paper_memory,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*parts, "table5"], help="all by default")
     parser.add_argument("--trajectories", type=int, default=20, help="per system, in Table 5")
+    parser.add_argument("--workdir", type=Path, help="time this pretraining run, not a new one")
     options = parser.parse_args()
     chosen = options.only or [*parts, "table5"]
     use_compilation_cache()

@@ -13,6 +13,6 @@ def cache_root() -> Path:
 
 def use_compilation_cache() -> None:
     """Turns on JAX's persistent cache, unless the user has. Only entry points call this."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

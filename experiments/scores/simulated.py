@@ -50,10 +50,11 @@ def _unseen_flows(split: str) -> _Flows:
     rng, times = np.random.default_rng(0), np.arange(corpus.WINDOW)
     windows = [
         np.array(flow_window(flows, row, times, signals.log_uniform(rng, 20, 100), rng))[..., :3]
-        for row in np.flatnonzero(flows.dims >= 3)
+        for row in np.flatnonzero(flows.dims >= 3).tolist()
     ]
     states, rates = np.swapaxes(windows, 0, 1)
-    levels = np.exp(rng.uniform(*np.log(corpus.FLOW_NOISE), (len(states), 1, 1)))
+    least, most = np.log(corpus.FLOW_NOISE)
+    levels = np.exp(rng.uniform(least, most, (len(states), 1, 1)))
     noise_std = np.broadcast_to(levels * states.std(1, keepdims=True), states.shape)
     return _Flows(states, rates, noise_std, states + noise_std * rng.standard_normal(states.shape))
 

@@ -27,19 +27,23 @@ def _peak_flops() -> float:
     return 2 * size**3 / seconds(lambda: product(matrix, matrix), repeats=9)[0]
 
 
-def _metrics(recipe: str, steps: int) -> list[dict[str, float]]:
-    """The log of the first steps of the real command."""
+def _timings(workdir: Path) -> list[dict[str, float]]:
+    log = workdir / "metrics.jsonl"
+    lines = log.read_text(encoding="utf-8").split("\n")[:-1] if log.exists() else []
+    return [record for record in map(json.loads, lines) if "seconds" in record]
+
+
+def _fresh_timings() -> list[dict[str, float]]:
+    """The first three log lines of the real command."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--config={recipe}", f"--workdir={folder}", "--config.log_every=1"]
-        log, lines = Path(folder) / "metrics.jsonl", list[str]()
+        flags = ["--config=configs/pretrain.py", f"--workdir={folder}"]
         with subprocess.Popen([sys.executable, "-m", "experiments.train", *flags]) as process:
-            while len(lines) < steps:
+            while len(records := _timings(Path(folder))) < 3:
                 if process.poll() is not None:
-                    raise OSError(f"Training {recipe} ended early.")
+                    raise OSError("Pretraining ended early.")
                 time.sleep(1)
-                lines = log.read_text().split("\n")[:-1] if log.exists() else []
             process.terminate()
-    return [json.loads(line) for line in lines[:steps]]
+    return records
 
 
 def _useful_flops(task: Task, batches: Iterable[Batch]) -> float:
@@ -63,16 +67,17 @@ def _share_of_peak(name: str, rate: float, least: float) -> Row:
     return Row(f"{name}, useful FLOP/s / matrix product", detail, rate / peak, least=least)
 
 
-def shipped_preset() -> Iterator[Row]:
-    config, timed = pretrain.shipped(), range(20, 120)  # Every shape is compiled before these.
-    records = _metrics("configs/pretrain.py", timed.stop)[timed.start - 1 :]
-    durations = np.diff([record["seconds"] for record in records])
-    task = plan.make_task(config)
-    flops = _useful_flops(task, (task.batch(step, range(config.batch_size)) for step in timed))
-    yield _share_of_peak("pretrain.py", flops / durations.sum(), least=0.2)
-    waited = np.average([record["data_wait"] for record in records[1:]], weights=durations)
+def shipped_preset(workdir: Path | None) -> Iterator[Row]:
+    """Medians over the log's intervals, which leaves compiling and validating out."""
+    records = _fresh_timings() if workdir is None else _timings(workdir)
+    config = pretrain.shipped()
+    task, sample = plan.make_task(config), range(50)
+    flops = _useful_flops(task, (task.batch(step, range(config.batch_size)) for step in sample))
+    steps, elapsed = (np.diff([record[key] for record in records]) for key in ("step", "seconds"))
+    yield _share_of_peak("pretrain.py", flops / len(sample) * np.median(steps / elapsed), least=0.2)
+    waited = float(np.median([record["data_wait"] for record in records[1:]]))
     yield Row(
-        "pretrain.py, share of time waiting for data", f"{len(timed)} steps", waited, most=0.05
+        "pretrain.py, share of time waiting for data", f"{steps.sum()} steps", waited, most=0.05
     )
 
 

@@ -15,7 +15,9 @@ def recording() -> pd.DataFrame:
     time = np.arange(800) / 20
     sway = np.sin(2.4 * time) + 0.5 * np.sin(0.9 * time + 1)
     level = 2 + np.tanh((time - 9) / 3) - 0.7 * np.tanh((time - 27) / 2)
-    readings = np.stack([sway, level]) + [[0.35], [0.12]] * rng.standard_normal((2, len(time)))
+    readings = np.stack([sway, level]) + np.array([[0.35], [0.12]]) * rng.standard_normal(
+        (2, len(time))
+    )
     readings[1, [150, 430, 610]] += [1.3, -1.2, 1.4]
     readings[0, 480:500] = np.nan
     return pd.DataFrame({"time": time, "sway": readings[0], "level": readings[1]}).round(4)

@@ -16,7 +16,10 @@ def pack(tree: Any) -> Float[Array, "size"]:
 def unpack(vector: Any, shapes: Any) -> Any:
     leaves, structure = jax.tree.flatten(shapes)
     ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
-    return structure.unflatten(
-        vector[end - leaf.size : end].reshape(leaf.shape).astype(leaf.dtype)
-        for leaf, end in zip(leaves, ends, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        (
+            vector[end - leaf.size : end].reshape(leaf.shape).astype(leaf.dtype)
+            for leaf, end in zip(leaves, ends, strict=True)
+        ),
     )

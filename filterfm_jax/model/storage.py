@@ -94,7 +94,9 @@ def read_model(source: str | os.PathLike[str] | None) -> StoredModel:
         record = json.loads(path.read_text(encoding="utf-8"))
         version = record["format_version"]
         if version == FORMAT_VERSION:
-            settings = {k: tuple(v) if type(v) is list else v for k, v in record["network"].items()}
+            settings: dict[str, Any] = {
+                k: tuple(v) if type(v) is list else v for k, v in record["network"].items()
+            }
             config = PRESETS[record["preset"]](**settings)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from error

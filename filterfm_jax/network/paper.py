@@ -50,7 +50,7 @@ class PaperNetwork(Layer):
 
         identity = table("state", config.max_states)[:states] + table("query", 1)
         prior = (when.reshape(-1, 1, config.width) + identity).astype(config.precision)
-        posterior = None
+        posterior: Any = None
         for index in range(config.reconstruction_blocks):
             block = rematerialised(Reconstruction, config)(config, name=f"reconstruction{index}")
             prior, posterior = block(prior, posterior, memory, valid)

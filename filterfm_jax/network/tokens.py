@@ -86,8 +86,8 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
         _squash(_log(e.growth) * 2),
         _squash(e.dt - 1),
         _squash(e.gap) / 2,
-        jnp.log(1 + jnp.minimum(e.count, 400)) / 2 - 2,
-        3 / (e.count + 2),
+        jnp.log(1 + jnp.minimum(e.taken, 400)) / 2 - 2,
+        3 / (e.taken + 2),
         _log(e.variances[:, 0] / e.variance),
         jnp.clip(_log(e.variances[:, 2] / e.variance), -3, 3),
         _log(e.variance / e.prior_variance).clip(-1, 1) * 4,
@@ -98,7 +98,7 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
         _squash(10 * e.rate / spread),
         _squash(e.skew),
     ]
-    blocks = [
+    blocks: list[Array] = [
         jnp.stack([x.astype(jnp.float32) for x in scalars], axis=1),
         _squash(2 * offsets),
         ranking.reshape(len(ranking), -1, ranking.shape[-1]) - 0.5,

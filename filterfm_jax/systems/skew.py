@@ -150,10 +150,11 @@ def _respond(
     owner = np.minimum(np.arange(_LANES) // per_system, count - 1)
     spread = np.zeros(size, np.float32)
     spread[founder.bounded] = orbits[..., founder.bounded].std(1).mean(0)
+    weakest, strongest = _COUPLING
     found: list[np.ndarray] = []
     for _ in range(2 + 3 * quota // count):
         parameters = {k: v[owner] for k, v in _mutants(founder, _MUTATION, count, rng).items()}
-        coupling = np.exp(rng.uniform(*np.log(_COUPLING), (count, 1, 1))) * spread
+        coupling = np.exp(rng.uniform(np.log(weakest), np.log(strongest), (count, 1, 1))) * spread
         wiring = rng.permuted(np.tile(np.arange(MAX_STATES), (count, 1)), axis=1)[:, None, :size]
         push = coupling * np.take_along_axis(rng.choice(drivers, count), wiring, axis=2)
         starts = rng.choice(orbits.reshape(-1, size), _LANES)

@@ -116,7 +116,9 @@ class Streams:
             dt = np.ones(steps) if ideal or rng.random() < 0.75 else _uneven_steps(rng, steps)
             times = np.cumsum(dt) - dt[0]
             used = (
-                channels if rng.random() < 0.75 else rng.integers((channels + 1) // 2, channels + 1)
+                channels
+                if rng.random() < 0.75
+                else int(rng.integers((channels + 1) // 2, channels + 1))
             )
             if rng.random() < (0.2 if wide else 0.6 if steps <= corpus.WINDOW else 0.3):
                 states, rates = self._flows(rng, times, used)

@@ -18,9 +18,9 @@ _RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
 
 
 class Habits(NamedTuple):
-    """Running statistics of a channel. `typical` holds logs of its usual variance and hint."""
+    """Running statistics of a channel. The `typical_` ones are means of logs."""
 
-    count: Lanes
+    taken: Lanes
     gap: Lanes
     mean: Lanes
     spread: Lanes
@@ -74,7 +74,7 @@ class Evidence(NamedTuple):
     hint: Lanes
     dt: Lanes
     gap: Lanes
-    count: Lanes
+    taken: Lanes
     present: Flags
     fresh: Flags
     repeat: Flags
@@ -97,7 +97,9 @@ def _fresh_memory(lanes: int, channels: int, patch: int) -> Memory:
         analogues.init(lanes),
         peers.init(lanes, channels, 1, patch),
         peers.init(lanes, channels, 3, patch),
-        Habits(*[zero] * 6, zero + jnp.nan, jnp.stack([zero] * 2), scores, zero),
+        Habits(
+            zero, zero, zero, zero, zero, zero, zero + jnp.nan, jnp.stack([zero] * 2), scores, zero
+        ),
     )
 
 
@@ -128,7 +130,7 @@ def step(
     memory, habits = panel.memory, panel.memory.habits
     meter, measured = gauge.measure(panel.gauge, reading, panel.wraps)
     fresh = measured.fresh
-    count = jnp.minimum(habits.count + fresh, 1e4)
+    count = jnp.minimum(habits.taken + fresh, 1e4)
 
     def toward(old: Array, new: Array, span: Array | float) -> Array:
         """A running mean of the fresh readings: all of them at first, later the last `span`."""
@@ -141,7 +143,7 @@ def step(
     by_lattice = lattice.predict(memory.lattice, prior_variance)
     temporal = jnp.concatenate([bank.level, baseline + by_lattice, baseline + by_analogy])
     merit = jnp.log(habits.scores[1, :TEMPORAL] + 0.1 * habits.scores[0, :TEMPORAL] + 1e-6)
-    weights = jnp.exp(jnp.minimum(2 + habits.count / 2, 16) * (merit.min(0) - merit)) + 1e-20
+    weights = jnp.exp(jnp.minimum(2 + habits.taken / 2, 16) * (merit.min(0) - merit)) + 1e-20
     anchor = _blend(weights, temporal)
     rate = _blend(weights[: trends.COUNT], bank.velocity)
 
@@ -150,7 +152,7 @@ def step(
     typical_hint = jnp.where(jnp.isnan(habits.typical_hint), log_hint, habits.typical_hint)
     noise = jnp.exp(2 * hinted * jnp.clip(log_hint - typical_hint, -3, 5))
     log_variance = jnp.log(_blend(weights[: trends.COUNT], bank.ll) + noise)
-    growth = jnp.where(habits.count > 0, jnp.exp(log_variance - habits.typical_variance), 1)
+    growth = jnp.where(habits.taken > 0, jnp.exp(log_variance - habits.typical_variance), 1)
     growth = jnp.maximum(growth, 0.25)
 
     verdict = screen.judge(memory.screen, measured, anchor, growth, channels)
@@ -182,7 +184,7 @@ def step(
         level_peers=level_peers,
         innovation_peers=innovation_peers,
         habits=Habits(
-            count=count,
+            taken=count,
             gap=jnp.where(fresh, 0, habits.gap + reading.dt),
             mean=habits.mean + fresh * centred / jnp.minimum(count + 1, peers.MEMORY) - moved,
             spread=spread,
@@ -214,7 +216,7 @@ def step(
         hint=reading.noise_std,
         dt=reading.dt,
         gap=habits.gap,
-        count=count,
+        taken=count,
         present=measured.present,
         fresh=fresh,
         repeat=measured.repeat,
