@@ -65,7 +65,7 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
     velocities = (e.velocities - e.rate[:, None]) / scale[:, None]
     # Good experts differ by a few percent, so scores are magnified around the best temporal one.
     best = e.scores[:, :, : panel.TEMPORAL].min(2, keepdims=True) + 1e-3
-    ranking = audible[: panel.SCORED] * _squash(8 * ((e.scores + 1e-3) / best - 1)) / 2
+    ranking = _squash(8 * ((e.scores + 1e-3) / best - 1)) * audible[: panel.SCORED] / 2
 
     hinted = jnp.isfinite(e.hint) & (e.unit > 0)
     hint = jnp.where(hinted, e.hint / (e.unit * noise), 1)
