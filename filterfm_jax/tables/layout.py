@@ -57,6 +57,11 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
+def _is_missing_row(row: Row) -> bool:
+    """A row of NaNs is data. A row of dashes under the header says that there are no units."""
+    return all(map(numbers.is_missing, row)) and any(cell.strip(" -") for cell in row)
+
+
 def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout:
     """Skips titles above the header and units below it. `header_row` settles which is which."""
     filled = [row for row in rows if _filled(row)]
@@ -91,16 +96,10 @@ def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout:
             above.pop()
         header_row = above[-1] if above else None
     if header_row is None:
-        blank = [
-            i for i in range(first) if _filled(rows[i]) and all(map(numbers.is_missing, rows[i]))
-        ]
-        return Layout([f"column{i + 1}" for i in range(width)], min([first, *blank]), False)
-    first = next(
-        i
-        for i in range(header_row + 1, first + 1)
-        if any(map(_is_value, rows[i]))
-        or (_filled(rows[i]) and all(map(numbers.is_missing, rows[i])))
-    )
+        first = next((i for i in range(first) if _is_missing_row(rows[i])), first)
+        return Layout([f"column{i + 1}" for i in range(width)], first, False)
+    below = range(header_row + 1, first + 1)
+    first = next(i for i in below if any(map(_is_value, rows[i])) or _is_missing_row(rows[i]))
     names = [cell.strip() for cell in rows[header_row]]
     if len(names) == width + 1 and names[0] == "#" and len(rows[first]) == width:
         names = names[1:]  # numpy.savetxt comments its header out.

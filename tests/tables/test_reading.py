@@ -26,6 +26,7 @@ FORMS = {
     "titles": "Logger export\nRate,100\n\n" + CLEAN,
     "padded title": "Run 7,,\n,,\n" + CLEAN,
     "units": CLEAN.replace("b\n", "b\ns,Volt,m/s\n"),
+    "no units": CLEAN.replace("b\n", "b\n,-,-\n"),
     "empty rows and columns": CLEAN.replace("\n", ",,\n").replace("3,0", ",,,,\n\n3,0"),
     "trailing separator": CLEAN.replace("\n", ",\n").replace("b,", "b"),
     "missing word": CLEAN.replace(",,", ",N/A,"),
