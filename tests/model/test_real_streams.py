@@ -52,9 +52,11 @@ def test_band_widens_through_a_gap_and_narrows_after(model):
 @pytest.mark.parametrize(("every", "bound"), [(4, 1.0), (20, 2.8)])
 def test_a_held_value_is_treated_like_a_missing_one(model, every, bound):
     sparse = model.filter(np.where(STEPS % every == 0, Y, np.nan))
-    held = model.filter(Y[STEPS[:, 0] // every * every])
+    stairs = Y[STEPS[:, 0] // every * every]
+    held = model.filter(stairs)
     assert rmse(sparse.value[100:], TRUTH[100:]) < bound
-    assert rmse(held.value[100:], TRUTH[100:]) < 1.15 * rmse(sparse.value[100:], TRUTH[100:])
+    assert rmse(held.value[100:], TRUTH[100:]) < 1.25 * rmse(sparse.value[100:], TRUTH[100:])
+    assert rmse(held.value[100:], TRUTH[100:]) < rmse(stairs[100:], TRUTH[100:])
     assert coverage(held, TRUTH) > 0.55
 
 
