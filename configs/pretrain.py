@@ -17,12 +17,12 @@ from filterfm_jax.training.config import TrainConfig
 
 # channels, steps, series per batch row, share of the batches
 BUCKETS = (
-    (1, 512, 16, 0.12),
-    (3, 192, 12, 0.27),
-    (4, 192, 8, 0.14),
-    (3, 768, 4, 0.14),
-    (12, 384, 2, 0.12),
-    (64, 192, 1, 0.21),
+    (1, 512, 16, 0.10),
+    (3, 192, 12, 0.29),
+    (4, 192, 8, 0.12),
+    (3, 768, 4, 0.12),
+    (12, 384, 2, 0.10),
+    (64, 192, 1, 0.27),
 )
 
 

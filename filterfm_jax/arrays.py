@@ -31,13 +31,15 @@ def as_floats(x: Any, name: str) -> Any:
     raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}.")
 
 
-def as_batch(y: Any) -> tuple[Any, tuple[int, ...]]:
+def as_batch(y: Any, name: str = "y") -> tuple[Any, tuple[int, ...]]:
     """Readings as [series, steps, channels], and the shape that they came in."""
-    y = as_floats(y, "y")
+    y = as_floats(y, name)
     if not 1 <= y.ndim <= 3:
-        raise ValueError(f"y must have shape [T], [T, M] or [B, T, M], but has shape {y.shape}.")
+        raise ValueError(
+            f"{name} must have shape [T], [T, M] or [B, T, M], but has shape {y.shape}."
+        )
     if y.size == 0:
-        raise ValueError(f"y is empty: it has shape {y.shape}.")
+        raise ValueError(f"{name} is empty: it has shape {y.shape}.")
     return y.reshape({1: (1, -1, 1), 2: (1, *y.shape), 3: y.shape}[y.ndim]), y.shape
 
 

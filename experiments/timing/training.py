@@ -99,7 +99,7 @@ def paper_preset() -> Iterator[Row]:
     states = [start(task.init_params(jax.random.key(0)))]
 
     def step() -> object:
-        states[0], metrics = trainer.update(states[0], batch, np.float32(1e-4), stop)
+        states[0], metrics = trainer.update(states[0], {}, batch, np.float32(1e-4), stop)
         return metrics
 
     stepping, loading = seconds(step, lambda: task.batch(0, range(2)), repeats=1)
@@ -114,6 +114,6 @@ def paper_memory() -> Iterator[Row]:
     state = jax.eval_shape(
         lambda key: trainer.init(trainer.task.init_params(key)), jax.random.key(0)
     )
-    found = trainer.update.lower(state, batch, np.float32(0), stop).compile().memory_analysis()
+    found = trainer.update.lower(state, {}, batch, np.float32(0), stop).compile().memory_analysis()
     total = found.temp_size_in_bytes + found.argument_size_in_bytes
     yield Row("main.py:colab, planned GB", "100 channels, float32", total / 1e9, most=16)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,10 +34,15 @@ def run(options: Namespace) -> None:
         raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
     loaded = model.load(options.model)
     table = read_table(source, flags.spelling(options))
-    choices = flags.choices(options, list(table.columns))
+
+    def record(*inputs: Any) -> Recording:
+        return dataclasses.replace(model.record(loaded, *inputs), advance=bar.update)
+
+    job, columns = frames.Job(record, loaded.config), list(table.columns)
+    choices = job.narrowed(flags.choices(options, columns), columns)
     selection = select(table, choices)
     fields, hints = flags.fields(options), flags.hints(options, selection.channels)
-    frames.result_names(list(table.columns), selection.channels, fields)
+    names = job.result_names(columns, selection.channels, fields)
 
     describe(selection)
     for index, name in enumerate(selection.channels):
@@ -44,22 +50,19 @@ def run(options: Namespace) -> None:
             flags.say(f"warning: {doubt}")
     rows = len(table) * (1 + options.smooth + bool(options.forecast))
     with tqdm(total=rows, unit="row", delay=8, leave=False) as bar:
-
-        def record(*inputs: object) -> Recording:
-            return dataclasses.replace(model.record(loaded, *inputs), advance=bar.update)
-
-        estimate, noise = frames.filter_selection(record, selection, hints, options.smooth)
-        parts = [frames.with_results(table, selection, estimate, fields)]
+        estimate, noise = frames.filter_selection(job, selection, hints, options.smooth)
+        parts = [frames.with_results(table, names, estimate, fields)]
         for series in selection.series if options.forecast is not None else ():
-            ahead = frames.record_rows(record, selection, hints, series).forecast(options.forecast)
+            ahead = frames.record_rows(job, selection, hints, series).forecast(options.forecast)
             later = later_rows(table, selection, series, choices, options.forecast)
-            parts.append(frames.with_results(later, selection, hints.restore(ahead), fields))
+            parts.append(frames.with_results(later, names, hints.restore(ahead), fields))
     levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
     flags.say(f"estimated noise: {_some(levels)}")
 
     with contextlib.ExitStack() as outputs:
         if options.plot:
-            _plot(outputs.enter_context(staged(options.plot)), source, table, selection, estimate)
+            scratch = outputs.enter_context(staged(options.plot))
+            _plot(scratch, source, table, selection, estimate, job)
         file = outputs.enter_context(text_output(options.output))
         for index, part in enumerate(parts):
             write_csv(part, file, header=index == 0)
@@ -70,19 +73,24 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def describe(selection: Selection) -> None:
+def describe(selection: Selection, role: str = "filtered") -> None:
     """Says how the table was read, so that a misreading cannot be silent."""
     time = " + ".join(map(str, selection.time_columns))
     flags.say(f"time: {time or 'none; rows are taken as evenly spaced'}")
     series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""
-    flags.say(f"filtered{series}: {_some([str(name) for name in selection.channels])}")
+    flags.say(f"{role}{series}: {_some([str(name) for name in selection.channels])}")
     if selection.left_alone:
         reasons = [f"{name} ({reason})" for name, reason in selection.left_alone.items()]
         flags.say(f"left alone: {_some(reasons)}")
 
 
 def _plot(
-    path: Path, source: Path, table: pd.DataFrame, selection: Selection, estimate: Estimate
+    path: Path,
+    source: Path,
+    table: pd.DataFrame,
+    selection: Selection,
+    estimate: Estimate,
+    job: frames.Job,
 ) -> None:
     from filterfm_jax.evaluation.plots import estimate_figure  # matplotlib is slow to import.
 
@@ -97,6 +105,7 @@ def _plot(
             start = " ".join(map(str, table[selection.time_columns].iloc[rows[0]]))
             times, label = (times - times[0]) / units[unit], f"{unit} since {start}"
     title = source.name + (", first series" if len(selection.series) > 1 else "")
-    names = [str(name) for name in selection.channels]
+    names = [str(name) for name in job.states(selection.channels)]
+    readings = None if job.tuned else selection.readings[rows]
     part = jax.tree.map(lambda x: x[rows], estimate)
-    estimate_figure(title, label, times, names, selection.readings[rows], part).savefig(path)
+    estimate_figure(title, label, times, names, readings, part).savefig(path)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import json
@@ -17,7 +18,7 @@ from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.cli.filter_file import describe
 from filterfm_jax.model import frames, storage
-from filterfm_jax.model.model import Model, load, save_stream
+from filterfm_jax.model.model import Model, load, record, save_stream
 from filterfm_jax.model.state import StreamState
 from filterfm_jax.tables.output import defused
 from filterfm_jax.tables.rows import RowReader
@@ -50,12 +51,15 @@ def run(options: Namespace) -> None:
     model = load(options.model)
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=options.encoding, errors="replace")
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    job = frames.Job(functools.partial(record, model), model.config)
     reader, first = RowReader.from_start(
-        lines, flags.spelling(options), lambda names: flags.choices(options, names)
+        lines,
+        flags.spelling(options),
+        lambda names: job.narrowed(flags.choices(options, names), names),
     )
     channels, fields = reader.selection.channels, flags.fields(options)
     hints = flags.hints(options, channels)
-    header = [*reader.names, *frames.result_names(reader.names, channels, fields)]
+    header = [*reader.names, *job.result_names(reader.names, channels, fields)]
     angles = [channels[index] for index in hints.angles]
     columns = json.dumps(
         {"time": reader.selection.time_columns, "filtered": channels, "angles": angles}
@@ -80,7 +84,7 @@ def run(options: Namespace) -> None:
                     continue
                 if row.fault:
                     flags.say(f"warning: line {number} {row.fault}; taken as missing.")
-                found = np.full(len(channels) * len(fields), np.nan)
+                found = np.full(len(header) - len(reader.names), np.nan)
                 state = place.state
                 if row.placed:
                     noise = hints.noise_std * hints.factor

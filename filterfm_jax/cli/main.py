@@ -11,6 +11,24 @@ from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import example, filter_file, live
 
 
+def _add_table_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("columns").add_argument
+    add("--time", metavar="COL", help="the time column, or DATE,TIME; found by default")
+    add("--no-time", action="store_true", help="treat the rows as evenly spaced")
+    add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
+    add("--sort", action="store_true", help="filter in time order; rows keep their places")
+    add("--columns", metavar="A,B", help="the columns to filter; all numeric ones by default")
+    add("--exclude", metavar="A,B", help="columns to leave alone")
+    add("--group", metavar="COL", help="a column that tells separate series apart")
+
+    add = command.add_argument_group("spelling").add_argument
+    add("--na-values", metavar="X,Y", help="cells that mean no reading, as in --na-values=-200")
+    add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
+    add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--header-line", type=int, metavar="N", help="the line that names the columns")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="filterfm", description="Estimate the state behind noisy readings, with no equations."
@@ -34,33 +52,32 @@ def _parser() -> argparse.ArgumentParser:
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
 
-    add = command.add_argument_group("columns").add_argument
-    add("--time", metavar="COL", help="the time column, or DATE,TIME; found by default")
-    add("--no-time", action="store_true", help="treat the rows as evenly spaced")
-    add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
-    add("--sort", action="store_true", help="filter in time order; rows keep their places")
-    add("--columns", metavar="A,B", help="the columns to filter; all numeric ones by default")
-    add("--exclude", metavar="A,B", help="columns to leave alone")
-    add("--group", metavar="COL", help="a column that tells separate series apart")
     add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
     add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise, where you know it")
+    _add_table_flags(command)
 
-    add = command.add_argument_group("spelling").add_argument
-    add("--na-values", metavar="X,Y", help="cells that mean no reading, as in --na-values=-200")
-    add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
-    add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--header-line", type=int, metavar="N", help="the line that names the columns")
+    command = commands.add_parser("finetune", help="learn states from a table that records them")
+    add = command.add_argument
+    add("input", help="a table of readings beside the true states")
+    add("--states", required=True, metavar="A,B", help="the columns that hold the true states")
+    add("-o", "--output", required=True, type=Path, help="a new folder for the model")
+    add("--model", help="the model to start from; the newest weights by default")
+    add("--steps", type=int, metavar="N", help="how many updates; by the table's size by default")
+    _add_table_flags(command)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
+        use_compilation_cache()
         if options.command == "example":
             example.run(options)
+        elif options.command == "finetune":
+            from filterfm_jax.cli import finetune  # Filtering starts faster without optax.
+
+            finetune.run(options)
         else:
-            use_compilation_cache()
             (live if options.input == "-" else filter_file).run(options)
     except BrokenPipeError:
         # Python flushes standard output again at exit, which must not fail a second time.

@@ -21,10 +21,13 @@ def estimate_figure(
     axis_label: str,
     times: Float[np.ndarray, "rows"],
     names: Sequence[str],
-    readings: Float[np.ndarray, "rows channels"],
+    readings: Float[np.ndarray, "rows channels"] | None,
     estimate: Estimate,
 ) -> Figure:
-    """One row per channel: the whole record and, if it is long, a close-up of its middle."""
+    """One row per channel: the whole record and, if it is long, a close-up of its middle.
+
+    States that no sensor reads directly have no `readings`.
+    """
     shown, rows = min(len(names), MAX_PANELS), len(times)
     views = [slice(None, None, -(-rows // _MOST_POINTS))]
     if rows > 2 * _CLOSE_UP:
@@ -36,7 +39,8 @@ def estimate_figure(
         widths = [3, 2][: len(views)]
         grid = figure.subplots(shown, len(views), squeeze=False, sharex="col", width_ratios=widths)
         for channel, panels in enumerate(grid):
-            curves = readings, estimate.value, estimate.lower, estimate.upper
+            curves = [estimate.value, estimate.lower, estimate.upper]
+            curves += [] if readings is None else [readings]
             for axes, view in zip(panels, views, strict=True):
                 _draw(axes, times[view], *(np.asarray(x)[view, channel] for x in curves))
             panels[0].set_title(names[channel], loc="left", fontweight="bold")
@@ -52,10 +56,12 @@ def estimate_figure(
 
 
 def _draw(axes: Axes, times: np.ndarray, *curves: np.ndarray) -> None:
-    readings, value, lower, upper = curves
-    size = 3.5 if len(times) <= 2 * _CLOSE_UP else 1.8
-    axes.plot(times, readings, ".", color="0.5", markersize=size, label="reading")
+    value, lower, upper, *readings = curves
+    if readings:
+        size = 3.5 if len(times) <= 2 * _CLOSE_UP else 1.8
+        axes.plot(times, readings[0], ".", color="0.5", markersize=size, label="reading")
     axes.plot(times, value, color="#0b5cad", linewidth=1.1, label="estimate")
-    axes.fill_between(times, lower, upper, color="#0b5cad", alpha=0.25, linewidth=0, label=_BAND)
+    label = _BAND if readings else "80% band: where the state should lie"
+    axes.fill_between(times, lower, upper, color="#0b5cad", alpha=0.25, linewidth=0, label=label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.01)

@@ -45,8 +45,8 @@ def _to_lanes(rows: Any, series: int, steps: int) -> Any:
     return padded.transpose(1, 2, 0, 3).reshape(steps, 4, -1)
 
 
-def _from_lanes(results: Any, channels: int) -> Any:
-    return results.reshape(*results.shape[:2], -1, channels).transpose(2, 0, 1, 3)
+def _from_lanes(results: Any, series: int) -> Any:
+    return results.reshape(*results.shape[:2], series, -1).transpose(2, 0, 1, 3)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -63,7 +63,7 @@ def run_traced(
         engine.init(jnp.tile(wraps, series), period),
         rows.reshape(-1, length, *rows.shape[1:]),
     )
-    return _from_lanes(results.reshape(-1, *results.shape[2:])[:steps], channels)
+    return _from_lanes(results.reshape(-1, *results.shape[2:])[:steps], series)
 
 
 def run_on_host(
@@ -85,7 +85,7 @@ def run_on_host(
     most = max((_LANES_PER_CALL if on_cpu else 128 * _LANES_PER_CALL) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
     length = engine.chunk_length(group * channels)
-    results = np.empty((series, steps, RESULTS, channels), np.float32)
+    results = np.empty((series, steps, RESULTS, max(channels, engine.states)), np.float32)
 
     def run_group(first: int) -> None:
         memory = blank
@@ -94,7 +94,7 @@ def run_on_host(
             rows = as_rows(y[part], dt[part][..., None], hint[part])
             with jax.core.eval_context():
                 memory, found = _chunk(engine, params, memory, _to_lanes(rows, group, length))
-            results[part] = _from_lanes(np.asarray(found), channels)[: len(rows), : rows.shape[1]]
+            results[part] = _from_lanes(np.asarray(found), group)[: len(rows), : rows.shape[1]]
             advance(len(rows) * rows.shape[1])
 
     # Constant inputs are evaluated now, even while the caller is tracing something else.

@@ -15,14 +15,19 @@ Rows = Float[Array, "steps 4 lanes"]
 """Per lane: the reading, what float32 rounded off it, the time since the row before, the hint."""
 Results = Float[Array, "steps results lanes"]
 """Per lane: an origin and its residue; three quantiles from there; rate; surprise; noise; the
-prior's median, and its band's width, which is zero where there is no prior yet."""
+prior's median, and its band's width, which is zero where there is no prior yet. Where states and
+channels differ in number, a series has a lane for each of the more numerous."""
 Memory = Float[Array, "size"]
 
-NOISE, PRIOR, PRIOR_WIDTH, RESULTS = range(7, 11)
+ORIGIN, RESIDUE, LOWER, VALUE, UPPER, RATE, SURPRISE, NOISE, PRIOR, PRIOR_WIDTH, RESULTS = range(11)
 
 
 class Engine(Protocol):
     """Hashable, so that it can be a static argument. Lanes are series x channels."""
+
+    @property
+    def states(self) -> int:
+        """How many states it estimates per series."""
 
     def check(self, steps: int, **given: object) -> None:
         """Refuses more steps than it can take, and any option it lacks that is not None."""
@@ -56,15 +61,21 @@ def as_rows(y: Any, dt: Any, hint: Any) -> Any:
     return xp.stack(parts, axis=-2, dtype=np.float32)
 
 
-def as_estimate(results: Any) -> Estimate:
+def as_estimate(results: Any, states: int | None = None, channels: int | None = None) -> Estimate:
     """Adds the origin back: in float64 on the host, so that a large offset costs no precision."""
     wide = np.float64 if isinstance(results, np.ndarray) else results.dtype
-    origin, residue, rate, surprise = (results[..., i, :].astype(wide) for i in (0, 1, 5, 6))
-    lower, value, upper = (results[..., i, :] for i in (2, 3, 4))
+
+    def absolute(index: int) -> Any:
+        found = results[..., index, :states].astype(wide)
+        found += results[..., RESIDUE, :states]
+        found += results[..., ORIGIN, :states]
+        return found
+
     return Estimate(
-        value=origin + (residue + value),
-        lower=origin + (residue + lower),
-        upper=origin + (residue + upper),
-        rate=rate + 0 * origin,  # NaN, like the rest, before a channel's first reading.
-        surprise=surprise,
+        value=absolute(VALUE),
+        lower=absolute(LOWER),
+        upper=absolute(UPPER),
+        # NaN, like the rest, before a channel's first reading.
+        rate=(results[..., RATE, :states] + 0 * results[..., ORIGIN, :states]).astype(wide),
+        surprise=results[..., SURPRISE, :channels].astype(wide),
     )

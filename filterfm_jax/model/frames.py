@@ -11,13 +11,58 @@ from jaxtyping import Float
 
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model.recording import Recording
+from filterfm_jax.model.storage import Config
+from filterfm_jax.network.config import TunedConfig
 from filterfm_jax.tables import clock
 from filterfm_jax.tables.selection import Choices, Selection, require_columns, select
 
 SUFFIXES = {"value": "est", "lower": "q10", "upper": "q90", "rate": "rate", "surprise": "surprise"}
 BASIC_FIELDS = ("value", "lower", "upper")
 
-Recorder = Callable[..., Recording]
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A model, as tables see it. A fine-tuned one brings its own columns, states and period."""
+
+    record: Callable[..., Recording]
+    config: Config
+
+    @property
+    def tuned(self) -> TunedConfig | None:
+        return self.config if isinstance(self.config, TunedConfig) else None
+
+    def narrowed(self, choices: Choices, available: Sequence[Hashable]) -> Choices:
+        if choices.columns is not None or self.tuned is None or not self.tuned.channel_names:
+            return choices
+        by_text = {str(name): name for name in available}
+        if absent := [name for name in self.tuned.channel_names if name not in by_text]:
+            raise ValueError(
+                f"This model was fine-tuned on a column {absent[0]!r}, which the table lacks; "
+                f"name the columns that stand for {', '.join(self.tuned.channel_names)}, in order."
+            )
+        return dataclasses.replace(choices, columns=[by_text[n] for n in self.tuned.channel_names])
+
+    def check(self, channels: Sequence[Hashable]) -> None:
+        learned, given = self.tuned.channel_names if self.tuned else (), tuple(map(str, channels))
+        if learned != given and set(learned) == set(given):
+            raise ValueError(f"This model takes its columns in the order {', '.join(learned)}.")
+
+    def states(self, channels: Sequence[Hashable]) -> Sequence[Hashable]:
+        if self.tuned is None:
+            return channels
+        return self.tuned.state_names or [f"state{n + 1}" for n in range(self.tuned.num_states)]
+
+    def result_names(
+        self, existing: Sequence[Hashable], channels: Sequence[Hashable], fields: Sequence[str]
+    ) -> list[str]:
+        """State by state, and surprises last. A clash with an existing column is an error."""
+        self.check(channels)
+        suffixes = [SUFFIXES[field] for field in fields if field != "surprise"]
+        names = [f"{state}_{suffix}" for state in self.states(channels) for suffix in suffixes]
+        names += [f"{channel}_surprise" for channel in channels if "surprise" in fields]
+        if clashes := sorted(set(names) & set(existing)):
+            raise ValueError(f"The table already has a column {clashes[0]!r}; rename or drop it.")
+        return names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,37 +98,28 @@ class Hints:
         return dataclasses.replace(scaled, surprise=estimate.surprise)
 
 
-def result_names(
-    existing: Sequence[Hashable], channels: Sequence[Hashable], fields: Sequence[str]
-) -> list[str]:
-    """Channel by channel, field by field. A clash with an existing column is an error."""
-    names = [f"{channel}_{SUFFIXES[field]}" for channel in channels for field in fields]
-    if clashes := sorted(set(names) & set(existing)):
-        raise ValueError(f"The table already has a column {clashes[0]!r}; rename or drop it.")
-    return names
-
-
 def result_values(estimate: Estimate, fields: Sequence[str]) -> Float[np.ndarray, "*rows columns"]:
-    stacked = np.stack([getattr(estimate, field) for field in fields], axis=-1)
-    return stacked.reshape(*stacked.shape[:-2], -1)
+    """In the order of `Job.result_names`."""
+    stacked = np.stack([getattr(estimate, f) for f in fields if f != "surprise"], axis=-1)
+    values = stacked.reshape(*stacked.shape[:-2], -1)
+    return np.concatenate([values, estimate.surprise], axis=-1) if "surprise" in fields else values
 
 
-def record_rows(
-    record: Recorder, selection: Selection, hints: Hints, rows: np.ndarray
-) -> Recording:
+def record_rows(job: Job, selection: Selection, hints: Hints, rows: np.ndarray) -> Recording:
     times = None if selection.times is None else selection.times[rows]
     known = hints.noise_std * hints.factor if np.isfinite(hints.noise_std).any() else None
-    y = selection.readings[rows] * hints.factor
-    return record(y, times, clock.usual_interval(times), known, hints.angles)
+    period = None if job.tuned and job.tuned.period else clock.usual_interval(times)
+    return job.record(selection.readings[rows] * hints.factor, times, period, known, hints.angles)
 
 
 def filter_selection(
-    record: Recorder, selection: Selection, hints: Hints, smooth: bool = False
+    job: Job, selection: Selection, hints: Hints, smooth: bool = False
 ) -> tuple[Estimate, Float[np.ndarray, "channels"]]:
     """The estimates in the table's row order, and each channel's typical estimated noise."""
-    *fields, noise = np.empty((len(SUFFIXES) + 1, *selection.readings.shape))
+    surprise, noise = np.empty((2, *selection.readings.shape))
+    fields = [*np.empty((4, len(noise), len(job.states(selection.channels)))), surprise]
     for rows in selection.series:
-        recording = record_rows(record, selection, hints, rows)
+        recording = record_rows(job, selection, hints, rows)
         estimate, noise[rows] = recording.smoothed() if smooth else recording.filtered()
         for field, part in zip(fields, jax.tree.leaves(estimate), strict=True):
             field[rows] = part
@@ -92,15 +128,14 @@ def filter_selection(
 
 
 def with_results(
-    table: pd.DataFrame, selection: Selection, estimate: Estimate, fields: Sequence[str]
+    table: pd.DataFrame, names: Sequence[str], estimate: Estimate, fields: Sequence[str]
 ) -> pd.DataFrame:
-    names = result_names(list(table.columns), selection.channels, fields)
     added = pd.DataFrame(result_values(estimate, fields), index=table.index, columns=names)
     return pd.concat([table, added], axis=1).rename_axis(columns=table.columns.name)
 
 
 def filter_frame(
-    record: Recorder,
+    job: Job,
     frame: pd.DataFrame,
     time: Any,
     group: Any,
@@ -124,8 +159,7 @@ def filter_frame(
         if name in (*times, *listed(group)) and name not in table.columns:
             table[name] = values
     choices = Choices(time=times or None, group=listed(group), columns=listed(columns) or None)
-    selection = select(table.reset_index(drop=True), choices)
+    selection = select(table.reset_index(drop=True), job.narrowed(choices, list(frame.columns)))
     hints = Hints.by_name(selection.channels, noise_std, dict.fromkeys(listed(angles), 1.0))
-    return with_results(
-        frame, selection, filter_selection(record, selection, hints)[0], BASIC_FIELDS
-    )
+    names = job.result_names(list(frame.columns), selection.channels, BASIC_FIELDS)
+    return with_results(frame, names, filter_selection(job, selection, hints)[0], BASIC_FIELDS)

@@ -18,8 +18,9 @@ from filterfm_jax.model.engine import Engine, as_estimate, as_rows, default_sett
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import StreamState, read_state, write_state
 from filterfm_jax.model.streaming import StreamingEngine
+from filterfm_jax.model.tuned import TunedEngine
 from filterfm_jax.model.windowed import WindowedEngine
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.config import PaperConfig, TunedConfig
 from filterfm_jax.network.stream import Stream
 
 if TYPE_CHECKING:
@@ -57,7 +58,8 @@ class Model:
             y: Readings of shape [T], [T, M] or [B, T, M]. NaN, infinite and masked values count
                 as no reading.
             times: When each row was read, as [T] or [B, T]; evenly spaced by default.
-            period: The usual time between rows; the first positive interval by default.
+            period: The usual time between rows. By default it is the first positive interval, or
+                the one that a fine-tuned model learned at.
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
             angles: The channels that wrap around, in radians.
         """
@@ -97,8 +99,8 @@ class Model:
         """
         from filterfm_jax.model import frames  # pandas takes longer to import than this package.
 
-        recorder = functools.partial(record, self)
-        return frames.filter_frame(recorder, df, time, group, columns, noise_std, angles)
+        job = frames.Job(functools.partial(record, self), self.config)
+        return frames.filter_frame(job, df, time, group, columns, noise_std, angles)
 
     def forecast(
         self,
@@ -120,7 +122,7 @@ class Model:
         channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
         wraps = options.angle_mask(angles, channels)
         _engine(self, channels).check(0, period=period, angles=wraps.any() or None)
-        usual = jnp.float32(options.checked_period(period))
+        usual = jnp.float32(options.checked_period(_usual(self, period)))
         return StreamState(
             driver.start(_engine(self, channels), wraps, usual), channels, self.fingerprint
         )
@@ -142,7 +144,8 @@ class Model:
         memory, results = self._step(state.memory, row)
         if not isinstance(results, jax.core.Tracer):
             results = np.asarray(results)
-        return StreamState(memory, state.num_channels, self.fingerprint), as_estimate(results)
+        found = as_estimate(results, _engine(self, len(y)).states, len(y))
+        return StreamState(memory, state.num_channels, self.fingerprint), found
 
     @functools.cached_property
     def _step(self) -> Any:
@@ -175,7 +178,7 @@ class Model:
         def step(state: Any, y: Any, dt: Any, noise_std: Any) -> tuple[Any, dict[str, Any]]:
             memory = jnp.where(state.any(), state, blank.memory)
             memory, results = self._step(memory, as_rows(y, dt, noise_std))
-            return memory, vars(as_estimate(results))
+            return memory, vars(as_estimate(results, _engine(self, len(y)).states, len(y)))
 
         shapes = blank.memory.shape, (num_channels,), (), (num_channels,)
         return jax.export.export(jax.jit(step))(
@@ -190,9 +193,10 @@ def load(source: str | os.PathLike[str] | None = None) -> Model:
         return Model(jax.device_put(stored.params), stored.config, stored.fingerprint)
 
 
-def record(model: Model, *inputs: Any) -> Recording:
-    """Checks `y, times, period, noise_std, angles`, and binds them to the model."""
-    return Recording.checked(functools.partial(_engine, model), model.params, *inputs)
+def record(model: Model, y: Any, times: Any, period: Any, noise_std: Any, angles: Any) -> Recording:
+    """Checks the inputs, and binds them to the model."""
+    engine_for, period = functools.partial(_engine, model), _usual(model, period)
+    return Recording.checked(engine_for, model.params, y, times, period, noise_std, angles)
 
 
 def save_stream(
@@ -205,7 +209,15 @@ def save_stream(
 def _engine(model: Model, channels: int) -> Engine:
     if isinstance(model.config, PaperConfig):
         return WindowedEngine(model.config, channels)
+    if isinstance(model.config, TunedConfig):
+        return TunedEngine(Stream(model.config, channels), model.config)
     return StreamingEngine(Stream(model.config, channels))
+
+
+def _usual(model: Model, period: Any) -> Any:
+    """A fine-tuned model keeps to the period that it learned at, unless it is told another."""
+    learned = model.config.period if isinstance(model.config, TunedConfig) else 0
+    return learned if period is None and learned else period
 
 
 def _check_state(model: Model, state: StreamState) -> None:

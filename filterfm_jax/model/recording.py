@@ -67,13 +67,16 @@ class Recording:
         inputs = self.engine, self.params, self.y, self.dt, self.hint, self.wraps, self.period
         return driver.run_on_host(*inputs, self.advance)
 
+    def _estimate(self, results: Any) -> Estimate:
+        return as_estimate(results, self.engine.states, self.y.shape[2])
+
     def _shaped(self, estimate: Estimate) -> Estimate:
         return jax.tree.map(lambda x: arrays.like_input(x, self.shape), estimate)
 
     def filtered(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
         """The causal estimates, and the estimated noise of each reading."""
         results = self._results()
-        return self._shaped(as_estimate(results)), results[:, :, NOISE]
+        return self._shaped(self._estimate(results)), results[:, :, NOISE, : self.y.shape[2]]
 
     def smoothed(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
         self.engine.check(0, smoothing=True)
@@ -95,7 +98,7 @@ class Recording:
             return arrays.namespace(x).pad(x, padding, constant_values=np.nan)
 
         longer = {name: extended(getattr(self, name)) for name in ("y", "dt", "hint")}
-        found = as_estimate(dataclasses.replace(self, **longer)._results()[:, -steps:])
+        found = self._estimate(dataclasses.replace(self, **longer)._results()[:, -steps:])
         widest = arrays.namespace(found).maximum.accumulate
         lower = found.value - widest(found.value - found.lower, axis=1)
         upper = found.value + widest(found.upper - found.value, axis=1)

@@ -14,7 +14,13 @@ import safetensors.numpy
 from flax import traverse_util
 
 from filterfm_jax.atomic import staged
-from filterfm_jax.network.config import PRESETS, PaperConfig, StreamingConfig, settings_of
+from filterfm_jax.network.config import (
+    PRESETS,
+    PaperConfig,
+    StreamingConfig,
+    TunedConfig,
+    settings_of,
+)
 
 FORMAT_VERSION = 1
 SHIPPED = ("v1",)
@@ -22,6 +28,8 @@ SHIPPED = ("v1",)
 
 Config = PaperConfig | StreamingConfig
 Arrays = dict[str, np.ndarray]
+
+_KINDS: dict[str, type[Config]] = {**PRESETS, "tuned": TunedConfig}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +45,14 @@ def digest(arrays: Arrays) -> str:
     for name in sorted(arrays):
         total.update(name.encode() + arrays[name].tobytes())
     return total.hexdigest()[:16]
+
+
+def _flattened(params: dict[str, Any]) -> Arrays:
+    return traverse_util.flatten_dict(jax.device_get(params), sep="/")
+
+
+def fingerprint(params: dict[str, Any]) -> str:
+    return digest(_flattened(params))
 
 
 def write_arrays(path: Path, arrays: Arrays, **metadata: str) -> None:
@@ -61,9 +77,9 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, str]]:
 
 def write_model(folder: str | os.PathLike[str], config: Config, params: dict[str, Any]) -> None:
     folder = Path(folder)
-    preset = next(name for name, kind in PRESETS.items() if isinstance(config, kind))
+    preset = next(name for name, kind in _KINDS.items() if type(config) is kind)
     record = {"format_version": FORMAT_VERSION, "preset": preset, "network": settings_of(config)}
-    arrays = traverse_util.flatten_dict(jax.device_get(params), sep="/")
+    arrays = _flattened(params)
 
     def write(settings: Path, weights: Path) -> None:
         settings.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
@@ -97,7 +113,7 @@ def read_model(source: str | os.PathLike[str] | None) -> StoredModel:
             settings: dict[str, Any] = {
                 k: tuple(v) if type(v) is list else v for k, v in record["network"].items()
             }
-            config = PRESETS[record["preset"]](**settings)
+            config = _KINDS[record["preset"]](**settings)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from error
     if version != FORMAT_VERSION:

@@ -26,6 +26,10 @@ class WindowedEngine:
     config: PaperConfig
     channels: int
 
+    @property
+    def states(self) -> int:
+        return self.channels
+
     def check(self, steps: int, **given: object) -> None:
         window = self.config.window
         if steps > window:

@@ -100,6 +100,7 @@ class StreamingConfig(LayerConfig):
         mixer: What carries a channel through time within a patch: "recurrent", or the paper's
             "attention" over the last `patch_length` steps.
         pool_width: Size of the summary that channels share at every step.
+        signed_weights: Whether the heads may also go beyond the experts' convex hull.
         muted_experts: Families of experts hidden from the network, for ablations.
     """
 
@@ -115,6 +116,7 @@ class StreamingConfig(LayerConfig):
     patch_window: int = 16
     mixer: str = "recurrent"
     pool_width: int = 16
+    signed_weights: bool = True
     muted_experts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -123,9 +125,35 @@ class StreamingConfig(LayerConfig):
         require(self.patch_length <= 256, "patch_length", "at most 256", self.patch_length)
         require(self.dropout == 0, "dropout", "0 in the streaming preset", self.dropout)
         require_one_of(self, "mixer", ("recurrent", "attention"))
-        families = {"lattice", "analogues", "peers"}
+        families = {"lattice", "analogues", "field", "peers"}
         rule = f"drawn from {', '.join(sorted(families))}"
         require(set(self.muted_experts) <= families, "muted_experts", rule, self.muted_experts)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TunedConfig(StreamingConfig):
+    """A fine-tuned model: the streaming preset, and an adapter from its channels to states.
+
+    Attributes:
+        channel_names: Empty if the training data had no names; likewise `state_names`.
+        period: The usual time between the training data's rows, or 0 if it had no times.
+    """
+
+    num_channels: int
+    num_states: int
+    channel_names: tuple[str, ...] = ()
+    state_names: tuple[str, ...] = ()
+    period: float = 0.0
+    adapter_width: int = 48
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "num_channels", "num_states", "adapter_width")
+        require_at_least(self, 0, "period")
+        for kind in ("channel", "state"):
+            names = getattr(self, f"{kind}_names")
+            distinct = not names or len(set(names)) == len(names) == getattr(self, f"num_{kind}s")
+            require(distinct, f"{kind}_names", f"one distinct name per {kind}", names)
 
 
 PRESETS: dict[str, type[PaperConfig] | type[StreamingConfig]] = {

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from filterfm_jax.contract import BAND_DEVIATIONS, scan_steps
 from filterfm_jax.network.config import StreamingConfig
-from filterfm_jax.network.experts import panel
+from filterfm_jax.network.experts import field, panel
 from filterfm_jax.network.experts.gauge import Reading
 from filterfm_jax.network.experts.panel import Evidence
 from filterfm_jax.network.streaming import Decoder, LocalEncoder, PatchEncoder, Readout
@@ -19,7 +19,7 @@ Params = dict[str, Any]
 Field = Float[Array, "steps lanes"]
 
 # The row counter only has to tell early from late and keep its phase, so it never overflows.
-_PATCHES_COUNTED = 4096
+_CYCLES_COUNTED = 32
 
 
 class Carry(NamedTuple):
@@ -64,7 +64,7 @@ class Stream:
         local = (config.width,) if config.mixer == "recurrent" else (config.patch_length, pair)
         return Carry(
             position=jnp.zeros((), jnp.int32),
-            panel=panel.init(wraps, self.channels, config.patch_length),
+            panel=panel.init(wraps, self.channels, config.patch_length, config.muted_experts),
             local=jnp.zeros((lanes, *local), jnp.float32),
             caches=jnp.zeros((config.patch_blocks, lanes, config.patch_window, pair), jnp.float32),
             history=jnp.zeros((lanes, config.width), jnp.float32),
@@ -77,7 +77,7 @@ class Stream:
         def first_row() -> tuple[Carry, Tokens, Array, Array]:
             carry = self.init(jnp.zeros(self.channels, bool))
             row = Reading(*jnp.ones((4, self.channels), jnp.float32))
-            _, evidence = panel.step(carry.panel, row, carry.position, self.channels)
+            _, evidence = self._consult(carry.panel, row, carry.position)
             tokens, active = self._tokens(jax.tree.map(lambda x: x[None], evidence))
             return carry, tokens, active, carry.history[None]
 
@@ -95,11 +95,9 @@ class Stream:
         """Filters a whole number of patches, starting at a patch's first row."""
         length = self.config.patch_length
 
-        def row(experts: panel.Panel, reading: Reading, slot: Array) -> tuple[Any, Evidence]:
-            return panel.step(experts, reading, slot, self.channels)
-
         def patch(experts: panel.Panel, readings: Reading, end: Array) -> tuple[Any, Evidence]:
-            experts, evidence = scan_steps(row, experts, readings, jnp.arange(length))
+            positions = end + jnp.arange(-length, 0, dtype=jnp.int32)
+            experts, evidence = scan_steps(self._consult, experts, readings, positions)
             return panel.refresh(experts, end, self.channels), evidence
 
         by_patch = jax.tree.map(lambda x: x.reshape(-1, length, x.shape[-1]), rows)
@@ -122,7 +120,7 @@ class Stream:
         """Filters one row. The output keeps a steps axis of length one."""
         length = self.config.patch_length
         slot, position = carry.position % length, carry.position + 1
-        experts, evidence = panel.step(carry.panel, row, slot, self.channels)
+        experts, evidence = self._consult(carry.panel, row, carry.position)
         evidence = jax.tree.map(lambda x: x[None], evidence)
         tokens, active = self._tokens(evidence)
         local, mixer = self._apply(LocalEncoder, params["local"])(
@@ -141,6 +139,9 @@ class Stream:
         )
         carry = Carry(self._bounded(position), experts, mixer, caches, history, plan)
         return carry, _in_reading_units(evidence, tokens, readout)
+
+    def _consult(self, experts: panel.Panel, row: Reading, position: Array) -> tuple[Any, Evidence]:
+        return panel.step(experts, row, position, self.channels, self.config.muted_experts)
 
     def _apply(self, module: Any, params: Params) -> Any:
         def run(*arguments: Any) -> Any:
@@ -164,8 +165,8 @@ class Stream:
         return summaries.astype(jnp.float32), caches
 
     def _bounded(self, position: Array) -> Array:
-        length = self.config.patch_length
-        return jnp.minimum(position, _PATCHES_COUNTED * length + position % length)
+        cycle = self.config.patch_length * field.REPLAYED
+        return jnp.minimum(position, _CYCLES_COUNTED * cycle + position % cycle)
 
 
 def _in_reading_units(evidence: Evidence, tokens: Tokens, readout: Readout) -> Output:

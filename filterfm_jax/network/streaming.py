@@ -1,5 +1,6 @@
 """The streaming preset's trained part: interchangeable channels, any length, a fixed state."""
 
+import itertools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -19,6 +20,9 @@ from filterfm_jax.network.tokens import Tokens
 Local = Float[Array, "steps lanes width"]
 Field = Float[Array, "steps lanes"]
 Active = Bool[Array, "steps series channels"]
+
+_RATE_BASIS = 10
+"""The rate takes only the basis's last directions: the reading, velocities and the level."""
 
 
 class Readout(NamedTuple):
@@ -102,12 +106,17 @@ class Decoder(Layer):
             x = x.reshape(local.shape)
         else:
             x = self.feed_forward(local)
-        sizes = [tokens.candidates.shape[1], tokens.velocities.shape[1], 5, len(plan)]
+        basis = tokens.basis[:, : None if self.config.signed_weights else 0]
+        parts = tokens.candidates, tokens.velocities, basis, basis[:, -_RATE_BASIS:]
+        sizes = [*(part.shape[1] for part in parts), 5, len(plan)]
         head = nn.Dense(sum(sizes), kernel_init=nn.initializers.zeros, name="heads")
-        outputs = head(x.astype(jnp.float32)).swapaxes(1, 2)
-        edges = [sum(sizes[:count]) for count in (1, 2, 3)]
-        mix, rate_mix, scalars, plans = jnp.split(outputs, edges, axis=1)
+        outputs = head(x.reshape(-1, x.shape[-1]).astype(jnp.float32))
+        outputs = outputs.reshape(*x.shape[:2], -1).swapaxes(1, 2)
+        edges = list(itertools.accumulate(sizes[:-1]))
+        mix, rate_mix, signed, rate_signed, scalars, plans = jnp.split(outputs, edges, axis=1)
         free, below, above, free_rate, log_noise = jnp.unstack(scalars, axis=1)
+        free += 0.1 * (signed * basis).sum(1)
+        free_rate += 0.15 * (rate_signed * parts[3]).sum(1)
 
         plans = jnp.concatenate([plan[None], plans])
         prior_free, prior_below, prior_above, prior_log_noise = jnp.unstack(plans[:-1, :4], axis=1)
@@ -116,7 +125,7 @@ class Decoder(Layer):
         readout = Readout(
             posterior=ordered_quantiles(median, below, above),
             prior=ordered_quantiles(prior_median, prior_below, prior_above),
-            rate=_mixture(rate_mix, tokens.velocities) + 0.1 * free_rate,
+            rate=_mixture(rate_mix, tokens.velocities) + 0.3 * tokens.pace * free_rate,
             log_noise=log_noise,
             prior_log_noise=prior_log_noise,
         )

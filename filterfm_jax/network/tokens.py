@@ -2,21 +2,16 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filterfm_jax.network.experts import lattice, panel, trends
+from filterfm_jax.network.experts import panel
 from filterfm_jax.network.experts.panel import Evidence
 
 _REACH = 100.0
 """No candidate lies further than this many scales from the blend, so no weight on it can hurt."""
-
-_FAMILIES = {
-    "lattice": slice(trends.COUNT, trends.COUNT + lattice.COUNT),
-    "analogues": slice(trends.COUNT + lattice.COUNT, panel.TEMPORAL),
-    "peers": slice(panel.TEMPORAL, panel.SCORED),
-}
 
 Field = Float[Array, "steps lanes"]
 
@@ -27,7 +22,9 @@ class Tokens(NamedTuple):
     Attributes:
         candidates: Each expert's prediction, then the reading, as offsets from the blend.
         prior_candidates: The same for the experts that use only the past, in `prior_scale`.
-        velocities: The trend filters' rates, as offsets from their blend.
+        velocities: The trend filters' and the field's rates, as offsets from the trends' blend.
+        basis: Directions of about unit size, which the heads may add with weights of either sign.
+        pace: The usual size of the rate, in `scale`, kept between 0.05 and 1.
         scale: The unit of `candidates` and `velocities`, in the gauge's unit.
     """
 
@@ -35,6 +32,8 @@ class Tokens(NamedTuple):
     candidates: Float[Array, "steps candidates lanes"]
     prior_candidates: Float[Array, "steps temporal lanes"]
     velocities: Float[Array, "steps moving lanes"]
+    basis: Float[Array, "steps basis lanes"]
+    pace: Field
     scale: Field
     prior_scale: Field
 
@@ -51,10 +50,8 @@ def _log(x: Array) -> Array:
 def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
     """`evidence` has a leading axis of steps."""
     e = evidence
-    audible = np.ones((panel.SCORED + 2, 1), np.float32)
-    for family in muted:
-        audible[_FAMILIES[family]] = 0
-    experts = audible * e.experts
+    audible = panel.audible(muted)
+    experts = np.pad(audible, ((0, 3), (0, 0)), constant_values=1) * e.experts
 
     noise = jnp.sqrt(e.variance)
     widening = jnp.sqrt(jnp.where(e.fresh, 1, jnp.maximum(e.growth, 1)))
@@ -65,11 +62,13 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
     velocities = (e.velocities - e.rate[:, None]) / scale[:, None]
     # Good experts differ by a few percent, so scores are magnified around the best temporal one.
     best = e.scores[:, :, : panel.TEMPORAL].min(2, keepdims=True) + 1e-3
-    ranking = _squash(8 * ((e.scores + 1e-3) / best - 1)) * audible[: panel.SCORED] / 2
+    ranking = _squash(8 * ((e.scores + 1e-3) / best - 1)) * audible / 2
 
     hinted = jnp.isfinite(e.hint) & (e.unit > 0)
     hint = jnp.where(hinted, e.hint / (e.unit * noise), 1)
     spread = jnp.sqrt(e.spread + e.variance)
+    speed = jnp.sqrt(e.motion + 1e-4 * e.variance)
+    in_field = e.field_variances > 0
     scalars = [
         jnp.clip(reading, -4, 4),
         jnp.minimum(reading**2, 16) / 4,
@@ -97,14 +96,24 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
         _squash(4 * e.rate / scale),
         _squash(10 * e.rate / spread),
         _squash(e.skew),
+        _log(speed / noise) / 2 + 1,
+        jnp.clip(e.rate / speed, -4, 4),
+        in_field[:, 0],
     ]
     blocks: list[Array] = [
         jnp.stack([x.astype(jnp.float32) for x in scalars], axis=1),
         _squash(2 * offsets),
         ranking.reshape(len(ranking), -1, ranking.shape[-1]) - 0.5,
         _log(best[:, :, 0]) * 2,
-        _squash(8 * velocities[:, 1::2]),
-        e.reflections * audible[_FAMILIES["lattice"]],
+        _squash(8 * velocities[:, ::2]),
+        in_field * (_log(e.field_variances / e.variance[:, None]) + 1.5),
+        e.reflections * audible[panel.FAMILIES["lattice"]],
+    ]
+    basis = [
+        offsets[:, : panel.SCORED] * jax.lax.rsqrt(e.scores[:, 1] + 0.1),
+        offsets[:, panel.SCORED :],
+        3 * velocities[:, ::2],
+        jnp.stack([e.from_mean / spread, e.rate / speed], axis=1),
     ]
     return Tokens(
         features=jnp.concatenate(blocks, axis=1),
@@ -113,6 +122,8 @@ def tokenise(evidence: Evidence, muted: tuple[str, ...] = ()) -> Tokens:
             experts[:, : panel.TEMPORAL] / prior_scale[:, None], -_REACH, _REACH
         ),
         velocities=jnp.clip(velocities, -_REACH, _REACH),
+        basis=jnp.concatenate(basis, axis=1).clip(-4, 4),
+        pace=jnp.clip(speed / scale, 0.05, 1),
         scale=scale,
         prior_scale=prior_scale,
     )

@@ -101,11 +101,11 @@ class Streams:
         fitting = [
             name
             for name, runs in self.benchmarks.items()
-            if steps <= runs.shape[1] and channels / 2 < runs.shape[2] <= channels * 1.5 - 1
+            if steps <= runs.shape[1] and channels / 2 < runs.shape[2] <= channels // 2 * 3
         ]
         ideal = rng.random() < 0.5
         wide = channels > 4
-        if fitting and rng.random() < (0.62 if wide else 0.22):
+        if fitting and rng.random() < (0.7 if wide else 0.22):
             ideal = ideal or rng.random() < 0.6
             dt = np.ones(steps)
             states, rates, level = self._benchmark(rng, rng.choice(fitting), steps, channels)

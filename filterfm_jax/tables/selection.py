@@ -80,8 +80,9 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     if not channels:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_alone.items())[:8])
         raise ValueError(f"There is no numeric column to filter ({reasons or 'only time'}).")
-    readings = np.stack(list(channels.values()), axis=1)
-    return Selection(list(channels), readings, time_columns, times, series, left_alone)
+    names = list(dict.fromkeys(choices.columns or channels))
+    readings = np.stack([channels[name] for name in names], axis=1)
+    return Selection(names, readings, time_columns, times, series, left_alone)
 
 
 def later_rows(

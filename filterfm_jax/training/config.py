@@ -1,6 +1,7 @@
 """Everything that defines a training run, checked before any work starts."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,9 @@ class TrainConfig:
     batch_size: int = 2
     epochs: int = 20
     steps: int = 0
+    restarts: tuple[int, ...] = ()
+    first_step: int = 0
+    max_seconds: int = 0
     optimizer: str = "adamw"
     learning_rate: float = 1e-4
     final_learning_rate: float = 1e-8
@@ -67,6 +71,10 @@ class TrainConfig:
         require_at_least(self, 1, "checkpoint_every", "log_every", "max_skipped")
         require_at_least(self, 1, "accumulation", "cpu_workers")
         require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
+        require_at_least(self, 0, "first_step", "max_seconds")
+        rising = all(a < b for a, b in itertools.pairwise((0, *self.restarts, self.steps or 1)))
+        require(rising, "restarts", f"rising, and below steps={self.steps}", self.restarts)
+        require(self.first_step < (self.steps or 1), "first_step", "below steps", self.first_step)
         require_at_least(self, 0, "weight_decay", "final_learning_rate")
         require_at_least(self, 0, "prior_weight", "huber_weight", "orthogonality_weight")
         for name in ("learning_rate", "clip_norm", "huber_delta"):

@@ -24,10 +24,12 @@ _log = logging.getLogger(__name__)
 
 def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     """Runs or resumes `config`, already fitted to the devices, until it ends or is told to stop."""
+    if config.max_seconds and jax.process_count() > 1:
+        raise ValueError("max_seconds needs a single process, since each has its own clock.")
     trainer = Trainer(task, make_optimizer(config), config.accumulation)
     workdir = Workdir(folder, config)
     state, progress = _start(config, trainer, workdir)
-    if _finished(config, task, progress):
+    if finished(config, task, progress):
         _log.info("This run is complete; its model is in %s.", workdir.folder / "model")
         return progress
     _log.info(
@@ -37,6 +39,7 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     workdir.rewind_log(progress.step)
 
     meter = _Meter(progress.seconds)
+    compiled: set[object] = set()
     with (
         _stop_requests() as stop,
         contextlib.closing(pipeline.batches(task, config.batch_size, progress.step)) as batches,
@@ -49,21 +52,26 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             disable=not workdir.leader,
         ) as bar,
     ):
-        while not _finished(config, task, progress):
+        while not finished(config, task, progress):
+            began = time.monotonic()
             with meter.waiting():
                 batch = trainer.place(next(batches))
             flags = trainer.place(np.full(jax.local_device_count(), stop.is_set()))
-            rate = learning_rate(config, progress.step, task.total_steps)
-            state, metrics = trainer.update(state, batch, rate, flags)
+            rate = learning_rate(config, progress.step, task.total_steps, progress.stepping_seconds)
+            state, metrics = trainer.update(state, trainer.frozen, batch, rate, flags)
             metrics = jax.device_get(metrics)
             stopping = metrics.pop("stop")
             meter.add(metrics)
-            step = progress.step + 1
-            progress = dataclasses.replace(progress, step=step, seconds=meter.seconds())
+            step, shape = progress.step + 1, tuple(x.shape for x in jax.tree.leaves(batch))
+            stepping = progress.stepping_seconds + (shape in compiled) * (time.monotonic() - began)
+            compiled.add(shape)
+            progress = dataclasses.replace(
+                progress, step=step, seconds=meter.seconds(), stepping_seconds=stepping
+            )
             bar.update()
 
             in_a_row = int(state.skipped_in_a_row)
-            last, broken = step == task.total_steps, in_a_row >= config.max_skipped
+            last, broken = finished(config, task, progress), in_a_row >= config.max_skipped
             if step % config.log_every == 0 or last or broken:
                 record = {"step": step, **meter.flush(), "skipped": int(state.skipped)}
                 workdir.log(record)
@@ -76,7 +84,7 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             if step % task.validate_every == 0 or last:
                 progress = _validate(config, trainer, workdir, state, progress)
             due = step % config.checkpoint_every == 0 and in_a_row == 0
-            if due or stopping or _finished(config, task, progress):
+            if due or stopping or finished(config, task, progress):
                 workdir.save(state, progress)
             if stopping:
                 _log.info("Saved step %d and stopped; the same command resumes.", step)
@@ -84,8 +92,12 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     return progress
 
 
-def _finished(config: TrainConfig, task: Task, progress: Progress) -> bool:
-    return progress.step >= task.total_steps or progress.validations_since_best >= config.patience
+def finished(config: TrainConfig, task: Task, progress: Progress) -> bool:
+    return (
+        progress.step >= task.total_steps
+        or progress.validations_since_best >= config.patience
+        or 0 < config.max_seconds <= progress.stepping_seconds
+    )
 
 
 def _start(config: TrainConfig, trainer: Trainer, workdir: Workdir) -> tuple[TrainState, Progress]:
@@ -94,7 +106,7 @@ def _start(config: TrainConfig, trainer: Trainer, workdir: Workdir) -> tuple[Tra
     restored = workdir.restore(initialise.eval_shape(jax.eval_shape(trainer.task.init_params, key)))
     if restored is None:
         params = plan.starting_params(config) or trainer.task.init_params(key)
-        return initialise(jax.device_get(params)), Progress()
+        return initialise(jax.device_get(params)), Progress(step=config.first_step)
     _log.info("Resuming from step %d.", restored[1].step)
     return restored
 
@@ -103,7 +115,8 @@ def _validate(
     config: TrainConfig, trainer: Trainer, workdir: Workdir, state: TrainState, progress: Progress
 ) -> Progress:
     batches = trainer.task.validation_batches(pipeline.local_rows(config.batch_size))
-    parts = [jax.device_get(trainer.score(state.params, trainer.place(b))) for b in batches]
+    params = {**state.params, **trainer.frozen}
+    parts = [jax.device_get(trainer.score(params, trainer.place(b))) for b in batches]
     total, count = np.sum(parts, axis=0)
     score = float(total / count)
     workdir.log({"step": progress.step, "validation": score})

@@ -10,12 +10,12 @@ from filterfm_jax.network.stream import Output
 Field = Float[Array, "steps lanes"]
 
 _ERROR_FLOOR = 0.003  # An error under about 5% of the noise is as good as none.
-_ERROR_KNEE = 3.0
+_ERROR_KNEE = 6.0
 
 
-def pinball(quantiles: Float[Array, "3 steps lanes"], truth: Field) -> Field:
+def pinball(quantiles: Float[Array, "3 *shape"], truth: Float[Array, "*shape"]) -> Array:
     """Eq. 24, averaged over the three levels."""
-    error, levels = truth - quantiles, jnp.array(QUANTILES)[:, None, None]
+    error, levels = truth - quantiles, jnp.array(QUANTILES).reshape(3, *[1] * truth.ndim)
     return jnp.maximum(levels * error, (levels - 1) * error).mean(0)
 
 
@@ -24,7 +24,9 @@ def smooth_l1(error: Array, delta: float) -> Array:
     return jnp.where(size < delta, error**2 / (2 * delta), size - delta / 2)
 
 
-def masked_mean(x: Array, mask: Bool[Array, "..."], axis: int | None = None) -> Array:
+def masked_mean(
+    x: Array, mask: Bool[Array, "..."], axis: int | tuple[int, ...] | None = None
+) -> Array:
     mask = jnp.broadcast_to(mask, x.shape)
     return jnp.where(mask, x, 0).sum(axis) / jnp.maximum(mask.sum(axis), 1)
 
@@ -53,10 +55,16 @@ def streaming_terms(
         near = jnp.clip(truth - median, -10 * unit, 10 * unit)
         return masked_mean(pinball(quantiles - median, near) / unit, awake, 0)
 
-    def log_rms(error: Field) -> Array:
+    def log_rms(miss: Field, unit: Field, steepest: float) -> Array:
         # Errors that no filter could avoid, as at a level shift, must not drown out the rest.
-        tamed = _ERROR_KNEE**2 * jnp.log(1 + (error / _ERROR_KNEE) ** 2)
-        return jnp.log(masked_mean(tamed, awake, 0) + _ERROR_FLOOR) / 2
+        error = miss / unit
+        growth = 1 + (error / _ERROR_KNEE) ** 2
+        mean = masked_mean(_ERROR_KNEE**2 * jnp.log(growth), awake, 0) + _ERROR_FLOOR
+        # The slope for the network's own output. Unchecked, the steepest 2% of the channels would
+        # make over 90% of the gradient's variance.
+        slope = jnp.sqrt(masked_mean((error / growth * output.scale / unit) ** 2, awake, 0)) / mean
+        share = jax.lax.stop_gradient(steepest / jnp.maximum(slope, steepest))
+        return (share * jnp.log(mean) + (1 - share) * jax.lax.stop_gradient(jnp.log(mean))) / 2
 
     def noise(estimate: Field) -> Array:
         ratio = jnp.where(awake, estimate, 1) / jnp.maximum(noise_std, 0.01 * output.scale + 1e-12)
@@ -64,10 +72,10 @@ def streaming_terms(
 
     unit = jnp.maximum(tolerance, deviation(output.posterior))
     terms = {
-        "log_error": log_rms((output.posterior[1] - truth) / unit),
+        "log_error": log_rms(output.posterior[1] - truth, unit, 4.0),
         "band": band(output.posterior),
         "prior": band(output.prior),
-        "rate": log_rms((output.rate - rates) / (motion + 0.02 * tolerance)),
+        "rate": log_rms(output.rate - rates, motion + 0.02 * tolerance, 12.0),
         "noise": (noise(output.noise_std) + noise(output.prior_noise_std)) / 2,
     }
     return terms, awake.sum(0) > 4

@@ -28,10 +28,14 @@ class TrainState:
     skipped_in_a_row: Int[Array, ""]
 
 
-def learning_rate(config: TrainConfig, step: int, total_steps: int) -> np.float32:
+def learning_rate(config: TrainConfig, step: int, total_steps: int, seconds: float) -> np.float32:
     """Worked out on the host, so that another rate or length needs no new compilation."""
-    warmup = min(config.warmup_steps, total_steps // 2)
-    done = max(step - warmup, 0) / (total_steps - warmup)
+    first = max(start for start in (0, *config.restarts) if start <= step)
+    length = min(end for end in (*config.restarts, total_steps) if end > step) - first
+    step, warmup = step - first, min(config.warmup_steps, length // 2)
+    done = max(step - warmup, 0) / (length - warmup)
+    if config.max_seconds:
+        done = max(done, min(seconds / config.max_seconds, 1))
     left = (1 + np.cos(np.pi * done)) / 2 if config.schedule == "cosine" else 1 - done
     rate = left * config.learning_rate + (1 - left) * config.final_learning_rate
     return np.float32(rate * min((step + 1) / (warmup + 1), 1))
@@ -77,6 +81,11 @@ class Trainer:
             functools.partial(jax.make_array_from_process_local_data, self.by_rows), local
         )
 
+    @functools.cached_property
+    def frozen(self) -> Params:
+        """An argument of the step: as constants, they would be compiled into it."""
+        return jax.device_put(getattr(self.task, "frozen_params", {}), self.replicated)
+
     def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def summed(params: Params, local: Any) -> Any:
             # One message: on CPUs each of a hundred small ones would cost milliseconds.
@@ -91,12 +100,13 @@ class Trainer:
             check_vma=False,
         )
 
-    def _gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
+    def _gradients(self, params: Params, frozen: Params, batch: Batch) -> tuple[Params, Metrics]:
         """One device's share of the global mean, in `accumulation` passes."""
 
         def share(params: Params, part: Batch) -> tuple[Array, Metrics]:
             count = self.mesh.size * self.accumulation
-            metrics = {name: x / count for name, x in self.task.loss(params, part).items()}
+            terms = self.task.loss({**params, **frozen}, part)
+            metrics = {name: x / count for name, x in terms.items()}
             return metrics["loss"], metrics
 
         gradient = functools.partial(jax.grad(share, has_aux=True), params)
@@ -112,17 +122,21 @@ class Trainer:
 
     @functools.cached_property
     def update(self) -> Any:
-        """`(state, batch, rate, stop) -> (state, metrics)`; `stop` has one flag per device.
+        """`(state, frozen, batch, rate, stop) -> (state, metrics)`; `stop` has one flag per device.
 
         Sharing the flags here lets every process leave the loop after the same step.
         """
 
         def update(
-            state: TrainState, batch: Batch, rate: Float[Array, ""], stop: Bool[Array, "devices"]
+            state: TrainState,
+            frozen: Params,
+            batch: Batch,
+            rate: Float[Array, ""],
+            stop: Bool[Array, "devices"],
         ) -> tuple[TrainState, Metrics]:
             (gradients, metrics), stops = self._summed_over_devices(
-                lambda params, local: (self._gradients(params, local[0]), 1.0 * local[1].sum())
-            )(state.params, (batch, stop))
+                lambda weights, local: (self._gradients(*weights, local[0]), 1.0 * local[1].sum())
+            )((state.params, frozen), (batch, stop))
             changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
             norm = jnp.linalg.norm(ravel_pytree(gradients)[0])
             sound = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
@@ -137,7 +151,7 @@ class Trainer:
 
         return jax.jit(
             update,
-            in_shardings=(self.replicated, self.by_rows, self.replicated, self.by_rows),
+            in_shardings=(*[self.replicated] * 2, self.by_rows, self.replicated, self.by_rows),
             out_shardings=self.replicated,
             donate_argnums=0,
         )

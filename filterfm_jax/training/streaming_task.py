@@ -21,7 +21,7 @@ from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, streaming_terms
 from filterfm_jax.training.task import Batch, Metrics, Params, stack
 
-_WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.1, "noise": 0.05}
+_WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.15, "noise": 0.05}
 
 
 class Bucket(NamedTuple):

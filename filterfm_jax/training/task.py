@@ -14,7 +14,10 @@ Metrics = dict[str, Float[Array, ""]]
 
 
 class Task(Protocol):
-    """Batches depend only on the step and the row, never on the devices or on earlier calls."""
+    """Batches depend only on the step and the row, never on the devices or on earlier calls.
+
+    A task may also have `frozen_params`: entries that join `params` but are not trained or saved.
+    """
 
     @property
     def total_steps(self) -> int: ...

@@ -20,10 +20,14 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """How far a run has come. `seconds` counts all its sittings."""
+    """How far a run has come. `seconds` counts all its sittings.
+
+    `stepping_seconds` leaves out compiling, validating and saving.
+    """
 
     step: int = 0
     seconds: float = 0.0
+    stepping_seconds: float = 0.0
     best_score: float | None = None
     validations_since_best: int = 0
 

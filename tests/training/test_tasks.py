@@ -81,7 +81,9 @@ def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
     task = plan.make_task(config)
     trainer = Trainer(task, make_optimizer(config))
     state = jax.eval_shape(lambda key: trainer.init(task.init_params(key)), jax.random.key(0))
-    traced = trainer.update.trace(state, task.batch(0, range(2)), np.float32(0), np.zeros(1, bool))
+    traced = trainer.update.trace(
+        state, {}, task.batch(0, range(2)), np.float32(0), np.zeros(1, bool)
+    )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "xbf16>" in text
     assert ("__cudnn$fmhaSoftmaxBackward" if recipe is main else "cusolver") in text

@@ -5,14 +5,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from filterfm_jax.network.experts import analogues, gauge, lattice, peers, screen, trends
+from filterfm_jax.network.experts import analogues, field, gauge, lattice, peers, screen, trends
 from filterfm_jax.network.experts.gauge import Flags, Lanes, Reading
 
-TEMPORAL = trends.COUNT + lattice.COUNT + analogues.COUNT
+TEMPORAL = trends.COUNT + lattice.COUNT + analogues.COUNT + 1
 """How many experts use only the past. They come first, and alone make the prior."""
 SCORED = TEMPORAL + 4
+FAMILIES = {
+    "lattice": slice(trends.COUNT, trends.COUNT + lattice.COUNT),
+    "analogues": slice(trends.COUNT + lattice.COUNT, TEMPORAL - 1),
+    "field": slice(TEMPORAL - 1, TEMPORAL),
+    "peers": slice(TEMPORAL, SCORED),
+}
 _WORST_SCORE = 50.0
 _RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
 
@@ -24,6 +31,7 @@ class Habits(NamedTuple):
     gap: Lanes
     mean: Lanes
     spread: Lanes
+    motion: Lanes
     skew: Lanes
     typical_variance: Lanes
     typical_hint: Lanes
@@ -47,6 +55,7 @@ class Memory(NamedTuple):
 class Panel(NamedTuple):
     gauge: gauge.Gauge
     memory: Memory
+    field: field.Field | None
     wraps: Flags
 
 
@@ -54,7 +63,8 @@ class Evidence(NamedTuple):
     """One row's findings. A reading equals `origin + residue + unit * (anchor + innovation)`.
 
     `anchor` is the experts' blended prediction. `experts` and `innovation` are measured from it:
-    the scored experts, then the last two raw readings. Variances are in `unit` squared.
+    the scored experts, the last two raw readings, and the field's estimate given this row.
+    Variances are in `unit` squared.
     """
 
     origin: Lanes
@@ -83,7 +93,9 @@ class Evidence(NamedTuple):
     commotion: Lanes
     from_mean: Lanes
     spread: Lanes
+    motion: Lanes
     skew: Lanes
+    field_variances: Float[Array, "2 lanes"]
     reflections: Float[Array, "3 lanes"]
 
 
@@ -97,26 +109,40 @@ def _fresh_memory(lanes: int, channels: int, patch: int) -> Memory:
         analogues.init(lanes),
         peers.init(lanes, channels, 1, patch),
         peers.init(lanes, channels, 3, patch),
-        Habits(
-            zero, zero, zero, zero, zero, zero, zero + jnp.nan, jnp.stack([zero] * 2), scores, zero
-        ),
+        Habits(*[zero] * 7, zero + jnp.nan, jnp.stack([zero] * 2), scores, zero),  # type: ignore[call-arg]
     )
 
 
-def init(wraps: Flags, channels: int, patch: int) -> Panel:
+def audible(muted: tuple[str, ...]) -> Float[np.ndarray, "scored 1"]:
+    """One for each scored expert, or zero if an ablation mutes its family."""
+    mask = np.ones((SCORED, 1), np.float32)
+    for family in muted:
+        mask[FAMILIES[family]] = 0
+    return mask
+
+
+def init(wraps: Flags, channels: int, patch: int, muted: tuple[str, ...] = ()) -> Panel:
     lanes = len(wraps)
-    return Panel(gauge.init(lanes), _fresh_memory(lanes, channels, patch), wraps)
+    coupled = channels in field.CHANNELS and "field" not in muted
+    learner = field.init(lanes, channels) if coupled else None
+    return Panel(gauge.init(lanes), _fresh_memory(lanes, channels, patch), learner, wraps)
+
+
+def _steady_variance(memory: Memory) -> Lanes:
+    return jnp.sqrt(screen.variance(memory.screen)) * jnp.sqrt(memory.screen.variances[2])
 
 
 def refresh(panel: Panel, steps: Int[Array, ""], channels: int) -> Panel:
     """The work that is due once per patch."""
-    memory = panel.memory
-    return panel._replace(
-        memory=memory._replace(
-            level_peers=peers.refresh(memory.level_peers, steps, channels),
-            innovation_peers=peers.refresh(memory.innovation_peers, steps, channels),
-        )
+    memory, habits, learner = panel.memory, panel.memory.habits, panel.field
+    if learner is not None:
+        known = [habits.taken, habits.mean, habits.spread, habits.motion, _steady_variance(memory)]
+        learner = field.refresh(learner, steps, len(memory.level_peers.pending), jnp.stack(known))
+    memory = memory._replace(
+        level_peers=peers.refresh(memory.level_peers, steps, channels),
+        innovation_peers=peers.refresh(memory.innovation_peers, steps, channels),
     )
+    return panel._replace(memory=memory, field=learner)
 
 
 def _blend(weights: Array, values: Array) -> Lanes:
@@ -124,10 +150,15 @@ def _blend(weights: Array, values: Array) -> Lanes:
 
 
 def step(
-    panel: Panel, reading: Reading, slot: Int[Array, ""], channels: int
+    panel: Panel,
+    reading: Reading,
+    position: Int[Array, ""],
+    channels: int,
+    muted: tuple[str, ...] = (),
 ) -> tuple[Panel, Evidence]:
-    """Takes in the row at position `slot` of its patch."""
-    memory, habits = panel.memory, panel.memory.habits
+    """Takes in the stream's row number `position`."""
+    memory, habits, learner = panel.memory, panel.memory.habits, panel.field
+    slot = position % len(memory.level_peers.pending)
     meter, measured = gauge.measure(panel.gauge, reading, panel.wraps)
     fresh = measured.fresh
     count = jnp.minimum(habits.taken + fresh, 1e4)
@@ -141,10 +172,20 @@ def step(
     baseline = bank.level[trends.BASELINE]
     by_analogy = analogues.predict(memory.analogues, prior_variance)
     by_lattice = lattice.predict(memory.lattice, prior_variance)
+    before = after = field.silence(len(fresh))
+    if learner is not None:
+        learner = field.predict(learner, _steady_variance(memory), reading.dt)
+        before = field.guess(learner)
     temporal = jnp.concatenate([bank.level, baseline + by_lattice, baseline + by_analogy])
     merit = jnp.log(habits.scores[1, :TEMPORAL] + 0.1 * habits.scores[0, :TEMPORAL] + 1e-6)
-    weights = jnp.exp(jnp.minimum(2 + habits.taken / 2, 16) * (merit.min(0) - merit)) + 1e-20
-    anchor = _blend(weights, temporal)
+    merit += 10 * (1 - audible(muted)[:TEMPORAL])
+    lead = (merit[:-1].min(0) - merit).clip(max=1)
+    weights = jnp.exp(jnp.minimum(2 + habits.taken / 2, 16) * lead) + 1e-20
+    # Where there is no field, its place is taken by the blend of the other experts.
+    others = _blend(weights[:-1], temporal)
+    by_field = jnp.where(before.active, before.level, others)
+    anchor = others + weights[-1] / weights.sum(0) * (by_field - others)
+    temporal = jnp.concatenate([temporal, by_field[None]])
     rate = _blend(weights[: trends.COUNT], bank.velocity)
 
     hinted = jnp.isfinite(reading.noise_std)
@@ -174,6 +215,16 @@ def step(
     # Where a reading becomes the origin, every level moves with it, except by a level shift.
     moved = verdict.trusted * jnp.where(verdict.shift == 0, measured.step, anchor)
     bank = trends.update(bank, clean, noise, fresh)
+    rate = _blend(weights[: trends.COUNT], bank.velocity)
+    motion = toward(habits.motion, rate**2, peers.MEMORY)
+    if learner is not None:
+        # A doubted reading is left out: its stand-in, the prediction, would pass for evidence.
+        taken = jnp.where(verdict.trusted, clean, jnp.nan)
+        learner = field.update(
+            learner, taken, noise * _steady_variance(memory), reading.dt, position
+        )
+        after = field.guess(learner)
+        learner = field.shifted(learner, moved)
     spread = toward(habits.spread, centred**2, peers.MEMORY)
     offset_spans, score_spans = jnp.array([[16.0], [4.0]]), jnp.array([[[12.0]], [[200.0]]])
     updated = Memory(
@@ -188,6 +239,7 @@ def step(
             gap=jnp.where(fresh, 0, habits.gap + reading.dt),
             mean=habits.mean + fresh * centred / jnp.minimum(count + 1, peers.MEMORY) - moved,
             spread=spread,
+            motion=motion,
             skew=toward(habits.skew, jnp.clip(centred / jnp.sqrt(spread + 1e-20), -4, 4) ** 3, 200),
             typical_variance=toward(
                 habits.typical_variance, log_variance, 1 + count.clip(0, 96) / 4
@@ -198,6 +250,8 @@ def step(
             repeats=habits.repeats + measured.present * (measured.repeat - habits.repeats) / 16,
         ),
     )
+    field_level = jnp.where(after.active, after.level, anchor)
+    field_rate = jnp.where(after.active, after.velocity, rate)
     evidence = Evidence(
         origin=meter.origin,
         residue=meter.origin_residue,
@@ -205,10 +259,10 @@ def step(
         anchor=anchor,
         shift=verdict.shift,
         innovation=measured.present * (measured.step - anchor),
-        experts=jnp.concatenate([scored, memory.screen.recent]) - anchor,
+        experts=jnp.concatenate([scored, memory.screen.recent, field_level[None]]) - anchor,
         scores=updated.habits.scores,
-        velocities=bank.velocity[trends.MOVING],
-        rate=_blend(weights[: trends.COUNT], bank.velocity),
+        velocities=jnp.concatenate([bank.velocity[trends.MOVING], field_rate[None]]),
+        rate=rate,
         prior_variance=prior_variance,
         variance=variance,
         variances=screened.variances,
@@ -225,7 +279,9 @@ def step(
         commotion=verdict.commotion,
         from_mean=anchor - habits.mean,
         spread=spread,
+        motion=motion,
         skew=habits.skew,
+        field_variances=jnp.stack([before.variance, after.variance]),
         reflections=memory.lattice.forward_gain[:3],
     )
 
@@ -235,10 +291,11 @@ def step(
     # Until a channel first changes, each of its readings counts as its first.
     restart = spoiled | (measured.present & ~measured.awake) | ~(jnp.abs(anchor) < _RUNAWAY)
     blank = _fresh_memory(len(fresh), channels, len(level_peers.pending))
+
+    def restarted() -> tuple[Memory, field.Field | None]:
+        rest = None if learner is None else field.without(learner, restart)
+        return jax.tree.map(functools.partial(jnp.where, restart), blank, updated), rest
+
     # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
-    updated = jax.lax.cond(
-        restart.any(),
-        lambda: jax.tree.map(functools.partial(jnp.where, restart), blank, updated),
-        lambda: updated,
-    )
-    return Panel(meter, updated, panel.wraps), evidence
+    kept = jax.lax.cond(restart.any(), restarted, lambda: (updated, learner))
+    return Panel(meter, kept[0], kept[1], panel.wraps), evidence

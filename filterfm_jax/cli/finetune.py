@@ -1,0 +1,53 @@
+"""`filterfm finetune FILE`."""
+
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from filterfm_jax.cli import flags
+from filterfm_jax.cli.filter_file import describe
+from filterfm_jax.model.model import load
+from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.selection import Selection, select
+from filterfm_jax.training.finetune import finetune_named
+from filterfm_jax.training.tuning_data import MAX_VALUES
+
+
+def run(options: Namespace) -> None:
+    folder: Path = options.output
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise ValueError(f"{folder} already exists; choose another name for the new model.")
+    if not folder.resolve().parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {folder}: its folder does not exist.")
+    model = load(options.model)
+    table = read_table(Path(options.input), flags.spelling(options))
+    choices = flags.choices(options, list(table.columns))
+    states = flags.listed(options.states, list(table.columns))
+    if both := set(states) & set(choices.columns or ()):
+        raise ValueError(f"Column {both.pop()!r} cannot be both a channel and a state.")
+    sensors = select(table, dataclasses.replace(choices, exclude=[*choices.exclude, *states]))
+    clock = dataclasses.replace(choices, time=sensors.time_columns, columns=states, exclude=())
+    truth = select(table, clock)
+    unused = {name: why for name, why in sensors.left_alone.items() if name not in states}
+    describe(dataclasses.replace(sensors, left_alone=unused), "channels")
+    flags.say(f"states: {', '.join(states)}")
+
+    rows, filler = _by_series(sensors, max(len(sensors.channels), len(states)))
+    times = None if sensors.times is None else sensors.times[rows]
+    y, x = (np.where(filler[..., None], np.nan, part.readings[rows]) for part in (sensors, truth))
+    channels = tuple(map(str, sensors.channels))
+    finetune_named(model, y, x, times, channels, tuple(states), options.steps, 0).save(folder)
+    flags.say(f"saved; use it with: filterfm filter FILE --model {folder}")
+
+
+def _by_series(selection: Selection, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each series' row numbers, filled out to the longest with its last; and which are filler."""
+    lengths = np.array([len(rows) for rows in selection.series])
+    if lengths.max() * len(lengths) * columns > MAX_VALUES:
+        raise ValueError(
+            f"Filled out to the longest, these series exceed the limit of {MAX_VALUES:,} values."
+        )
+    rows = [np.pad(rows, (0, lengths.max() - len(rows)), "edge") for rows in selection.series]
+    return np.array(rows), np.arange(lengths.max()) >= lengths[:, None]

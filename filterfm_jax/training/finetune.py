@@ -1,0 +1,161 @@
+"""Teaches a model states that differ from its sensors, in number and in units."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from tqdm import tqdm
+
+from filterfm_jax.model import options, storage
+from filterfm_jax.model.engine import default_settings
+from filterfm_jax.model.model import Model
+from filterfm_jax.network.adapter import adapter_for
+from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig
+from filterfm_jax.training import tuning_data, tuning_start
+from filterfm_jax.training.tuning_data import Examples
+from filterfm_jax.training.tuning_fit import Fit, Lesson
+
+
+def finetune(
+    model: Model,
+    observations: Float[ArrayLike, "..."],
+    states: Float[ArrayLike, "..."],
+    times: ArrayLike | None = None,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+) -> Model:
+    """Returns a model that estimates `states` from `observations`, causally.
+
+    Part of the data is held out. Progress, and the error there before and after, go to standard
+    error. If `model` already does as well, it is returned as it is.
+
+    Args:
+        model: Shipped, pretrained or fine-tuned weights of the streaming preset.
+        observations: Readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
+        states: The truth at the same rows, as [T], [T, N] or [B, T, N]; NaN where it is unknown.
+        times: When each row was read, as [T] or [B, T]; evenly spaced by default.
+        steps: How many updates to make; by default up to 4,000, by the size of the data.
+        seed: Fixes every random draw.
+    """
+    return finetune_named(
+        model, observations, states, times, _names(observations), _names(states), steps, seed
+    )
+
+
+def _names(table: Any) -> tuple[str, ...]:
+    return tuple(map(str, getattr(table, "columns", ())))
+
+
+def finetune_named(
+    model: Model,
+    observations: Any,
+    states: Any,
+    times: Any,
+    channel_names: tuple[str, ...],
+    state_names: tuple[str, ...],
+    steps: int | None,
+    seed: int,
+) -> Model:
+    if isinstance(model.config, PaperConfig):
+        raise ValueError("Only a model of the streaming preset can be fine-tuned.")
+    if steps is not None:
+        options.checked_count(steps, "steps", 10**7)
+    examples = tuning_data.checked(observations, states, times)
+    settings = {f.name: getattr(model.config, f.name) for f in dataclasses.fields(StreamingConfig)}
+    config = TunedConfig(
+        **settings,
+        num_channels=examples.readings.shape[2],
+        num_states=examples.states.shape[2],
+        channel_names=channel_names,
+        state_names=state_names,
+        period=examples.period,
+    )
+    frozen = {name: x for name, x in model.params.items() if name not in ("adapter", "scaling")}
+    with default_settings():
+        fit = _prepare(Model(frozen, StreamingConfig(**settings), ""), config, examples, seed)
+        with tqdm(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
+
+            def advance(error: float) -> None:
+                bar.set_postfix(best=f"{error:.4g}", refresh=False)
+                bar.update()
+
+            adapter = fit.run(bar.total, seed, advance)
+        scaling = {**fit.scaling, "stretch": _stretch(fit, adapter)}
+        params = {**frozen, "adapter": adapter, "scaling": jax.device_put(scaling)}
+    tuned = Model(params, config, storage.fingerprint(params))
+
+    before, after = (_held_out_error(each, examples) for each in (model, tuned))
+    if before is None:
+        before = _error(np.nanmean(examples.states[~examples.held_out], axis=0), examples)
+        start = f"{before:.4g} for a constant, since the given model has other states"
+    elif after is None or not after < before:
+        _say(f"held-out error: {before:.4g} before, {after:.4g} after; the given model is kept.")
+        return model
+    else:
+        start = f"{before:.4g} before"
+    _say(f"held-out error, in each state's standard deviations: {start}, {after:.4g} after.")
+    return tuned
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _prepare(base: Model, config: TunedConfig, examples: Examples, seed: int) -> Fit:
+    y, clock, held_out = examples.readings, examples.clock, examples.held_out
+    centre = tuning_start.centre_and_spread(y[~held_out])[0]
+    state_centre = tuning_start.centre_and_spread(examples.states[~held_out])[0]
+    x = (examples.states - state_centre).astype(np.float32)
+    seen = np.where(held_out[..., None], np.nan, x)
+    rates = np.full_like(x, np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rates[:, 1:-1] = (seen[:, 2:] - seen[:, :-2]) / (clock[:, 2:] - clock[:, :-2])[..., None]
+    rates[np.isinf(rates)] = np.nan
+
+    some = slice(-(-len(y) // 5))
+    gappy = tuning_data.with_gaps(y[some], np.random.default_rng(seed))
+    with tqdm(total=clock.size + clock[some].size, desc="Filtering", leave=False) as bar:
+        evidence = tuning_data.evidence_of(base, y, clock, centre, bar.update)
+        with_gaps = tuning_data.evidence_of(base, gappy, clock[some], centre, bar.update)
+    scaling = tuning_start.scaling_of(evidence, x, rates, held_out) | {
+        "centre": tuning_start.split(centre),
+        "state_centre": tuning_start.split(state_centre),
+        "stretch": np.ones(()),
+    }
+    checked = Lesson(evidence, np.where(held_out[..., None], x, np.nan), rates)
+    return Fit(
+        adapter_for(config),
+        jax.tree.map(lambda part: part.astype(np.float32), scaling),
+        training=Lesson(evidence, seen, rates),
+        gappy=Lesson(with_gaps, seen[some], rates[some]),
+        validation=jax.tree.map(lambda part: part[held_out.any(1)], checked),
+    )
+
+
+def _stretch(fit: Fit, adapter: dict[str, Any]) -> np.ndarray:
+    """What the band must be multiplied by to hold 80% of the held-out states."""
+    lower, value, upper = fit.quantiles(adapter)
+    miss = fit.validation.states - value
+    needed = np.abs(miss) / (np.where(miss > 0, upper - value, value - lower) + 1e-30)
+    return np.asarray(np.nanquantile(needed, 0.8), np.float32)
+
+
+def _held_out_error(model: Model, examples: Examples) -> float | None:
+    """None if the model does not map these channels to this many states."""
+    sizes = examples.readings.shape[2], examples.states.shape[2]
+    config, series = model.config, examples.held_out.any(1)
+    own = (config.num_channels, config.num_states) if isinstance(config, TunedConfig) else None
+    if sizes != (own or (sizes[0], sizes[0])):
+        return None
+    value = model.filter(examples.readings[series], times=examples.clock[series], period=1).value
+    return _error(np.asarray(value)[examples.held_out[series]], examples)
+
+
+def _error(estimate: np.ndarray, examples: Examples) -> float:
+    spread = np.nanstd(examples.states[~examples.held_out], axis=0)
+    misses = (estimate - examples.states[examples.held_out]) / np.where(spread > 0, spread, 1)
+    return float(np.sqrt(np.nanmean(misses**2)))

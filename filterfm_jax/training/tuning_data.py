@@ -1,0 +1,104 @@
+"""The user's readings and states for fine-tuning: checked, split, and seen by the frozen model."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from filterfm_jax import arrays
+from filterfm_jax.contract import BAND_DEVIATIONS
+from filterfm_jax.model import options
+from filterfm_jax.model.model import Model, record
+from filterfm_jax.network.adapter import Evidence
+
+MAX_COLUMNS = 1000
+MAX_VALUES = 50_000_000
+_LEAST_ROWS = 50
+_FEWEST_TO_HOLD_OUT = 5
+
+Batch = Float[np.ndarray, "series steps columns"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """`clock` counts periods. `period` is their length in the user's unit, or 0 without times."""
+
+    readings: Batch
+    states: Batch
+    clock: Float[np.ndarray, "series steps"]
+    period: float
+    held_out: Bool[np.ndarray, "series steps"]
+
+
+def checked(observations: Any, states: Any, times: Any) -> Examples:
+    y, x = (_as_batch(*pair) for pair in ((observations, "observations"), (states, "states")))
+    if y.shape[:2] != x.shape[:2]:
+        raise ValueError(
+            "observations and states must have the same series and steps, but have shapes "
+            f"{np.shape(observations)} and {np.shape(states)}."
+        )
+    dt = options.intervals(times, *y.shape[:2])
+    period = float(np.median(dt[dt > 0])) if (dt > 0).any() else 0.0
+    clock = np.cumsum(dt / period if period else np.nan_to_num(dt, nan=1.0), axis=1)
+
+    labelled = np.isfinite(x).any(2)
+    if labelled.sum() < _LEAST_ROWS:
+        raise ValueError(
+            f"Fine-tuning needs at least {_LEAST_ROWS} rows with a state, but has {labelled.sum()}."
+        )
+    held_out = _hold_out(labelled)
+    for name, part in (("observations", y), ("states", x)):
+        for rows, which in ((~held_out, "training"), (held_out, "held-out")):
+            if not (seen := np.isfinite(part[rows]).any(0)).all():
+                raise ValueError(
+                    f"Column {seen.argmin()} of {name} has no value in the {which} rows."
+                )
+    return Examples(y, x, clock, period, held_out)
+
+
+def _as_batch(values: Any, name: str) -> Batch:
+    batch, _ = arrays.as_batch(values, name)
+    if batch.shape[2] > MAX_COLUMNS or batch.size > MAX_VALUES:
+        raise ValueError(
+            f"Fine-tuning takes at most {MAX_COLUMNS:,} columns and {MAX_VALUES:,} values, but "
+            f"{name} has shape {np.shape(values)}."
+        )
+    return np.where(np.isfinite(batch), batch, np.nan)
+
+
+def _hold_out(labelled: Bool[np.ndarray, "series steps"]) -> Bool[np.ndarray, "series steps"]:
+    """Every tenth series whole; or, of a few series, the fifth and last tenths of each."""
+    used = np.flatnonzero(labelled.any(1))
+    if len(used) >= _FEWEST_TO_HOLD_OUT:
+        return np.isin(np.arange(len(labelled)), used[::-10])[:, None] & labelled
+    tenth = 10 * (labelled.cumsum(1) - 1) // np.maximum(labelled.sum(1, keepdims=True), 1)
+    return labelled & (tenth % 5 == 4)
+
+
+def with_gaps(readings: Batch, rng: np.random.Generator) -> Batch:
+    """A copy with scattered losses and outages, so that the adapter has met some."""
+    series, steps, channels = readings.shape
+    blocks = rng.random((series, -(-steps // 16), 1)) < 0.15
+    lost = np.repeat(blocks & (rng.random((*blocks.shape[:2], channels)) < 0.7), 16, axis=1)
+    scattered = rng.random(readings.shape) < rng.uniform(0, 0.3, (series, 1, 1))
+    return np.where(lost[:, :steps] | scattered, np.nan, readings)
+
+
+def evidence_of(
+    base: Model, readings: Batch, clock: np.ndarray, centre: np.ndarray, advance: Callable[..., Any]
+) -> Evidence:
+    """What the adapter will be given, with series as the first axis."""
+    recording = record(base, readings, clock, 1.0, None, ())
+    found = dataclasses.replace(recording, advance=advance).filtered()[0]
+    dt = np.diff(clock, axis=1, prepend=clock[:, :1] - 1)
+    parts = (
+        found.value - centre,
+        readings - centre,
+        (found.upper - found.lower) / (2 * BAND_DEVIATIONS),
+        found.rate,
+        dt,
+        np.broadcast_to(np.arange(dt.shape[1]), dt.shape),
+    )
+    return Evidence._make(np.asarray(part, np.float32) for part in parts)

@@ -1,0 +1,105 @@
+"""Where fine-tuning starts: the data's statistics, and a linear map from channels to states."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from filterfm_jax.network.adapter import Evidence
+
+Columns = Float[np.ndarray, "columns"]
+Table = Float[np.ndarray, "rows columns"]
+
+_MOST_ROWS = 30_000
+_RIDGES = (np.inf, 1.0, 1e-2, 1e-4, 1e-6)
+_PRICE_OF_COMPLEXITY = 0.9
+
+
+def centre_and_spread(table: Table) -> tuple[Columns, Columns]:
+    """Columns that are alike share their statistics, so that they can share what is learned."""
+    centre = np.nanmedian(table, axis=0)
+    spread = np.nanquantile(np.abs(table - centre), 0.9, axis=0) / 1.645
+    spread = np.where(spread > 0, spread, np.nanstd(table, axis=0))
+    spread = np.where(spread > 0, spread, 1)
+    if spread.max() < 3 * spread.min() and np.ptp(centre) < spread.mean():
+        return np.full_like(centre, centre.mean()), np.full_like(spread, spread.mean())
+    return centre, spread
+
+
+def _typical(table: Table, floor: Columns) -> Columns:
+    return _pooled(np.fmax(np.nanmedian(np.abs(table), axis=0), floor))
+
+
+def _pooled(sizes: Columns) -> Columns:
+    return np.full_like(sizes, sizes.mean()) if sizes.max() < 2 * sizes.min() else sizes
+
+
+def split(centre: Columns) -> Float[np.ndarray, "2 columns"]:
+    """A float64 number as two float32 halves."""
+    return np.stack([centre.astype(np.float32), centre - centre.astype(np.float32)])
+
+
+def scaling_of(
+    evidence: Evidence,
+    states: Float[np.ndarray, "series steps states"],
+    rates: Float[np.ndarray, "series steps states"],
+    held_out: Bool[np.ndarray, "series steps"],
+) -> dict[str, np.ndarray]:
+    """`evidence` and `states` are offsets from their centres."""
+    rng, labelled = np.random.default_rng(0), np.isfinite(states).any(2)
+
+    def some(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.unravel_index(rng.permutation(np.flatnonzero(rows))[:_MOST_ROWS], rows.shape)
+
+    fit, check = some(labelled & ~held_out), some(held_out)
+    spread = centre_and_spread(np.asarray(evidence.value)[fit])[1]
+    state_spread = centre_and_spread(states[fit])[1]
+    pace = 1.5 * _typical(np.asarray(evidence.rate)[fit], 1e-4 * spread)
+    sizes = np.concatenate([spread, pace])
+
+    def regressors(rows: tuple[np.ndarray, ...]) -> Table:
+        found = np.concatenate([np.asarray(evidence.value)[rows], evidence.rate[rows]], axis=1)
+        return np.nan_to_num(found.astype(float)) / sizes
+
+    known = regressors(fit), states[fit]
+    weights, offset = _best_map(*known, regressors(check), states[check], spread, state_spread)
+    residual = np.sqrt(np.nanmean((known[0] @ weights + offset - known[1]) ** 2, axis=0))
+    by_value, by_rate = np.split(weights / sizes[:, None], 2)
+    return {
+        "spread": spread,
+        "pace": pace,
+        "deviation": _typical(np.asarray(evidence.deviation)[fit], 1e-4 * spread),
+        "state_spread": state_spread,
+        "state_pace": 1.5 * _typical(np.nan_to_num(rates[fit]), 1e-3 * state_spread),
+        "by_value": by_value,
+        "by_rate": by_rate,
+        "offset": offset,
+        "residual": _pooled(np.maximum(residual, 1e-5 * state_spread)),
+    }
+
+
+def _best_map(
+    z: Table, x: Table, z_check: Table, x_check: Table, spread: Columns, state_spread: Columns
+) -> tuple[Table, Columns]:
+    """Ridge regression about "each state is its own channel" or about zero, whichever holds up.
+
+    Maps are tried from the plainest on, and a richer one has to be clearly better.
+    """
+    channels, states = len(spread), x.shape[1]
+    centred = z - z.mean(0)
+    strengths, directions = np.linalg.eigh(centred.T @ centred / len(z))
+    priors = [np.zeros((2 * channels, states))]
+    if channels == states:
+        own = centred[:, :channels]
+        slopes = np.nanmean(own * (x - np.nanmean(x, 0)), 0) / (own.var(0) + 1e-12)
+        slopes = np.sign(slopes) * _pooled(np.abs(slopes))
+        priors = [np.eye(2 * channels, states) * gain for gain in (spread, slopes)]
+    best = np.inf, priors[0], np.zeros(states)
+    for ridge in _RIDGES:
+        for prior in priors:
+            left = x - z @ prior
+            pull = centred.T @ np.nan_to_num(left - np.nanmean(left, 0)) / np.isfinite(x).sum(0)
+            weights = prior + directions @ (directions.T @ pull / (strengths + ridge)[:, None])
+            offset = np.nanmean(x - z @ weights, axis=0)
+            misses = (z_check @ weights + offset - x_check) / state_spread
+            if (error := np.sqrt(np.nanmean(misses**2))) < _PRICE_OF_COMPLEXITY * best[0]:
+                best = error, weights, offset
+    return best[1:]
