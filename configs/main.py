@@ -2,7 +2,8 @@
 
     python -m experiments.train --config=configs/main.py
 
-Variants: `:colab` fits a 16 GB GPU; `:smoke` checks the pipeline in about two minutes on 2 cores.
+Variants: `:colab` fits a 16 GB GPU; `:cpu` is a reduced model that trains for an hour; `:smoke`
+checks the pipeline in about two minutes on 2 cores.
 """
 
 import dataclasses
@@ -28,6 +29,23 @@ def full() -> TrainConfig:
 def colab() -> TrainConfig:
     # Colab's T4 has no bfloat16 units, and cuDNN's fused attention needs a newer GPU too.
     return dataclasses.replace(full(), remat=True, accumulation=2, gpu_bfloat16=False)
+
+
+def cpu() -> TrainConfig:
+    return dataclasses.replace(
+        full(),
+        model=PaperConfig(width=32, ffn_width=64, heads=2, patch_blocks=2, dropout=0.0),
+        data=CorpusSize(
+            benchmark_held_out=6, flow_held_out=40, composite_train=500, composite_held_out=10
+        ),
+        buckets=(4, 10, 72, 100),
+        max_seconds=3600,
+        optimizer="muon",
+        learning_rate=3e-3,
+        schedule="linear",
+        warmup_steps=50,
+        cpu_workers=1,
+    )
 
 
 def smoke() -> TrainConfig:
@@ -57,4 +75,4 @@ def smoke() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": full, "colab": colab, "smoke": smoke}, variant)
+    return choose({"": full, "colab": colab, "cpu": cpu, "smoke": smoke}, variant)

@@ -1,17 +1,23 @@
-"""Turns a checked TrainConfig into the ConfigDict that command-line flags can override."""
+"""Turns a checked dataclass into the ConfigDict that command-line flags can override."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from filterfm_jax.network.config import settings_of
-from filterfm_jax.training.config import TrainConfig
+from filterfm_jax.network.config import LayerConfig, settings_of
 
 
-def choose(variants: Mapping[str, Callable[[], TrainConfig]], name: str) -> ConfigDict:
+def choose(variants: Mapping[str, Callable[[], Any]], name: str) -> ConfigDict:
     if name not in variants:
         known = ", ".join(variant for variant in variants if variant)
         raise ValueError(f"There is no variant {name!r} of this config; choose from {known}.")
-    config = variants[name]()
-    return ConfigDict({**dataclasses.asdict(config), "model": settings_of(config.model)})
+    return ConfigDict(_plain(variants[name]()))
+
+
+def _plain(config: Any) -> Any:
+    if not dataclasses.is_dataclass(config):
+        return config
+    names = settings_of(config) if isinstance(config, LayerConfig) else vars(config)
+    return {name: _plain(getattr(config, name)) for name in names}

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from absl import flags
 from ml_collections import config_flags
@@ -16,14 +17,15 @@ CONFIG = config_flags.DEFINE_config_file(
 WORKDIR = flags.DEFINE_string("workdir", None, "Where results go; runs/NAME by default.")
 
 
-def default_workdir() -> str:
-    """runs/main for configs/main.py, and runs/main-smoke for its smoke variant."""
+def workdir() -> Path:
+    """By default runs/main for configs/main.py, and runs/main-smoke for its smoke variant."""
     recipe = config_flags.get_config_filename(flags.FLAGS["config"])
-    return "runs/" + recipe.replace("\\", "/").rsplit("/")[-1].replace(".py", "").replace(":", "-")
+    name = recipe.replace("\\", "/").rsplit("/")[-1].replace(".py", "").replace(":", "-")
+    return Path(WORKDIR.value or f"runs/{name}")
 
 
-def run(main: Callable[[], None]) -> None:
-    """Parses the flags and calls `main`."""
+def run(main: Callable[[], None], config: str = "") -> None:
+    """Parses the flags and calls `main`. `config` is the recipe to use if none is given."""
     log = logging.getLogger("filterfm_jax")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -31,6 +33,8 @@ def run(main: Callable[[], None]) -> None:
     if {"-h", "--help"} & set(sys.argv):
         print(sys.modules["__main__"].__doc__, flags.FLAGS.main_module_help(), sep="\n")
         return
+    if config and not any(x.split("=")[0] == "--config" for x in sys.argv):
+        sys.argv.insert(1, f"--config={config}")
     try:
         _, *extra = flags.FLAGS(sys.argv)
         if extra or CONFIG.value is None:
@@ -42,5 +46,5 @@ def run(main: Callable[[], None]) -> None:
         keep_freed_memory()
         use_compilation_cache()
         main()
-    except (FloatingPointError, OSError, ValueError) as error:
+    except (FloatingPointError, ImportError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")

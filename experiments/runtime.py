@@ -1,56 +1,103 @@
-"""Measures speed and memory against this project's targets, and gives the paper's Table 5."""
+"""Speed and memory against this project's targets, and the paper's Table 5.
 
-import argparse
+python -m experiments.runtime [--config=configs/runtime.py] [--config.parts='("step",)']
+"""
+
 import functools
 import os
 import platform
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
+import numpy as np
 
 import filterfm_jax as ffm
-from experiments.timing import inference, training
-from experiments.timing.stopwatch import Row
-from filterfm_jax.caches import use_compilation_cache
+from experiments import launch
+from experiments.studies import catalogue, cells, figures
+from experiments.studies.ledger import Cell, Ledger, shown
+from experiments.studies.method import Method
+from experiments.studies.settings import Runtime, Study, from_dict
+from experiments.timing import inference, peers, training
+from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.evaluation.report import markdown_table
 
 
-def _cells(row: Row) -> tuple[object, ...]:
-    target = f"at least {row.least:g}" if row.least else f"at most {row.most:g}"
-    verdict = "met" if row.least <= row.value <= row.most else "missed"
-    judged = (target, verdict) if row.least or row.most < float("inf") else ("", "")
-    return row.measure, row.detail, float(row.value), *judged
+def _judged(part: Callable[[], Iterator[Row]]) -> Cell:
+    def line(row: Row) -> list[object]:
+        target = f"at least {row.least:g}" if row.least else f"at most {row.most:g}"
+        verdict = "met" if row.least <= row.value <= row.most else "missed"
+        return [row.measure, row.detail, float(row.value), target, verdict]
+
+    return {"rows": [line(row) for row in part()]}
 
 
-def main() -> None:
-    model = ffm.load()
+def _per_step(method: Method, system: str, trajectories: int) -> Cell:
+    if (ready := method.prepare(system)) is None:
+        return {}
+    y, x = cells.test_set(system, trajectories)
+    (taken,) = seconds(lambda: ready.estimate(y, x), repeats=1)
+    return {"milliseconds": 1e3 * taken / (y.shape[0] * y.shape[1])}
+
+
+def _table_5(ledger: Ledger, study: Study, machine: str) -> str:
+    figure, panels = figures.grid(1, 1, f"Time per step: {machine}", size=8)
+    rows = []
+    for index, method in enumerate(catalogue.chosen(study)):
+        found = [
+            ledger.cell(
+                {"system": system, **method.labels},
+                [method.settings, study.trajectories, machine],
+                functools.partial(_per_step, method, system, study.trajectories),
+            )
+            for system in study.systems
+        ]
+        rows.append([method.name, *(shown(cell, "milliseconds") for cell in found)])
+        times = [cell.get("milliseconds", np.nan) for cell in found]
+        panels[0, 0].plot(times, [index] * len(times), "o", color=figures.COLOURS[0], alpha=0.5)
+    panels[0, 0].set_yticks(range(len(rows)), [figures.plain(row[0]) for row in rows])
+    panels[0, 0].set(xscale="log", xlabel="milliseconds; one dot per system")
+    ledger.figure("runtime", figure)
+    return "Milliseconds per step of one trajectory.\n\n" + markdown_table(
+        ["method", *study.systems], rows
+    )
+
+
+def _measure(runtime: Runtime, folder: Path) -> None:
+    model, earlier = ffm.load(runtime.study.weights), runtime.pretraining_run
     parts: dict[str, Callable[[], Iterator[Row]]] = {
         "step": functools.partial(inference.streaming, model),
         "enkf": functools.partial(inference.against_enkf, model),
         "scaling": functools.partial(inference.scaling, model),
         "memory": inference.memory,
         "start": inference.cold_start,
-        "pretrain": lambda: training.shipped_preset(options.workdir),
+        "peers": peers.against_cuthbert,
+        "pretrain": functools.partial(training.shipped_preset, Path(earlier) if earlier else None),
         "main": training.paper_preset,
         "gpu-memory": training.paper_memory,
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*parts, "table5"], help="all by default")
-    parser.add_argument("--trajectories", type=int, default=20, help="per system, in Table 5")
-    parser.add_argument("--workdir", type=Path, help="time this pretraining run, not a new one")
-    options = parser.parse_args()
-    chosen = options.only or [*parts, "table5"]
-    use_compilation_cache()
+    if unknown := sorted(set(runtime.parts) - {*parts, "table5"}):
+        raise ValueError(f"parts must be among {', '.join(parts)} and table5, not {unknown[0]}.")
     device = jax.devices()[0].device_kind
-    print(f"{os.cpu_count()} cores, {platform.machine()}, {device}, JAX {jax.__version__}\n")
-    rows = [_cells(row) for name in chosen if name in parts for row in parts[name]()]
-    if rows:
-        print(markdown_table(("measure", "detail", "value", "target", "verdict"), rows), flush=True)
-    if "table5" in chosen:
-        print("Milliseconds per step:\n")
-        print(markdown_table(*inference.per_system(model, options.trajectories)))
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, {device}, JAX {jax.__version__}"
+    ledger, rows = Ledger(folder), []
+    for name in filter(parts.__contains__, runtime.parts):
+        labels = {"part": name, "protocol": "causal", "setting": "tuned"}
+        settings = [model.fingerprint, machine, name == "pretrain" and earlier]
+        rows += ledger.cell(labels, settings, functools.partial(_judged, parts[name]))["rows"]
+    ledger.finish(
+        f"{machine}\n",
+        *([markdown_table(("measure", "detail", "value", "target", "verdict"), rows)] * bool(rows)),
+        *([_table_5(ledger, runtime.study, machine)] if "table5" in runtime.parts else []),
+    )
+
+
+def main() -> None:
+    runtime = from_dict(Runtime, launch.CONFIG.value.to_dict())
+    with tempfile.TemporaryDirectory() as scratch:  # Without --workdir, all is measured anew.
+        _measure(runtime, Path(launch.WORKDIR.value or scratch))
 
 
 if __name__ == "__main__":
-    main()
+    launch.run(main, config="configs/runtime.py:cpu")

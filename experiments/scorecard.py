@@ -22,6 +22,7 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("clean recordings, error / raw", "error / raw", geometric_mean, 0, 0.75),
     ("clean recordings, error / best classical", "best classical", geometric_mean, 0, 0.88),
     ("clean recordings, worst", "best classical", max, 0, 1.05),
+    ("clean recordings, error / Chronos-Bolt's", "Chronos-Bolt's", geometric_mean, 0, 1.0),
     ("clean recordings, smoothed / filtered", "smoothed / filtered", geometric_mean, 0, 0.78),
     ("clean recordings, smoothed / Savitzky-Golay", "Golay", geometric_mean, 0, 1.0),
     ("indoor UWB, error spread / raw", "indoor: error spread / raw", max, 0, 0.84),
@@ -60,13 +61,18 @@ def main() -> None:
     parser.add_argument("--recordings", type=Path, help="a folder of CSV recordings")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
     parser.add_argument("--quick", action="store_true", help="skip the 200,000-step run")
+    parser.add_argument("--chronos", action="store_true", help="add Chronos-Bolt on the recordings")
     options = parser.parse_args()
     keep_freed_memory()
     use_compilation_cache()
     try:
         model = ffm.load(options.model)
-        scores = dict(recorded.recordings(model, options.recordings) if options.recordings else ())
-    except (OSError, ValueError) as error:
+        scores = {
+            f"{path.stem}: {name}": value
+            for path in (recorded.files(options.recordings) if options.recordings else ())
+            for name, value in recorded.scores(model, path, True, options.chronos)
+        }
+    except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
     parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
     for part in parts if options.quick else [*parts, simulated.long_run]:

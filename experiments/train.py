@@ -3,7 +3,6 @@
 import json
 import logging
 import sys
-from pathlib import Path
 
 import jax
 from absl import flags
@@ -39,7 +38,7 @@ def join_processes() -> None:
 
 def main() -> None:
     config = TrainConfig.from_dict(launch.CONFIG.value.to_dict())
-    folder = Path(launch.WORKDIR.value or launch.default_workdir())
+    folder = launch.workdir()
     join_processes()
     if jax.process_index() > 0:
         logging.getLogger("filterfm_jax").setLevel(logging.ERROR)

@@ -10,33 +10,49 @@ import numpy as np
 import pandas as pd
 from scipy.signal import savgol_filter
 
+from experiments.scores.chronos import chronos_bolt
 from experiments.scores.simulated import Scores
 from filterfm_jax import Model
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.filters.autoregressive import autoregression
-from filterfm_jax.filters.trend import hindsight_trend
+from filterfm_jax.filters.polynomial import hindsight_trend
 
 
-def recordings(model: Model, folder: Path) -> Scores:
+def files(folder: Path) -> list[Path]:
     paths = sorted(folder.glob("*.csv"))
     if not paths:
         raise FileNotFoundError(f"There are no CSV recordings in {folder}.")
-    for path in paths:
-        table = pd.read_csv(path)
-        x, y = (table.filter(regex=f"^{prefix}_").to_numpy() for prefix in "xy")
-        scores = _real_sensor(model, table["t"].to_numpy(), x, y) if y.size else _clean(model, x)
-        yield from ((f"{path.stem}: {name}", value) for name, value in scores)
+    return paths
 
 
-def _clean(model: Model, x: np.ndarray) -> Scores:
+def read(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Times, the truth, and the sensor, which has no columns in a clean recording."""
+    table = pd.read_csv(path)
+    x, y = (table.filter(regex=f"^{prefix}_").to_numpy() for prefix in "xy")
+    if "t" not in table or not x.size:
+        raise ValueError(f"{path} is not a recording: it needs a column t and columns x_*.")
+    return table["t"].to_numpy(), x, y
+
+
+def scores(model: Model, path: Path, smoother: bool = False, chronos: bool = False) -> Scores:
+    times, x, y = read(path)
+    return _real_sensor(model, times, x, y) if y.size else _clean(model, x, smoother, chronos)
+
+
+def _clean(model: Model, x: np.ndarray, smoother: bool, chronos: bool) -> Scores:
     noise_std = 0.3 * x.std(0)
     y = x + noise_std * np.random.default_rng(0).standard_normal(x.shape)
     found = model.filter(y)
     error = normalised_rmse(found.value, x)
-    rivals = hindsight_trend(y, x), autoregression(y, noise_std)
+    rivals = hindsight_trend(y, x), autoregression(noise_std).filter(y).value
     yield "error / raw", float(error / normalised_rmse(y, x))
     yield "error / best classical", float(error / min(normalised_rmse(z, x) for z in rivals))
     yield "coverage", coverage(found, x)
+    if chronos:
+        peer = normalised_rmse(chronos_bolt(y, noise_std), x)
+        yield "error / Chronos-Bolt's", float(error / peer)
+    if not smoother:
+        return
     smoothed = model.smooth(y)
     smoothed_error = normalised_rmse(smoothed.value, x)
     yield "smoothed / filtered", float(smoothed_error / error)

@@ -8,11 +8,13 @@ import numpy as np
 
 from filterfm_jax import Model
 from filterfm_jax.evaluation.metrics import coverage, geometric_mean, normalised_rmse, rmse
-from filterfm_jax.filters.trend import fitted_trend
+from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import benchmarks, corpus, signals
 from filterfm_jax.systems.streams import flow_window
 
 Scores = Iterator[tuple[str, float]]
+
+LONG_SIGNALS = {"resonances": (signals.resonant, 5, 40), "pulses": (signals.pulses, 30, 240)}
 
 
 def _fitted(y: np.ndarray) -> np.ndarray:
@@ -119,6 +121,16 @@ def many_channels(model: Model, split: str) -> Scores:
             f"{name}: error / each alone",
             _ratio(normalised_rmse(model.filter(y).value, x), alone),
         )
+
+
+def long_signals(model: Model, split: str) -> Scores:
+    """Three channels over 2,000 steps, of kinds that reward learning in context."""
+    rng = np.random.default_rng(corpus.seed_for("signals", split))
+    for name, (family, shortest, longest) in LONG_SIGNALS.items():
+        periods = np.geomspace(shortest, longest, 16)
+        x = np.array([family(rng, 2000, 3, period) for period in periods])
+        y = x + 0.3 * rng.standard_normal(x.shape)
+        yield name, _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, _fitted(y))))
 
 
 def long_run(model: Model, split: str) -> Scores:

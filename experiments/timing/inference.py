@@ -78,16 +78,3 @@ def cold_start() -> Iterator[Row]:
         programs = _FILTER_ROWS.format(1000), addition
         ours, bare = seconds(*(functools.partial(run, [sys.executable, "-c", p]) for p in programs))
     yield Row("new process / bare JAX", f"{ours:.2f} s against {bare:.2f} s", ours / bare, most=4)
-
-
-def per_system(model: ffm.Model, trajectories: int) -> tuple[list[str], list[list[object]]]:
-    """The paper's Table 5: milliseconds per step of one trajectory."""
-    names = ["ekf", "ukf", "enkf", "enkfi", "enkfs", "hubenkf", "sqrt_enkf", "particle"]
-    rows: list[list[object]] = []
-    for name in ffm.systems.names():
-        system = ffm.systems.get(name)
-        y = np.asarray(system.simulate(jax.random.key(0), trajectories).observations)
-        filters = [model, *(getattr(ffm.filters, method)(system.model) for method in names)]
-        times = seconds(*(functools.partial(each.filter, y) for each in filters), repeats=1)
-        rows.append([name, *(1e3 * x / (y.shape[0] * y.shape[1]) for x in times)])
-    return ["system", "FilterFM", *names], rows

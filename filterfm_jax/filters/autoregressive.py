@@ -1,46 +1,61 @@
 """The in-context yardstick: recursive least squares on 24 lags, told the true noise level."""
 
-import jax
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.filters.model_free import ChannelFilter, Finding, Scalar
 
 _LAGS = 24
 _FORGET = 0.998
 _RIDGE = 30.0
 
 
-def _channel(z: Float[Array, "steps"]) -> Float[Array, "steps"]:
-    """Filters readings that have unit noise. The last regressor is the intercept."""
+class _Memory(NamedTuple):
+    """In units of the noise. The last regressor is the intercept."""
 
-    def step(state: tuple[Array, ...], reading: Array, count: Array) -> tuple[tuple, Array]:
-        weights, precision, lags, variance = state
-        error = reading - weights @ lags
-        spread = precision @ lags
-        gain = spread / (_FORGET + lags @ spread)
-        precision = (precision - jnp.outer(gain, spread)) / _FORGET
-        state = (
-            weights + gain * error,
-            (precision + precision.T) / 2,
-            jnp.concatenate([reading[None], lags[:-2], lags[-1:]]),
-            variance + (error**2 - variance) / jnp.minimum(count + 5, 300),
-        )
-        return state, reading - error / jnp.maximum(variance, 1)
+    weights: Float[Array, "regressors"]
+    precision: Float[Array, "regressors regressors"]
+    lags: Float[Array, "regressors"]
+    variance: Scalar
+    count: Scalar
 
+
+def _start(_: Array) -> _Memory:
     weights = jnp.zeros(_LAGS + 1).at[:4].set(jnp.array([0.4, 0.3, 0.2, 0.1]))
-    start = weights, jnp.eye(_LAGS + 1) / _RIDGE, jnp.eye(_LAGS + 1)[-1], jnp.array(2.0, z.dtype)
-    return scan_steps(step, start, z, jnp.arange(len(z)))[1]
+    eye = jnp.eye(_LAGS + 1)
+    return _Memory(weights, eye / _RIDGE, eye[-1], jnp.array(2.0, float), jnp.zeros(()))
 
 
-def autoregression(
-    y: Float[ArrayLike, "steps channels"], noise_std: Float[ArrayLike, "#channels"]
-) -> Float[np.ndarray, "steps channels"]:
+def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Finding]:
+    (noise_std,), (weights, precision, lags, variance, count) = settings, memory
+    present, expected = jnp.isfinite(y), weights @ lags
+    error = jnp.where(present, y / noise_std - expected, 0)
+    spread = precision @ lags
+    gain = present * spread / (_FORGET + lags @ spread)
+    precision = (precision - jnp.outer(gain, spread)) / jnp.where(present, _FORGET, 1)
+    later = _Memory(
+        weights + gain * error,
+        (precision + precision.T) / 2,
+        jnp.concatenate([(expected + error)[None], lags[:-2], lags[-1:]]),
+        variance + present * (error**2 - variance) / jnp.minimum(count + 5, 300),
+        count + present,
+    )
+    trust = 1 - 1 / jnp.maximum(variance, 1)
+    value, doubt = expected + trust * error, jnp.where(present, trust, trust * variance)
+    return later, Finding(
+        value=noise_std * value,
+        deviation=noise_std * jnp.sqrt(doubt),
+        rate=noise_std * (later.weights @ later.lags - value),
+        surprise=(y / noise_std - expected) / jnp.sqrt(variance),
+    )
+
+
+def autoregression(noise_std: Float[ArrayLike, "#channels"]) -> ChannelFilter:
     """Moves each reading towards its prediction, by the share of the error that is noise."""
-    readings = np.asarray(y, float)
-    with jax.enable_x64(True):  # Plain recursive least squares is unstable in float32.
-        filtered = np.asarray(
-            jax.vmap(_channel, 1, 1)(jnp.array((readings - readings[0]) / noise_std))
-        )
-    return filtered * noise_std + readings[0]
+    settings = np.reshape(np.asarray(noise_std, float), (-1, 1))
+    if not (np.isfinite(settings) & (settings > 0)).all():
+        raise ValueError(f"noise_std must be positive and finite, but is {noise_std}.")
+    return ChannelFilter(settings, _start, _advance)

@@ -57,33 +57,41 @@ def ekf(model: StateSpaceModel) -> EquationFilter:
     return EquationFilter(model, lambda: _prior(model), advance)
 
 
-def ukf(model: StateSpaceModel) -> EquationFilter:
-    """The unscented Kalman filter, with Julier's points and no negative weight."""
-    size = model.num_states
+def _unscented(belief: Gaussian, function: Map) -> tuple[Vector, Matrix, Matrix]:
+    """The image's mean, and weighted deviations of Julier's points and of their images."""
+    size = len(belief.mean)
     reach = max(size, 3)
     weights = np.array([1 - size / reach] + [0.5 / reach] * 2 * size)
+    jitter = 4 * jnp.finfo(belief.cov.dtype).eps * jnp.diag(belief.cov) + 1e-30
+    root = jnp.linalg.cholesky(reach * (belief.cov + jnp.diag(jitter))).T
+    offsets = jnp.concatenate([jnp.zeros((1, size)), root, -root])
+    images = jax.vmap(function)(belief.mean + offsets)
+    shifts = images - images[0]  # Averaging about the centre keeps a large offset out of it.
+    shift, scale = weights @ shifts, np.sqrt(weights)[:, None]
+    return images[0] + shift, scale * offsets, scale * (shifts - shift)
 
-    def transform(belief: Gaussian, function: Map) -> tuple[Vector, Matrix, Matrix]:
-        """The image's mean, and weighted deviations of the points and of their images."""
-        jitter = 4 * jnp.finfo(belief.cov.dtype).eps * jnp.diag(belief.cov) + 1e-30
-        root = jnp.linalg.cholesky(reach * (belief.cov + jnp.diag(jitter))).T
-        offsets = jnp.concatenate([jnp.zeros((1, size)), root, -root])
-        images = jax.vmap(function)(belief.mean + offsets)
-        shifts = images - images[0]  # Averaging about the centre keeps a large offset out of it.
-        shift, scale = weights @ shifts, np.sqrt(weights)[:, None]
-        return images[0] + shift, scale * offsets, scale * (shifts - shift)
+
+def unscented_update(
+    prior: Gaussian, reading: Reading, observe: Map
+) -> tuple[Gaussian, Vector, Vector]:
+    """The posterior, and the mean and variance of the reading that was expected."""
+    expected, states, readings = _unscented(prior, observe)
+    readings = jnp.where(reading.present, readings, 0)
+    innovation_cov = readings.T @ readings + reading.noise_cov
+    gain = kalman_gain(states.T @ readings, innovation_cov)
+    mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
+    left = states - readings @ gain.T
+    cov = _symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
+    return Gaussian(mean, cov), expected, jnp.diag(innovation_cov)
+
+
+def ukf(model: StateSpaceModel) -> EquationFilter:
+    """The unscented Kalman filter, with no negative weight."""
 
     def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
-        expected, states, readings = transform(prior, model.observe)
-        readings = jnp.where(reading.present, readings, 0)
-        innovation_cov = readings.T @ readings + reading.noise_cov
-        gain = kalman_gain(states.T @ readings, innovation_cov)
-        mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
-        left = states - readings @ gain.T
-        cov = _symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
-
-        next_mean, _, moved = transform(Gaussian(mean, cov), transition)
+        posterior, expected, doubt = unscented_update(prior, reading, model.observe)
+        next_mean, _, moved = _unscented(posterior, transition)
         ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + as_float(model.process_cov)))
-        return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), next_mean)
+        return ahead, Moments(posterior.mean, jnp.diag(posterior.cov), expected, doubt, next_mean)
 
     return EquationFilter(model, lambda: _prior(model), advance)

@@ -1,6 +1,7 @@
 """The sizes and switches of the two presets."""
 
 import dataclasses
+from typing import Any
 
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")
@@ -164,5 +165,5 @@ EXECUTION = ("precision", "fused_attention", "remat")
 """The settings that say how a network is run rather than what it is."""
 
 
-def settings_of(config: LayerConfig) -> dict[str, object]:
+def settings_of(config: Any) -> dict[str, object]:
     return {k: v for k, v in dataclasses.asdict(config).items() if k not in EXECUTION}

@@ -95,3 +95,10 @@ def running(readings: Float[Array, "steps channels"]) -> Scaling:
     mean = jnp.cumsum(offsets, axis=0) / count
     variance = jnp.cumsum(offsets**2, axis=0) / count - mean**2
     return Scaling(first + mean, jnp.sqrt(jnp.maximum(variance, _SMALLEST_STD**2)))
+
+
+def scalings(config: PaperConfig, readings: Array, states: Array) -> tuple[Scaling, Scaling]:
+    """How the network's inputs and outputs are normalised. Only the oracle looks at `states`."""
+    if config.normalisation == "oracle":
+        return whole_window(readings), whole_window(states)
+    return running(readings), running(readings)

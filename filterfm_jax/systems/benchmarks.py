@@ -1,6 +1,8 @@
 """The 14 systems of Table 3. The paper gives no starts; docs/data.md explains these."""
 
 import dataclasses
+import functools
+import pkgutil
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -47,7 +49,9 @@ _SYSTEMS = {
     )
     for name, (field, dt, process_var, noise_var, mean, std) in _TABLE.items()
 }
-_SYSTEMS["cubic100"] = dataclasses.replace(_SYSTEMS["cubic100"], observe=lambda x: x**3)
+_SYSTEMS["cubic100"] = dataclasses.replace(
+    _SYSTEMS["cubic100"], observe=lambda x: x**3, invert=np.cbrt
+)
 
 
 def names() -> tuple[str, ...]:
@@ -55,8 +59,14 @@ def names() -> tuple[str, ...]:
     return tuple(_SYSTEMS)
 
 
+@functools.cache
 def get(name: str) -> System:
-    """The benchmark system called `name`."""
+    """The benchmark system called `name`, or the `System` that "module:factory" returns."""
+    if ":" in name:
+        system = pkgutil.resolve_name(name)()
+        if not isinstance(system, System):
+            raise ValueError(f"{name} must return a System, but returns {type(system).__name__}.")
+        return system
     if name not in _SYSTEMS:
         raise ValueError(f"There is no system {name!r}; choose from {', '.join(_SYSTEMS)}.")
     return _SYSTEMS[name]

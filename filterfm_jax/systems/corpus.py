@@ -1,7 +1,9 @@
 """The seeded, cached parts that corpora are made from, and the paper's corpus (Table 4)."""
 
+import collections
 import dataclasses
 import zlib
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ from filterfm_jax.systems.cache import cached
 from filterfm_jax.systems.founders import founders
 
 WINDOW = 200
+SPLITS = ("train", "validation", "test")
 FLOW_NOISE = (0.15, 0.75)
 COMPOSITE_NOISE = (0.2, 0.9)
 
@@ -39,6 +42,8 @@ def benchmark_runs(
         key = jax.random.key(seed_for(name, split, seed))
         return jax.device_get(vars(benchmarks.get(name).simulate(key, count, num_steps)))
 
+    if name not in benchmarks.names():  # A researcher's own system may have been edited since.
+        return build()
     return cached(f"{name}-{split}-{count}x{num_steps}-seed{seed}", build)
 
 
@@ -110,6 +115,26 @@ class CorpusSize:
         per_system, flows, mixed = self.counts(split)
         return per_system * len(self.systems) + flows + mixed
 
+    @property
+    def widest(self) -> int:
+        """The most channels or states of any trajectory."""
+        models = [benchmarks.get(name).model for name in self.systems]
+        dims = [max(model.num_states, model.num_channels) for model in models]
+        mixed = composites.DIMENSIONS[: max(self.composite_train, self.composite_held_out)]
+        return max(*dims, *mixed, skew.MAX_STATES)
+
+    def describe(self) -> dict[str, int]:
+        counts = {f"{split}_trajectories": self.total(split) for split in SPLITS}
+        return {**counts, "zero_shot_trajectories": self.zero_shot}
+
+    def bucketed(self, split: str, buckets: Sequence[int]) -> Mapping[int, Sequence[Pair]]:
+        """The split's trajectories, each under the narrowest width that holds it."""
+        found = collections.defaultdict(list)
+        for pair in paper_corpus(self, split):
+            needed = max(pair.states.shape[1], pair.observations.shape[1])
+            found[min(width for width in buckets if width >= needed)].append(pair)
+        return found
+
 
 def paper_corpus(size: CorpusSize, split: str) -> list[Pair]:
     """The benchmark, flow and composite trajectories of "train", "validation" or "test"."""
@@ -121,7 +146,7 @@ def paper_corpus(size: CorpusSize, split: str) -> list[Pair]:
 
     flows = _flows_of(size, split)
     rng = np.random.default_rng(seed_for("noise", split, size.seed))
-    pairs += _noisy_flows(flows, rng)
+    pairs += noisy_flows(flows, rng)
     for index in range(num_composites):
         dim = composites.DIMENSIONS[index % len(composites.DIMENSIONS)]
         mixed = composites.composite(flows, dim, WINDOW, rng)
@@ -136,7 +161,7 @@ def zero_shot_corpus(size: CorpusSize) -> list[Pair]:
         "test", size.zero_shot_systems, per_system, WINDOW, size.seed, size.max_founders
     )
     rng = np.random.default_rng(seed_for("noise", "zero-shot", size.seed))
-    return _noisy_flows(flows, rng)[: size.zero_shot]
+    return noisy_flows(flows, rng)[: size.zero_shot]
 
 
 def _flows_of(size: CorpusSize, split: str) -> skew.Flows:
@@ -145,12 +170,12 @@ def _flows_of(size: CorpusSize, split: str) -> skew.Flows:
     per_system = -(-int(edges[-1]) // size.flow_systems)
     flows = flow_runs("train", size.flow_systems, per_system, WINDOW, size.seed, size.max_founders)
     order = np.random.default_rng(seed_for("split", size.seed)).permutation(len(flows.dims))
-    part = ("train", "validation", "test").index(split)
+    part = SPLITS.index(split)
     rows = order[edges[part] : edges[part + 1]]
     return skew.Flows(**{key: array[rows] for key, array in vars(flows).items()})
 
 
-def _noisy_flows(flows: skew.Flows, rng: np.random.Generator) -> list[Pair]:
+def noisy_flows(flows: skew.Flows, rng: np.random.Generator) -> list[Pair]:
     return [
         with_relative_noise(np.asarray(states[:, :dim]), FLOW_NOISE, rng)
         for states, dim in zip(flows.states, flows.dims, strict=True)

@@ -56,7 +56,7 @@ def sense(
             step = level * log_uniform(rng, 0.5, 8) + 1e-9
             readings = np.round(readings / step + rng.uniform(-1, 1) * 1e-9) * step
             noise_std = np.sqrt(noise_std**2 + step**2 / 12)
-        if rng.random() < 0.3:
+        if rng.random() < 0.4:
             readings += _spikes(rng, steps, channels) * level
         _hold_or_lose(rng, readings)
 

@@ -5,7 +5,7 @@ Drivers are integrated first and fed to the responses as an input, so each found
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -47,25 +47,31 @@ def generate(
     founders: Sequence[Founder], num_systems: int, per_system: int, num_steps: int, seed: int
 ) -> Flows:
     """Draws `num_systems` coupled pairs, each with `per_system` trajectories."""
-    if not 1 <= per_system <= _LANES:
-        raise ValueError(f"per_system must be between 1 and {_LANES}, but is {per_system}.")
-    rng = np.random.default_rng(seed)
+    found = list(grow(founders, num_systems, per_system, num_steps, seed))
+    return _collect(found, per_system, num_steps)
+
+
+def grow(
+    founders: Sequence[Founder], num_systems: int, per_system: int, num_steps: int, seed: int
+) -> Iterator[tuple[str, Float[np.ndarray, "per_system steps states"]]]:
+    """Yields each system's founder and trajectories, one system at a time."""
+    rng, lanes = np.random.default_rng(seed), max(_LANES, per_system)
     bar = functools.partial(tqdm, unit="flow", leave=False)
-    candidates = (_prepare(f, num_steps, rng) for f in bar(founders, desc="Founders"))
+    candidates = (_prepare(f, num_steps, lanes, rng) for f in bar(founders, desc="Founders"))
     prepared = [candidate for candidate in candidates if candidate is not None]
-    drivers = np.concatenate([_driving_signals(p) for p in prepared])
-    found: list[tuple[str, np.ndarray]] = []
+    drivers, count = np.concatenate([_driving_signals(p) for p in prepared]), 0
     with bar(total=num_systems, desc="Skew products") as progress:
         for index in range(_MAX_ROUNDS * len(prepared)):
             response = prepared[index % len(prepared)]
             # Every founder gets the same quota, however often its mutants are rejected.
-            quota = min(-(-num_systems // len(prepared)), num_systems - len(found))
+            quota = min(-(-num_systems // len(prepared)), num_systems - count)
             fresh = _respond(response, drivers, per_system, quota, rng)
-            found += [(response.founder.name, states) for states in fresh]
+            yield from ((response.founder.name, states) for states in fresh)
+            count += len(fresh)
             progress.update(len(fresh))
-            if len(found) == num_systems:
-                return _collect(found, per_system, num_steps)
-    raise RuntimeError(f"Only {len(found)} of {num_systems} skew products were usable.")
+            if count == num_systems:
+                return
+    raise RuntimeError(f"Only {count} of {num_systems} skew products were usable.")
 
 
 def _collect(found: list[tuple[str, np.ndarray]], per_system: int, num_steps: int) -> Flows:
@@ -94,13 +100,15 @@ def _integrator(founder: Founder) -> Callable[..., Array]:
     return jax.jit(jax.vmap(trajectory, in_axes=(0, 0, 0, None)))
 
 
-def _prepare(founder: Founder, num_steps: int, rng: np.random.Generator) -> _Prepared | None:
+def _prepare(
+    founder: Founder, num_steps: int, lanes: int, rng: np.random.Generator
+) -> _Prepared | None:
     """Halves the step until it no longer matters; None if the flow is too stiff for that."""
     integrator = _integrator(founder)
     size = len(founder.start)
-    starts = founder.start * (1 + 1e-3 * rng.standard_normal((_LANES, size), np.float32))
-    parameters = _mutants(founder, 0.0, _LANES, rng)
-    rest = np.zeros((_LANES, _BURN_IN + num_steps, size), np.float32)
+    starts = founder.start * (1 + 1e-3 * rng.standard_normal((lanes, size), np.float32))
+    parameters = _mutants(founder, 0.0, lanes, rng)
+    rest = np.zeros((lanes, _BURN_IN + num_steps, size), np.float32)
 
     def integrate(substeps: int, *arguments: object) -> np.ndarray:
         return np.asarray(integrator(*arguments, substeps))
@@ -145,9 +153,9 @@ def _respond(
     rng: np.random.Generator,
 ) -> list[Float[np.ndarray, "per_system steps states"]]:
     """Up to `quota` usable mutants of one founder, each under a random driver."""
-    founder, orbits = response.founder, response.orbits
-    size, count = orbits.shape[-1], _LANES // per_system
-    owner = np.minimum(np.arange(_LANES) // per_system, count - 1)
+    founder, orbits, lanes = response.founder, response.orbits, max(_LANES, per_system)
+    size, count = orbits.shape[-1], lanes // per_system
+    owner = np.minimum(np.arange(lanes) // per_system, count - 1)
     spread = np.zeros(size, np.float32)
     spread[founder.bounded] = orbits[..., founder.bounded].std(1).mean(0)
     weakest, strongest = _COUPLING
@@ -157,7 +165,7 @@ def _respond(
         coupling = np.exp(rng.uniform(np.log(weakest), np.log(strongest), (count, 1, 1))) * spread
         wiring = rng.permuted(np.tile(np.arange(MAX_STATES), (count, 1)), axis=1)[:, None, :size]
         push = coupling * np.take_along_axis(rng.choice(drivers, count), wiring, axis=2)
-        starts = rng.choice(orbits.reshape(-1, size), _LANES)
+        starts = rng.choice(orbits.reshape(-1, size), lanes)
         states = response.integrate(starts, parameters, push.astype(np.float32)[owner])
         states = states[: count * per_system, _BURN_IN:][..., founder.bounded]
         keep = _usable(states).reshape(count, per_system).all(1)

@@ -38,6 +38,7 @@ class System:
         initial_mean: Mean of the first state.
         initial_std: Standard deviation of the first state.
         observe: What the sensors would read without noise.
+        invert: Undoes `observe` on NumPy arrays, for the methods that know no equations.
         method: "rk4" or "euler".
     """
 
@@ -49,13 +50,14 @@ class System:
     initial_mean: Float[np.ndarray, "states"]
     initial_std: float
     observe: Callable[[Float[Array, "states"]], Float[Array, "channels"]] = lambda x: x
+    invert: Callable[[np.ndarray], np.ndarray] = lambda y: y
     method: str = "rk4"
 
     @functools.cached_property
     def model(self) -> StateSpaceModel:
         """The true equations and start distribution, for the filters that need them."""
         states = np.eye(len(self.initial_mean))
-        channels = np.eye(len(self.observe(jnp.asarray(self.initial_mean))))
+        channels = np.eye(len(jax.eval_shape(self.observe, self.initial_mean)))
         return StateSpaceModel(
             transition=lambda x: plain_step(self.field, x, self.dt, self.method),
             observe=self.observe,

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from filterfm_jax.baselines.config import BaselineConfig
 from filterfm_jax.network.config import (
-    PRESETS,
     PaperConfig,
     StreamingConfig,
     require,
@@ -14,8 +14,15 @@ from filterfm_jax.network.config import (
     require_one_of,
 )
 from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import PoolSize
 
+_PRESETS: dict[str, tuple[type, type]] = {
+    "paper": (PaperConfig, CorpusSize),
+    "scaling": (PaperConfig, LongSize),
+    "streaming": (StreamingConfig, PoolSize),
+    "baseline": (BaselineConfig, CorpusSize),
+}
 OPERATIONAL = frozenset(
     {"accumulation", "checkpoint_every", "cpu_workers", "log_every", "max_skipped", "remat"}
     | {"gpu_bfloat16", "fused_attention"}
@@ -28,9 +35,9 @@ class TrainConfig:
     """A training run. docs/training.md describes every setting."""
 
     preset: str
-    model: PaperConfig | StreamingConfig
-    data: CorpusSize | PoolSize
-    buckets: tuple[Any, ...]
+    model: PaperConfig | StreamingConfig | BaselineConfig
+    data: CorpusSize | LongSize | PoolSize
+    buckets: tuple[Any, ...] = ()
     seed: int = 0
     init_from: str = ""
 
@@ -81,12 +88,13 @@ class TrainConfig:
             require(0 < getattr(self, name) < float("inf"), name, "positive", getattr(self, name))
         require_one_of(self, "optimizer", ("adamw", "muon"))
         require_one_of(self, "schedule", ("cosine", "linear"))
-        require(len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
+        needless = isinstance(self.model, BaselineConfig)
+        require(needless or len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "TrainConfig":
         preset = settings["preset"]
-        require(preset in PRESETS, "preset", f"one of {', '.join(PRESETS)}", preset)
-        data = CorpusSize if preset == "paper" else PoolSize
-        parts = {"model": PRESETS[preset](**settings["model"]), "data": data(**settings["data"])}
+        require(preset in _PRESETS, "preset", f"one of {', '.join(_PRESETS)}", preset)
+        model, data = _PRESETS[preset]
+        parts = {"model": model(**settings["model"]), "data": data(**settings["data"])}
         return cls(**{**settings, **parts})

@@ -72,7 +72,7 @@ def streaming_terms(
 
     unit = jnp.maximum(tolerance, deviation(output.posterior))
     terms = {
-        "log_error": log_rms(output.posterior[1] - truth, unit, 4.0),
+        "log_error": log_rms(output.posterior[1] - truth, unit, 8.0),
         "band": band(output.posterior),
         "prior": band(output.prior),
         "rate": log_rms(output.rate - rates, motion + 0.02 * tolerance, 12.0),

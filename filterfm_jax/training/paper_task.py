@@ -1,9 +1,8 @@
 """Training the paper's model on its corpus, in epochs of batches bucketed by channel count."""
 
-import collections
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ from filterfm_jax.model.storage import write_model
 from filterfm_jax.network import paper
 from filterfm_jax.network.config import PaperConfig, require
 from filterfm_jax.network.prototypes import orthogonality_penalty
-from filterfm_jax.systems import benchmarks, composites, skew
-from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair, paper_corpus
+from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair
+from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, pinball, smooth_l1
 from filterfm_jax.training.task import Batch, Metrics, Params, stack
@@ -30,15 +29,11 @@ _LARGEST_TARGET = 10.0
 class PaperTask:
     config: TrainConfig
     network: PaperConfig
-    size: CorpusSize
+    size: CorpusSize | LongSize
 
     def __post_init__(self) -> None:
         buckets, network = self.config.buckets, self.network
-        dims = [len(benchmarks.get(name).initial_mean) for name in self.size.systems]
-        mixed = composites.DIMENSIONS[
-            : max(self.size.composite_train, self.size.composite_held_out)
-        ]
-        widest = max(*dims, *mixed, skew.MAX_STATES)
+        widest = self.size.widest
         rule = f"channel counts, the largest at least {widest}"
         require(np.ndim(buckets) == 1 and max(buckets) >= widest, "buckets", rule, buckets)
         for name in ("max_channels", "max_states"):
@@ -59,23 +54,12 @@ class PaperTask:
         return self.config.validate_every or self._steps_per_epoch
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "steps_per_epoch": self._steps_per_epoch,
-            "train_trajectories": self.size.total("train"),
-            "validation_trajectories": self.size.total("validation"),
-            "test_trajectories": self.size.total("test"),
-            "zero_shot_trajectories": self.size.zero_shot,
-        }
+        return {"steps_per_epoch": self._steps_per_epoch, **self.size.describe()}
 
     @functools.cached_property
-    def _bucketed(self) -> dict[str, dict[int, list[Pair]]]:
-        splits: dict[str, dict[int, list[Pair]]] = {}
-        for split in ("train", "validation"):
-            splits[split] = collections.defaultdict(list)
-            for pair in paper_corpus(self.size, split):
-                needed = max(pair.states.shape[1], pair.observations.shape[1])
-                splits[split][min(b for b in self.config.buckets if b >= needed)].append(pair)
-        return splits
+    def _bucketed(self) -> dict[str, Mapping[int, Sequence[Pair]]]:
+        buckets = self.config.buckets
+        return {split: self.size.bucketed(split, buckets) for split in ("train", "validation")}
 
     def prepare(self) -> None:
         _ = self._bucketed
@@ -124,10 +108,7 @@ class PaperTask:
                 yield {**batch, "counted": members < len(pairs)}
 
     def _predict(self, params: Params, row: Batch) -> tuple[paper.Quantiles, paper.Scaling]:
-        if self.network.normalisation == "oracle":
-            inputs, outputs = map(paper.whole_window, (row["observations"], row["states"]))
-        else:
-            inputs = outputs = paper.running(row["observations"])
+        inputs, outputs = paper.scalings(self.network, row["observations"], row["states"])
         key = {"dropout": jax.random.wrap_key_data(row["dropout"])} if "dropout" in row else {}
         quantiles: Any = paper.PaperNetwork(self.network).apply(
             {"params": params},

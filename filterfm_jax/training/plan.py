@@ -6,10 +6,13 @@ from typing import Any
 
 import jax
 
+from filterfm_jax.baselines.config import BaselineConfig
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, settings_of
 from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import PoolSize
+from filterfm_jax.training.baseline_task import BaselineTask
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.paper_task import PaperTask
 from filterfm_jax.training.streaming_task import StreamingTask
@@ -27,6 +30,8 @@ def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainCon
             "batch_size rounded up from %d to %d, a multiple of %d devices x %d accumulations.",
             *(config.batch_size, batch_size, devices, config.accumulation),
         )
+    if isinstance(config.model, BaselineConfig):
+        return dataclasses.replace(config, batch_size=batch_size)
     half = platform == "gpu" and config.gpu_bfloat16
     head_size = config.model.width // config.model.heads
     model = dataclasses.replace(
@@ -41,8 +46,10 @@ def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainCon
 
 def make_task(config: TrainConfig) -> Task:
     match config.model, config.data:
-        case PaperConfig() as network, CorpusSize() as size:
+        case PaperConfig() as network, CorpusSize() | LongSize() as size:
             return PaperTask(config, network, size)
+        case BaselineConfig() as baseline, CorpusSize() as size:
+            return BaselineTask(config, baseline, size)
         case StreamingConfig() as network, PoolSize() as pool:
             return StreamingTask(config, network, pool)
     raise ValueError("model and data belong to different presets.")
@@ -67,7 +74,7 @@ def describe(config: TrainConfig, task: Task) -> dict[str, Any]:
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(shapes)),
         "steps": task.total_steps,
         "batch_size": config.batch_size,
-        "precision": config.model.precision,
-        "compiled_shapes": len(config.buckets),
+        "precision": getattr(config.model, "precision", "float32"),
+        "compiled_shapes": len(config.buckets) or 1,
         **task.describe(),
     }

@@ -32,7 +32,8 @@ class Progress:
     validations_since_best: int = 0
 
 
-def _settings(config: TrainConfig) -> dict[str, Any]:
+def identity(config: TrainConfig) -> dict[str, Any]:
+    """The settings that decide what a run computes."""
     flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
     ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
     return json.loads(json.dumps({key: x for key, x in flat.items() if key not in ignored}))
@@ -45,7 +46,7 @@ def check_settings(folder: Path, config: TrainConfig) -> None:
         if (folder / "model").exists():
             raise ValueError(f"{folder} holds a model but no run; choose another --workdir.")
         return
-    stored, settings = json.loads(path.read_text(encoding="utf-8")), _settings(config)
+    stored, settings = json.loads(path.read_text(encoding="utf-8")), identity(config)
     if stored["format_version"] > FORMAT_VERSION:
         raise ValueError(f"{folder} was written by a newer filterfm_jax.")
     changes = [
@@ -70,7 +71,7 @@ class Workdir:
         if self.leader and not (self.folder / "run.json").exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             with staged(self.folder / "run.json") as scratch:
-                record = {"format_version": FORMAT_VERSION, "settings": _settings(config)}
+                record = {"format_version": FORMAT_VERSION, "settings": identity(config)}
                 scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         self._manager = ocp.CheckpointManager(
             self.folder / "checkpoints",

@@ -9,6 +9,7 @@ from filterpy.kalman import ExtendedKalmanFilter
 from statsmodels.datasets import nile
 
 import filterfm_jax as ffm
+from experiments.timing.peers import cuthbert_ekf
 from filterfm_jax import filters
 from filterfm_jax.systems import fields
 from filterfm_jax.systems.integrate import plain_step
@@ -105,6 +106,13 @@ def test_dapper_lorenz96(build, published):
     ssm, states, y = lorenz96_twin(2000)
     errors = np.sqrt(((build(ssm).filter(y).value - states) ** 2).mean(1))
     assert errors[400:].mean() == pytest.approx(published, abs=0.02)
+
+
+def test_ekf_agrees_with_cuthbert_on_the_pendulum():
+    system = ffm.systems.get("pendulum")
+    y = system.simulate(jax.random.key(0), 1).observations[0]
+    theirs = cuthbert_ekf(system.model)(y)
+    np.testing.assert_allclose(filters.ekf(system.model).filter(y).value, theirs, atol=1e-3)
 
 
 def test_localisation_rescues_a_small_ensemble():

@@ -5,7 +5,7 @@ import pytest
 from scipy import signal
 
 from filterfm_jax.evaluation.metrics import coverage, rmse
-from filterfm_jax.filters.trend import fitted_trend
+from filterfm_jax.filters.polynomial import fitted_trend
 
 STEPS = np.arange(600)[:, None]
 TRUTH = 4 * np.sin(STEPS * [0.031, 0.047, 0.023, 0.059] + [0, 1, 2, 3])

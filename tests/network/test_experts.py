@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from filterpy.common import Q_continuous_white_noise
 from filterpy.kalman import KalmanFilter
-from scipy import signal
+from scipy import integrate, signal
 
 from filterfm_jax.contract import scan_steps
+from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.network.attention import WindowedBlock
 from filterfm_jax.network.config import StreamingConfig
-from filterfm_jax.network.experts import analogues, lattice, peers, trends
+from filterfm_jax.network.experts import analogues, field, lattice, peers, trends
 
 ONE, YES = jnp.ones(1), jnp.ones(1, bool)
 
@@ -57,6 +58,25 @@ def test_peers_match_least_squares_on_the_other_channels():
     weights = np.repeat((1 - 16 / peers.MEMORY) ** (np.arange(32)[::-1] / 2), 16)[:, None]
     fit = np.linalg.lstsq(weights * y[:512, 1:], (weights * y[:512])[:, 0])[0]
     assert guess[0] == pytest.approx(y[-1, 1:] @ fit, abs=0.03)
+
+
+def test_the_field_learns_lorenz_equations_from_noisy_readings():
+    def lorenz(_, s):
+        return [10 * (s[1] - s[0]), s[0] * (28 - s[2]) - s[1], s[0] * s[1] - 8 / 3 * s[2]]
+
+    x = integrate.solve_ivp(lorenz, (0, 7), [1, 5, 20], t_eval=0.01 * np.arange(640), rtol=1e-8).y.T
+    y = jnp.asarray(x + np.random.default_rng(0).standard_normal(x.shape))
+    rates, ones = np.gradient(x, axis=0), jnp.ones(3)
+    habits = jnp.stack([128 * ones, x.mean(0), x.var(0), (rates**2).mean(0), ones / 0.6])
+
+    def step(state, row, position):
+        state = field.update(field.predict(state, habits[4], ones), row, habits[4], ones, position)
+        return field.refresh(state, position + 1, 16, habits), field.guess(state)
+
+    found = scan_steps(step, field.init(3, 3), y, jnp.arange(640))[1]
+    assert not found.active[:16].any()
+    assert (found.level - x)[300:].std() < 0.75 * (fitted_trend(y) - x)[300:].std()
+    assert (found.velocity - rates)[300:].std() < 0.25 * rates.std()
 
 
 def test_windowed_attention_is_the_same_in_blocks_and_step_by_step():

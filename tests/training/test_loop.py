@@ -11,6 +11,7 @@ import pytest
 
 from configs import main
 from filterfm_jax.training import loop
+from filterfm_jax.training.step import learning_rate
 
 CONFIG = dataclasses.replace(
     main.smoke(), learning_rate=0.1, checkpoint_every=5, log_every=1, max_skipped=4, patience=2
@@ -88,3 +89,23 @@ def test_a_failed_write_is_a_clear_error_and_the_run_resumes(tmp_path):
     assert saved_steps(tmp_path) == [5]
     loop.train(CONFIG, Fit(total_steps=10), tmp_path)
     assert saved_steps(tmp_path) == [5, 10]
+
+
+def test_the_schedule_starts_again_at_each_restart_and_follows_a_time_limit():
+    config = dataclasses.replace(
+        CONFIG, steps=30, restarts=(10,), schedule="linear", final_learning_rate=0
+    )
+    rates = [learning_rate(config, step, 30, 0) for step in (0, 5, 10, 25)]
+    np.testing.assert_allclose(rates, [0.1, 0.05, 0.1, 0.025], rtol=1e-6)
+    timed = dataclasses.replace(config, max_seconds=100)
+    assert learning_rate(timed, 0, 30, 90) == pytest.approx(0.01)
+
+
+def test_a_run_may_begin_late_and_end_on_time(tmp_path):
+    config = dataclasses.replace(CONFIG, steps=10**6, first_step=500, max_seconds=1)
+    task = Fit(total_steps=10**6, validate_every=10**6)
+    progress = loop.train(config, task, tmp_path)
+    assert json.loads((tmp_path / "metrics.jsonl").read_text().split("\n")[0])["step"] == 501
+    assert progress.stepping_seconds >= 1
+    assert progress.step < 10**6
+    assert task.exported is not None

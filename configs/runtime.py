@@ -1,0 +1,44 @@
+"""Speed, memory and Table 5. Variants: `:cpu`, which is the default, and `:smoke`.
+
+Learned methods are timed with untrained weights, which cost the same.
+"""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from configs import studies
+from configs.recipe import choose
+from experiments.studies.settings import Runtime
+
+_PARTS = ("step", "enkf", "scaling", "memory", "start", "peers", "pretrain", "main", "gpu-memory")
+_METHODS = ("filterfm", "trend", "autoregression", *(f"{name}_paper" for name in studies.EQUATIONS))
+
+
+def full() -> Runtime:
+    methods = (*_METHODS, "paper_oracle", *studies.LEARNED[:-1], "llmfilter_windows")
+    study = dataclasses.replace(studies.full(), methods=methods, untrained=True)
+    return Runtime(parts=(*_PARTS, "table5"), study=study)
+
+
+def cpu() -> Runtime:
+    """It leaves out LLMFilter, which needs an extra and a download."""
+    methods, learning = full().study.methods[:-1], studies.cpu().learning
+    study = dataclasses.replace(
+        studies.cpu(),
+        methods=methods,
+        untrained=True,
+        trajectories=2,
+        learning=dataclasses.replace(learning, trajectories=8),
+    )
+    return dataclasses.replace(full(), study=study)
+
+
+def smoke() -> Runtime:
+    methods = ("filterfm", "ekf_paper", "enkf_paper", "mestimator")
+    study = dataclasses.replace(studies.smoke(), methods=methods, untrained=True)
+    return Runtime(parts=("step", "table5"), study=study)
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return choose({"": full, "cpu": cpu, "smoke": smoke}, variant)

@@ -1,0 +1,1 @@
+"""What the paper's experiments share: settings, methods, trained runs, results and figures."""

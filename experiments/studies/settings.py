@@ -1,0 +1,118 @@
+"""The experiments' settings, checked before any work. docs/experiments.md describes them."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from filterfm_jax.network.config import require, require_at_least
+from filterfm_jax.systems import benchmarks
+from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.training.config import TrainConfig
+
+Settings = TypeVar("Settings")
+
+CHANGES: dict[str, dict[str, Any]] = {
+    "none": {},
+    "attention within patches": {"mixer": "attention"},
+    "no field": {"muted_experts": ("field",)},
+    "no lattice": {"muted_experts": ("lattice",)},
+    "no analogues": {"muted_experts": ("analogues",)},
+    "no peers": {"muted_experts": ("peers",)},
+    "no signed weights": {"signed_weights": False},
+    "no patch level": {"cross_scale": False},
+}
+"""What `experiments.departures` can do to the streaming preset."""
+
+
+def from_dict(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
+    if kind is TrainConfig:
+        return TrainConfig.from_dict(settings)  # type: ignore[return-value]
+    kinds = typing.get_type_hints(kind)
+    if unknown := sorted(set(settings) - set(kinds)):
+        raise ValueError(f"This config is for another experiment: it sets {unknown[0]}.")
+    return kind(
+        **{k: from_dict(kinds[k], x) if isinstance(x, Mapping) else x for k, x in settings.items()}
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learning:
+    """How the learned baselines are trained. Zeros and empty values mean Table 2's."""
+
+    systems: tuple[str, ...] = ()
+    trajectories: int = 480
+    learning_rates: tuple[float, ...] = ()
+    least_batch: int = 1
+    steps: int = 0
+    max_seconds: int = 0
+    width_share: float = 1.0
+    backbone: str = "huggyllama/llama-7b"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Study:
+    """A comparison of methods on systems."""
+
+    paper: TrainConfig
+    methods: tuple[str, ...]
+    systems: tuple[str, ...] = benchmarks.names()
+    trajectories: int = 20
+    tuning_trajectories: int = 20
+    members: int = 1000
+    weights: str = "v1"
+    learning: Learning = Learning()
+    untrained: bool = False
+    ratios: tuple[int, ...] = (1, 25, 50, 75, 100)
+    recordings: str = ""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 2, "trajectories", "members")
+        require_at_least(self, 1, "tuning_trajectories")
+        require(len(self.systems) > 0, "systems", "non-empty", self.systems)
+        require(min(self.ratios, default=0) > 0, "ratios", "positive", self.ratios)
+        for name in (*self.systems, *self.learning.systems):
+            benchmarks.get(name)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ablation:
+    paper: TrainConfig
+    switches: tuple[str, ...]
+    prior_weights: tuple[float, ...]
+    patch_lengths: tuple[int, ...]
+    trajectories: int = 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scaling:
+    """`diversity`: (systems, trajectories each). `capacity`: (width, heads, added depth)."""
+
+    base: TrainConfig
+    zero_shot: CorpusSize
+    diversity: tuple[tuple[int, int], ...]
+    capacity: tuple[tuple[int, int, int], ...]
+    trajectories: tuple[int, ...]
+    seeds: int = 1
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "seeds")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Departures:
+    base: TrainConfig
+    changes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        known = set(self.changes) <= set(CHANGES)
+        require(known, "changes", f"among {', '.join(CHANGES)}", self.changes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """`pretraining_run` is a workdir to read the pretraining speed from, instead of a new run."""
+
+    parts: tuple[str, ...]
+    study: Study
+    pretraining_run: str = ""

@@ -1,0 +1,64 @@
+"""Unseen flows and recordings: python -m experiments.zero_shot --config=configs/zero_shot.py."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import filterfm_jax as ffm
+from experiments import launch
+from experiments.scores import recorded
+from experiments.studies import catalogue, figures
+from experiments.studies.ledger import Cell, Ledger, shown
+from experiments.studies.method import Method, scored_pairs
+from experiments.studies.settings import Study, from_dict
+from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.systems import corpus
+
+_MEASURES = ("raw_mean", "raw_median", "normalised_mean", "normalised_median")
+
+
+def _flows(method: Method, size: Any) -> Cell:
+    if (ready := method.prepare("")) is None:
+        return {}
+    return {**scored_pairs(ready.estimate, corpus.zero_shot_corpus(size)), **ready.notes}
+
+
+def _recordings(ledger: Ledger, model: ffm.Model, paths: list[Path]) -> str:
+    rows = []
+    for path in paths:
+        labels = {"recording": path.stem, "protocol": "causal", "setting": "tuned"}
+        settings = [model.fingerprint, hashlib.sha256(path.read_bytes()).hexdigest()]
+        compute = functools.partial(lambda p: {"scores": dict(recorded.scores(model, p))}, path)
+        found = ledger.cell(labels, settings, compute)["scores"]
+        rows += [(path.stem, name, value) for name, value in found.items()]
+    return markdown_table(("recording", "measure of the shipped weights", "value"), rows)
+
+
+def main() -> None:
+    study = from_dict(Study, launch.CONFIG.value.to_dict())
+    for name in study.methods:
+        if name not in catalogue.ZERO_SHOT and ":" not in name:
+            raise ValueError(f"methods must be among {', '.join(catalogue.ZERO_SHOT)}, not {name}.")
+    paths = recorded.files(Path(study.recordings)) if study.recordings else []
+    methods, ledger, size = catalogue.chosen(study), Ledger(launch.workdir()), study.paper.data
+    found = {
+        m.title: ledger.cell(m.labels, [m.settings, size], functools.partial(_flows, m, size))
+        for m in methods
+    }
+    figure, panels = figures.grid(1, 1, "Normalised RMSE on flows from unseen founders", size=5)
+    boxes = {figures.plain(title): c.get("normalised_percentiles") for title, c in found.items()}
+    figures.boxes(panels[0, 0], boxes)
+    ledger.figure("zero_shot", figure)
+    rows = [[title, *(shown(cell, key) for key in _MEASURES)] for title, cell in found.items()]
+    ledger.finish(
+        "RMSE per trajectory, on flows whose founders never appear in training.\n",
+        markdown_table(["method", *np.char.replace(_MEASURES, "_", " ")], rows),
+        *([_recordings(ledger, ffm.load(study.weights), paths)] if paths else []),
+    )
+
+
+if __name__ == "__main__":
+    launch.run(main)

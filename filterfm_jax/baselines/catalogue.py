@@ -1,0 +1,29 @@
+"""Builds a baseline by name."""
+
+from filterfm_jax.baselines import kalmannet
+from filterfm_jax.baselines.base import Baseline, Setting
+from filterfm_jax.baselines.fmukf import FMUKF
+from filterfm_jax.baselines.llama import Llama
+from filterfm_jax.baselines.llmfilter import LLMFilter
+from filterfm_jax.baselines.mestimator import MEstimator
+from filterfm_jax.baselines.protran import ProTran
+from filterfm_jax.baselines.rnnyyf import RNNYYF
+from filterfm_jax.baselines.rstatenet import RStateNet
+
+_PLAIN: dict[str, type[Baseline]] = {
+    "mestimator": MEstimator,
+    "rstatenet": RStateNet,
+    "protran": ProTran,
+    "kalmannet": kalmannet.KalmanNet,
+    "rnnyyf": RNNYYF,
+    "fmukf": FMUKF,
+}
+
+
+def build(setting: Setting) -> Baseline:
+    name = setting.config.name
+    if name == "kalmannet" and max(setting.states, setting.channels) > kalmannet.MAX_STATES:
+        raise ValueError(f"KalmanNet takes at most {kalmannet.MAX_STATES} states or channels.")
+    if name == "llmfilter":
+        return LLMFilter(setting, Llama.find(setting.config.backbone))
+    return _PLAIN[name](setting)

@@ -1,0 +1,124 @@
+"""A frozen language model of the LLaMA architecture, run on embeddings that follow a prompt."""
+
+import dataclasses
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+from jaxtyping import Array, Float
+
+Weights = dict[str, Any]
+Tokens = Float[Array, "tokens width"]
+Cache = Float[Array, "layers 2 tokens groups size"]
+
+_FILES = ["config.json", "tokenizer.json", "*.safetensors"]
+_PARTS = {
+    **{name: f"self_attn.{name}_proj" for name in "qkvo"},
+    **{name: f"mlp.{name}_proj" for name in ("gate", "up", "down")},
+    "before": "input_layernorm",
+    "between": "post_attention_layernorm",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Llama:
+    folder: Path
+    width: int
+    layers: int
+    heads: int
+    groups: int
+    rope_theta: float
+    epsilon: float
+
+    @classmethod
+    def find(cls, source: str) -> "Llama":
+        """`source` is a folder, or a model's name on huggingface.co."""
+        folder = Path(source)
+        if not folder.is_dir():
+            folder = Path(
+                _extra("huggingface_hub").snapshot_download(source, allow_patterns=_FILES)
+            )
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        rope = config.get("rope_parameters") or config
+        extras = [key for key in ("rope_scaling", "attention_bias", "mlp_bias") if config.get(key)]
+        extras += [rope["rope_type"]] if rope.get("rope_type", "default") != "default" else []
+        if config.get("model_type") != "llama" or extras:
+            found = ", ".join(extras) or config.get("model_type")
+            raise ValueError(f"{source} is not of the plain LLaMA architecture: it has {found}.")
+        heads = config["num_attention_heads"]
+        return cls(
+            folder,
+            width=config["hidden_size"],
+            layers=config["num_hidden_layers"],
+            heads=heads,
+            groups=config.get("num_key_value_heads", heads),
+            rope_theta=rope.get("rope_theta", 10_000.0),
+            epsilon=config["rms_norm_eps"],
+        )
+
+    def _read(self, name: str) -> np.ndarray:
+        for path in sorted(self.folder.glob("*.safetensors")):
+            with safetensors.safe_open(path, "numpy") as file:
+                if f"model.{name}.weight" in set(file.keys()):
+                    return file.get_tensor(f"model.{name}.weight").astype(np.float32)
+        raise ValueError(f"No safetensors file in {self.folder} holds model.{name}.weight.")
+
+    def weights(self) -> Weights:
+        layers = [
+            {key: self._read(f"layers.{index}.{name}").T for key, name in _PARTS.items()}
+            for index in range(self.layers)
+        ]
+        return {"layers": layers, "norm": self._read("norm")}
+
+    def embed(self, text: str) -> Float[np.ndarray, "tokens width"]:
+        tokenizer = _extra("tokenizers").Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        return self._read("embed_tokens")[tokenizer.encode(text).ids]
+
+    def hidden_states(
+        self, weights: Weights, x: Tokens, prompt: Cache | None = None
+    ) -> tuple[Tokens, Cache]:
+        """The last layer's normalised output, and the keys and values that make `x` a prompt."""
+        first, kept = 0 if prompt is None else prompt.shape[2], []
+        visible = np.tri(len(x), first + len(x), first, dtype=bool)
+        for index, layer in enumerate(weights["layers"]):
+            normed = self._norm(x, layer["before"])
+            query = self._rotated((normed @ layer["q"]).reshape(len(x), self.heads, -1), first)
+            key, value = ((normed @ layer[n]).reshape(len(x), self.groups, -1) for n in "kv")
+            kept.append(jnp.stack([self._rotated(key, first), value]))
+            query = query.reshape(len(x), self.groups, -1, key.shape[-1]) * key.shape[-1] ** -0.5
+            # The prompt is kept apart so that a batch shares it, rather than copying it.
+            parts = [kept[-1]] if prompt is None else [prompt[index], kept[-1]]
+            logits = jnp.concatenate([jnp.einsum("qghc,kgc->ghqk", query, p[0]) for p in parts], 3)
+            shares = jnp.split(jax.nn.softmax(logits, where=visible), [first], axis=3)[
+                -len(parts) :
+            ]
+            mixed: Any = sum(
+                jnp.einsum("ghqk,kgc->qghc", share, part[1])
+                for share, part in zip(shares, parts, strict=True)
+            )
+            x += mixed.reshape(len(x), -1) @ layer["o"]
+            normed = self._norm(x, layer["between"])
+            x += (jax.nn.silu(normed @ layer["gate"]) * (normed @ layer["up"])) @ layer["down"]
+        return self._norm(x, weights["norm"]), jnp.stack(kept)
+
+    def _norm(self, x: Tokens, scale: Array) -> Tokens:
+        return x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + self.epsilon) * scale
+
+    def _rotated(self, x: Float[Array, "tokens heads size"], first: int) -> Array:
+        half = x.shape[-1] // 2
+        angles = np.outer(first + np.arange(len(x)), self.rope_theta ** (-np.arange(half) / half))
+        cos, sin = (f(angles)[:, None].astype(np.float32) for f in (np.cos, np.sin))
+        low, high = x[..., :half], x[..., half:]
+        return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+
+
+def _extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError("LLMFilter needs an extra: pip install 'filterfm-jax[llm]'.") from error

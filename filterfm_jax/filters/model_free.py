@@ -1,0 +1,77 @@
+"""The init/step contract for filters that treat each channel alone and know no equations."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from filterfm_jax import arrays
+from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, scan_steps
+
+Scalar = Float[Array, ""]
+
+
+class Finding(NamedTuple):
+    """Of one channel, measured from its first reading."""
+
+    value: Scalar
+    deviation: Scalar
+    rate: Scalar
+    surprise: Scalar
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ChannelFilter:
+    """`start` takes one channel's `settings`; `advance` those, its memory and a reading or NaN.
+
+    It computes in float64, which recursive least squares needs, and so is for bare calls.
+    """
+
+    settings: Float[np.ndarray, "#channels settings"]
+    start: Callable[[Array], Any]
+    advance: Callable[[Array, Any, Scalar], tuple[Any, Finding]]
+
+    def init(self, num_channels: int) -> Any:
+        if len(self.settings) not in (1, num_channels):
+            raise ValueError(
+                f"It was set up for {len(self.settings)} channels, not {num_channels}."
+            )
+        settings = np.broadcast_to(self.settings, (num_channels, self.settings.shape[1]))
+        with jax.enable_x64(True):
+            memory = jax.device_get(jax.vmap(self.start)(settings))
+        return settings, np.full(num_channels, np.nan), memory
+
+    def step(self, state: Any, y: Float[ArrayLike, "channels"]) -> tuple[Any, Estimate]:
+        with jax.enable_x64(True):
+            return jax.device_get(self._step(state, arrays.as_row(y, len(state[0]))))
+
+    def filter(self, y: Float[ArrayLike, "..."]) -> Estimate:
+        batch, shape = arrays.as_batch(y)
+        state = self.init(batch.shape[2])
+        with jax.enable_x64(True):
+            found = jax.device_get(self._filter(state, batch))
+        return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
+
+    @functools.cached_property
+    def _filter(self) -> Any:
+        return jax.jit(jax.vmap(lambda state, y: scan_steps(self._step, state, y)[1], (None, 0)))
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        def channel(state: Any, y: Scalar) -> tuple[Any, Estimate]:
+            settings, origin, memory = state
+            y = jnp.where(jnp.isfinite(y), y, jnp.nan)
+            origin = jnp.where(jnp.isnan(origin), y, origin)
+            moved, found = self.advance(settings, memory, y - origin)
+            memory = jax.tree.map(functools.partial(jnp.where, jnp.isnan(origin)), memory, moved)
+            value, reach = origin + found.value, BAND_DEVIATIONS * found.deviation
+            rate = found.rate + 0 * origin
+            estimate = Estimate(value, value - reach, value + reach, rate, found.surprise)
+            return (settings, origin, memory), estimate
+
+        return jax.jit(jax.vmap(channel))

@@ -1,0 +1,108 @@
+"""Two sensors teach three states: a position far from zero, its unread velocity, its square."""
+
+import io
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import filterfm_jax as ffm
+from filterfm_jax.cli.main import main
+from filterfm_jax.evaluation.metrics import coverage, rmse
+
+STATES = ["position", "velocity", "square"]
+
+
+def recording(seed, series=10, steps=200):
+    rng, t = np.random.default_rng(seed), 0.1 * np.arange(steps)
+    phase, size = t + rng.uniform(0, 7, (series, 1)), rng.uniform(1, 2, (series, 1))
+    position, velocity = size * np.sin(phase), size * np.cos(phase)
+    y = np.stack([position + 3, -2 * position], axis=-1) + rng.normal(0, 0.3, (series, steps, 2))
+    return t, y, np.stack([5e6 + position, 100 * velocity, position**2], axis=-1)
+
+
+def table(seed, series):
+    t, y, x = recording(seed, series)
+    columns = np.concatenate([y, x], axis=2).reshape(-1, 5)
+    frame = pd.DataFrame(columns, columns=["a", "b", *STATES])
+    return frame.assign(t=np.tile(t, series), run=np.repeat(range(series), len(t)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    table(0, 10)[:-30].to_csv(folder / "in.csv", index=False)
+    flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "100"]
+    assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
+    return folder / "model"
+
+
+@pytest.fixture(scope="module")
+def tuned(folder):
+    return ffm.load(folder)
+
+
+def test_hidden_states_are_learned_with_an_honest_band(tuned):
+    t, y, x = (part[0] if part.ndim == 3 else part for part in recording(1))
+    found = tuned.filter(y, times=t)
+    assert (rmse(found.value[20:], x[20:], 0) < [0.15, 0.3, 0.35] * x.std(0)).all()
+    assert 0.6 < coverage(found, x) < 0.95
+    assert rmse(100 * found.rate[20:, 0], x[20:, 1]) < 0.4 * x[:, 1].std()
+    assert found.surprise.shape == y.shape
+    assert (tuned.config.channel_names, tuned.config.period) == (("a", "b"), pytest.approx(0.1))
+    ahead = tuned.forecast(y, 30, times=t)
+    assert ((ahead.upper - ahead.lower)[-1] > 2 * (found.upper - found.lower).mean(0))[0]
+
+
+def test_it_streams_and_saves_like_any_model(tuned, tmp_path):
+    y = recording(2)[1][0, :40]
+    y[5, 0] = np.nan
+    whole, state = tuned.filter(y), tuned.init(2)
+    for row in y[:-1]:
+        state, _ = tuned.step(state, row)
+    tuned.save_state(state, tmp_path / "state")
+    tuned.save(tmp_path / "copy")
+    assert ffm.load(tmp_path / "copy").fingerprint == tuned.fingerprint
+    last = tuned.step(tuned.load_state(tmp_path / "state"), y[-1])[1]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[-1], 1e-9, 0.02), last, whole)
+
+
+def test_tables_are_matched_by_name(tuned, folder, tmp_path, monkeypatch, capsys):
+    frame = table(3, 1)[["b", "t", "position", "a"]]
+    found = tuned.filter_frame(frame)
+    expected = tuned.filter(frame[["a", "b"]], times=frame["t"]).value
+    np.testing.assert_array_equal(found[[f"{name}_est" for name in STATES]], expected)
+
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    flags = ["--model", str(folder), "--surprise"]
+    assert main(["filter", str(tmp_path / "new.csv"), *flags, f"--plot={tmp_path}/x.png"]) == 0
+    from_file = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert list(from_file.columns[-3:]) == ["square_q90", "a_surprise", "b_surprise"]
+    with (tmp_path / "new.csv").open() as file:
+        monkeypatch.setattr("sys.stdin", file)
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        assert main(["filter", "-", *flags]) == 0
+    live = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    pd.testing.assert_frame_equal(live, from_file, atol=0.1, rtol=0)
+
+
+def test_a_model_that_is_already_better_comes_back(tuned, capsys):
+    t, y, x = recording(4)
+    assert ffm.finetune(tuned, y, x, t, steps=1) is tuned
+    assert "the given model is kept" in capsys.readouterr().err
+
+
+def test_mistakes_are_named(model, tuned):
+    _, y, x = recording(5)
+    for call, message in [
+        (lambda: ffm.finetune(model, y, x[:, 1:]), "must have the same series and steps"),
+        (lambda: ffm.finetune(model, y[0, :30], x[0, :30]), "at least 50 rows"),
+        (lambda: ffm.finetune(model, y, x * [1, np.nan, 1]), "Column 1 of states has no value"),
+        (lambda: tuned.filter(x), r"fine-tuned on 2 channels \(a, b\), but was given 3"),
+        (lambda: tuned.smooth(y), "does not support smoothing"),
+        (lambda: tuned.filter_frame(table(0, 1)[["a", "t"]]), "column 'b', which the table lacks"),
+        (lambda: tuned.filter_frame(table(0, 1), columns=["b", "a"]), "in the order a, b"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
