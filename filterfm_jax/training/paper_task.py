@@ -53,6 +53,10 @@ class PaperTask:
     def validate_every(self) -> int:
         return self.config.validate_every or self._steps_per_epoch
 
+    @property
+    def frozen_params(self) -> Params:
+        return {}
+
     def describe(self) -> dict[str, Any]:
         return {"steps_per_epoch": self._steps_per_epoch, **self.size.describe()}
 

@@ -84,7 +84,7 @@ class Trainer:
     @functools.cached_property
     def frozen(self) -> Params:
         """An argument of the step: as constants, they would be compiled into it."""
-        return jax.device_put(getattr(self.task, "frozen_params", {}), self.replicated)
+        return jax.device_put(self.task.frozen_params, self.replicated)
 
     def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def summed(params: Params, local: Any) -> Any:

@@ -68,6 +68,10 @@ class StreamingTask:
         edges = np.cumsum([bucket.share for bucket in self._buckets])
         return self._buckets[np.searchsorted(edges, step * 0.6180339887498949 % 1 * edges[-1])]
 
+    @property
+    def frozen_params(self) -> Params:
+        return {}
+
     def describe(self) -> dict[str, Any]:
         sizes = [b.channels * b.steps * b.series for b in self._buckets]
         per_row = np.average(sizes, weights=[b.share for b in self._buckets])

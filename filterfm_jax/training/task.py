@@ -14,16 +14,17 @@ Metrics = dict[str, Float[Array, ""]]
 
 
 class Task(Protocol):
-    """Batches depend only on the step and the row, never on the devices or on earlier calls.
-
-    A task may also have `frozen_params`: entries that join `params` but are not trained or saved.
-    """
+    """Batches depend only on the step and the row, never on the devices or on earlier calls."""
 
     @property
     def total_steps(self) -> int: ...
 
     @property
     def validate_every(self) -> int: ...
+
+    @property
+    def frozen_params(self) -> Params:
+        """Entries that join `params`, but are neither trained nor saved."""
 
     def describe(self) -> dict[str, Any]:
         """The size of the run, worked out without generating anything."""

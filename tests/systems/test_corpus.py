@@ -5,6 +5,7 @@ import pytest
 from configs import main, pretrain
 from filterfm_jax.systems import cache, composites, corpus, skew
 from filterfm_jax.systems.founders import founders
+from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import Streams, resample
 
 SPLITS = ("train", "validation", "test")
@@ -80,3 +81,13 @@ def test_streams_are_finite_and_their_noise_is_as_labelled(channels):
     assert all(np.isfinite([e.states, e.rates, e.dt, e.noise_std]).all() for e in examples)
     errors = [np.abs(e.readings - e.states) / e.noise_std for e in examples if e.noise_std.all()]
     assert np.nanmedian(errors) == pytest.approx(0.675, abs=0.05)
+
+
+def test_long_flows_are_read_from_disk_in_windows_that_cover_them():
+    size = LongSize(systems=2, per_system=2, trajectories=3, steps=300, max_founders=2)
+    windows = size.bucketed("train", (6,))[6]
+    assert isinstance(windows.states, np.memmap)
+    assert len(list(windows)) == size.total("train") == 6
+    np.testing.assert_array_equal(windows[4].states[100:], windows[5].states[:100])
+    np.testing.assert_array_equal(windows[4].states, windows.states[0, 1, :200, : windows.dims[0]])
+    np.testing.assert_array_equal(windows[1].observations, windows[1].observations)

@@ -25,6 +25,7 @@ class Fit:
     total_steps: int = 30
     validate_every: int = 5
     exported: object = None
+    frozen_params: dict = dataclasses.field(default_factory=dict)
 
     def prepare(self):
         pass
