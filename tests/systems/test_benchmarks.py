@@ -7,7 +7,7 @@ import pytest
 
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import rmse
-from filterfm_jax.filters.trend import fitted_trend
+from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import fields
 from filterfm_jax.systems.integrate import diffrax_step
 
