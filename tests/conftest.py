@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 
+import jax
 import pytest
 
 import filterfm_jax as ffm
@@ -14,7 +15,10 @@ def pytest_configure(config):
         folder = os.environ["FILTERFM_CACHE"] = tempfile.mkdtemp(prefix="filterfm-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     # Compiling is nearly all of the tests' time, and unoptimised code gives the same answers.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows.
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
     use_compilation_cache()
 
 
