@@ -53,7 +53,9 @@ class Fit:
     @property
     def default_steps(self) -> int:
         rows = np.isfinite(self.training.states).any(2).sum()
-        return int(np.clip(_MOST_EPOCHS * rows / np.prod(self._shape), _LEAST_STEPS, _MOST_STEPS))
+        batch, states = np.prod(self._shape), self.training.states.shape[2]
+        most = _MOST_STEPS * min(_TOKENS_PER_BATCH / (batch * states), 1)
+        return int(np.clip(_MOST_EPOCHS * rows / batch, _LEAST_STEPS, most))
 
     def _hidden(self, series: int) -> Array:
         config = self.adapter.config
