@@ -1,6 +1,7 @@
 """Tables 8 to 11. Variants: `:cpu` has three points of 8 minutes per sweep; `:smoke`."""
 
 import dataclasses
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -12,7 +13,7 @@ from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.training.config import TrainConfig
 
 
-def _on(config: TrainConfig, data: LongSize, batch_size: int, **changes: int) -> TrainConfig:
+def _on(config: TrainConfig, data: LongSize, batch_size: int, **changes: Any) -> TrainConfig:
     return dataclasses.replace(
         config, preset="scaling", data=data, buckets=(6,), batch_size=batch_size, **changes
     )

@@ -17,7 +17,7 @@ def test_set(system: str, trajectories: int, ratio: float = 1) -> tuple[np.ndarr
     """Readings and states. `ratio` multiplies the noise's covariance, keeping its draws."""
     run = corpus.benchmark_runs(system, "test", trajectories)
     y, x = np.array(run["observations"]), np.array(run["states"])
-    clean = np.asarray(jax.vmap(jax.vmap(benchmarks.get(system).observe))(x))
+    clean = np.asarray(jax.vmap(jax.vmap(benchmarks.get(system).observe))(jax.device_put(x)))
     return y + (ratio**0.5 - 1) * (y - clean), x
 
 

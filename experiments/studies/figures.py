@@ -1,6 +1,7 @@
 """A grid of axes in this project's style."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -33,8 +34,8 @@ def legend(figure: Figure) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        place = "outside lower center"
-        figure.legend(entries.values(), entries, loc=place, ncols=3, frameon=False, fontsize=9)
+        style: dict[str, Any] = {"loc": "outside lower center", "ncols": 3, "frameon": False}
+        figure.legend(entries.values(), entries, fontsize=9, **style)
 
 
 def boxes(axes: Axes, percentiles: Mapping[str, Sequence[float] | None]) -> None:

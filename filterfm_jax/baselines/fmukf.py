@@ -22,7 +22,7 @@ class _Memory(NamedTuple):
     prior: Gaussian
     variance: State
     pairs: Pairs
-    count: Int[Array, ""]
+    taken: Int[Array, ""]
 
 
 class _Block(nn.Module):
@@ -92,7 +92,7 @@ class FMUKF(Baseline):
         points = mean + jnp.concatenate([jnp.zeros((1, len(mean))), root, -root])
 
         behind = jnp.arange(memory.pairs.shape[1], 0, -1)
-        history = jnp.tile(jnp.where(behind <= memory.count, behind, -1), (len(points), 1))
+        history = jnp.tile(jnp.where(behind <= memory.taken, behind, -1), (len(points), 1))
         lag = jnp.concatenate([history, jnp.eye(len(points)) - 1], axis=1)
         moved, fresh = self._successors(statistics.standard_state(points), memory.pairs, lag)
         moved = statistics.raw_state(moved[1:])
@@ -100,5 +100,5 @@ class FMUKF(Baseline):
         prior = Gaussian(moved.mean(0), jnp.atleast_2d(jnp.cov(moved.T, bias=True)) + added)
         pairs = jnp.concatenate([memory.pairs[:, 1:], fresh[:, :1]], axis=1)
         return _Memory(
-            prior, jnp.diag(cov), pairs, jnp.minimum(memory.count + 1, len(behind))
+            prior, jnp.diag(cov), pairs, jnp.minimum(memory.taken + 1, len(behind))
         ), mean

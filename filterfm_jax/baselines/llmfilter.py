@@ -40,8 +40,8 @@ class LLMFilter(Baseline):
         x = statistics.standard_reading(y).reshape(len(y) // _PATCH, -1)
         x = self.encoder[1](self.drop(nn.tanh(self.encoder[0](x)), 0.1))
         if not self.is_initializing():
-            weights, prompt = (self.get_variable("params", name) for name in ("backbone", "prompt"))
-            x = self.backbone.hidden_states(weights, x, prompt)[0]
+            frozen = self.variables["params"]
+            x = self.backbone.hidden_states(frozen["backbone"], x, frozen["prompt"])[0]
         x = self.decoder[1](self.drop(nn.tanh(0.3 * self.decoder[0](x)), 0.1))
         return statistics.raw_state(x.reshape(len(y), -1))
 

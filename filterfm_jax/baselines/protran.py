@@ -16,7 +16,7 @@ class _Memory(NamedTuple):
 
     hidden: Float[Array, "width"]
     pairs: Float[Array, "2 window 2*width"]
-    count: Int[Array, ""]
+    taken: Int[Array, ""]
 
 
 class ProTran(Baseline):
@@ -47,9 +47,9 @@ class ProTran(Baseline):
             key, value = jnp.unstack(kept[-1].reshape(len(lag), 2, _HEADS, -1), axis=1)
             query = self.query[index](x).reshape(_HEADS, -1)
             logits = (key * query).sum(-1) * key.shape[-1] ** -0.5 + self.lag_bias[index] + recency
-            weights = nn.softmax(jnp.where(lag <= memory.count, logits, -1e30), axis=0)
+            weights = nn.softmax(jnp.where(lag <= memory.taken, logits, -1e30), axis=0)
             found = self.out[index]((weights[..., None] * value).sum(0).ravel())
             x = self.norms[index](x + self.drop(found, _DROPOUT))
         x = self.norms[2](x + self.drop(self.update(self.latent(x)), _DROPOUT))
-        count = jnp.minimum(memory.count + 1, len(lag))
-        return _Memory(x, jnp.stack(kept), count), statistics.raw_state(self.head(x))
+        taken = jnp.minimum(memory.taken + 1, len(lag))
+        return _Memory(x, jnp.stack(kept), taken), statistics.raw_state(self.head(x))

@@ -1,9 +1,10 @@
 """The paper's scaling fits: a power law above a floor (C.3.3)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike
 from scipy import optimize
 
 
@@ -19,9 +20,9 @@ class PowerLaw(NamedTuple):
         return self.floor + self.scale * np.asarray(size, float) ** -self.exponent
 
 
-def fit(sizes: Float[ArrayLike, "points"], errors: Float[ArrayLike, "points"]) -> PowerLaw:
+def fit(points: Sequence[float], found: Sequence[float]) -> PowerLaw:
     """Least squares, with no negative floor or scale. Three points leave nothing to test it by."""
-    sizes, errors = np.asarray(sizes, float), np.asarray(errors, float)
+    sizes, errors = np.asarray(points, float), np.asarray(found, float)
     if len(set(sizes.tolist())) < 3:
         raise ValueError("A power law with a floor needs at least three different sizes.")
 

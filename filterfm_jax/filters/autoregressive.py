@@ -20,7 +20,7 @@ class _Memory(NamedTuple):
     precision: Float[Array, "regressors regressors"]
     lags: Float[Array, "regressors"]
     variance: Scalar
-    count: Scalar
+    taken: Scalar
 
 
 def _start(_: Array) -> _Memory:
@@ -30,7 +30,7 @@ def _start(_: Array) -> _Memory:
 
 
 def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Finding]:
-    (noise_std,), (weights, precision, lags, variance, count) = settings, memory
+    (noise_std,), (weights, precision, lags, variance, taken) = settings, memory
     present, expected = jnp.isfinite(y), weights @ lags
     error = jnp.where(present, y / noise_std - expected, 0)
     spread = precision @ lags
@@ -40,8 +40,8 @@ def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Find
         weights + gain * error,
         (precision + precision.T) / 2,
         jnp.concatenate([(expected + error)[None], lags[:-2], lags[-1:]]),
-        variance + present * (error**2 - variance) / jnp.minimum(count + 5, 300),
-        count + present,
+        variance + present * (error**2 - variance) / jnp.minimum(taken + 5, 300),
+        taken + present,
     )
     trust = 1 - 1 / jnp.maximum(variance, 1)
     value, doubt = expected + trust * error, jnp.where(present, trust, trust * variance)

@@ -43,7 +43,7 @@ class ChannelFilter:
             )
         settings = np.broadcast_to(self.settings, (num_channels, self.settings.shape[1]))
         with jax.enable_x64(True):
-            memory = jax.device_get(jax.vmap(self.start)(settings))
+            memory = jax.device_get(jax.vmap(self.start)(jnp.asarray(settings)))
         return settings, np.full(num_channels, np.nan), memory
 
     def step(self, state: Any, y: Float[ArrayLike, "channels"]) -> tuple[Any, Estimate]:

@@ -100,8 +100,9 @@ class Trainer:
             check_vma=False,
         )
 
-    def _gradients(self, params: Params, frozen: Params, batch: Batch) -> tuple[Params, Metrics]:
+    def _gradients(self, weights: tuple[Params, Params], batch: Batch) -> tuple[Params, Metrics]:
         """One device's share of the global mean, in `accumulation` passes."""
+        params, frozen = weights
 
         def share(params: Params, part: Batch) -> tuple[Array, Metrics]:
             count = self.mesh.size * self.accumulation
@@ -135,7 +136,7 @@ class Trainer:
             stop: Bool[Array, "devices"],
         ) -> tuple[TrainState, Metrics]:
             (gradients, metrics), stops = self._summed_over_devices(
-                lambda weights, local: (self._gradients(*weights, local[0]), 1.0 * local[1].sum())
+                lambda weights, local: (self._gradients(weights, local[0]), 1.0 * local[1].sum())
             )((state.params, frozen), (batch, stop))
             changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
             norm = jnp.linalg.norm(ravel_pytree(gradients)[0])

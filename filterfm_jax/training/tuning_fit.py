@@ -67,7 +67,7 @@ class Fit:
 
     def _loss(self, params: Params, batch: Lesson) -> Array:
         quantiles, rate, _ = self._apply(params, batch.evidence, self._hidden(len(batch.states)))
-        truth, rates = batch.states.swapaxes(0, 1), batch.rates.swapaxes(0, 1)
+        truth, rates = jnp.swapaxes(batch.states, 0, 1), jnp.swapaxes(batch.rates, 0, 1)
         known, residual = jnp.isfinite(truth), self.scaling["residual"]
         truth = jnp.nan_to_num(truth)
         # Errors count in units of the band, but no band may be so narrow that it counts for all.

@@ -110,7 +110,7 @@ def _predict(belief: Belief, frame: Frame, noise: Row, dt: Float[Array, "series"
     """One step of the midpoint rule. `noise` is the readings' variance, standardised."""
     state, weights, state_cov, weight_cov = belief
     series, channels = state.shape
-    eye = np.eye(channels, dtype=np.float32)
+    eye = jnp.asarray(np.eye(channels), jnp.float32)
     covered = jnp.minimum(dt, _LONGEST_STEP)[:, None]
     pace = frame.speed / frame.size
     middle = (state + covered * pace * _direction(weights, state) / 2).clip(-_FURTHEST, _FURTHEST)
@@ -172,8 +172,8 @@ def guess(field: Field) -> Guess:
     variance = frame.size**2 * jnp.diagonal(belief.state_cov, axis1=1, axis2=2)
     velocity = frame.speed * _direction(belief.weights, belief.state)
     active = (frame.speed > 0) & (variance > 0) & jnp.isfinite(level + variance + velocity)
-    parts = (jnp.where(active, x, 0).ravel() for x in (level, variance, velocity))
-    return Guess(*parts, active=active.ravel())  # type: ignore[call-arg, misc]
+    parts = [jnp.where(active, x, 0).ravel() for x in (level, variance, velocity)]
+    return Guess._make([*parts, active.ravel()])
 
 
 def predict(field: Field, variance: Float[Array, "lanes"], dt: Float[Array, "lanes"]) -> Field:
@@ -251,7 +251,7 @@ def refresh(
         def choose(new: Array, kept: Array) -> Array:
             return jnp.where(due.reshape(-1, *[1] * (new.ndim - 1)), new, kept)
 
-        chosen = jax.tree.map(choose, (frame, belief), (old, field.belief))
-        return Field(*chosen, jnp.where(due[:, None], past, field.past), field.past_dt)  # type: ignore[call-arg]
+        kept = jax.tree.map(choose, (frame, belief), (old, field.belief))
+        return Field(kept[0], kept[1], jnp.where(due[:, None], past, field.past), field.past_dt)
 
     return jax.lax.cond(due.any(), replay, lambda: field)
