@@ -75,17 +75,20 @@ def run_on_host(
     wraps: np.ndarray,
     period: float,
     advance: Callable[[int], object],
-) -> Float[np.ndarray, "series steps results channels"]:
+    keep: Callable[[Float[np.ndarray, "series steps results channels"]], Any],
+) -> Any:
     """A loop over the chunks, so that a new length compiles nothing and memory stays flat.
 
-    `advance` is told how many rows each chunk finished.
+    `advance` is told how many rows each chunk finished. `keep` turns a chunk's results into the
+    arrays that are wanted, so that a long record is never held in both forms.
     """
     series, steps, channels = y.shape
     on_cpu = jax.default_backend() == "cpu"
     most = max((_LANES_PER_CALL if on_cpu else 128 * _LANES_PER_CALL) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
     length = engine.chunk_length(group * channels)
-    results = np.empty((series, steps, RESULTS, max(channels, engine.states)), np.float32)
+    sample = keep(np.zeros((1, 1, RESULTS, max(channels, engine.states)), np.float32))
+    results = jax.tree.map(lambda x: np.empty((series, steps, *x.shape[2:]), x.dtype), sample)
 
     def run_group(first: int) -> None:
         memory = blank
@@ -94,7 +97,9 @@ def run_on_host(
             rows = as_rows(y[part], dt[part][..., None], hint[part])
             with jax.core.eval_context():
                 memory, found = _chunk(engine, params, memory, _to_lanes(rows, group, length))
-            results[part] = _from_lanes(np.asarray(found), group)[: len(rows), : rows.shape[1]]
+            kept = keep(_from_lanes(np.asarray(found), group)[: len(rows), : rows.shape[1]])
+            for whole, piece in zip(*map(jax.tree.leaves, (results, kept)), strict=True):
+                whole[part] = piece
             advance(len(rows) * rows.shape[1])
 
     # Constant inputs are evaluated now, even while the caller is tracing something else.

@@ -59,13 +59,13 @@ class Recording:
     def _traced(self) -> bool:
         return arrays.is_traced(self.params, self.y, self.dt, self.hint, self.period)
 
-    def _results(self) -> Any:
+    def _results(self, keep: Callable[[Any], Any] = lambda results: results) -> Any:
         if self._traced:
             narrowed = (jnp.asarray(x, jnp.float32) for x in (self.y, self.dt, self.hint))
             period = jnp.float32(self.period)
-            return driver.run_traced(self.engine, self.params, *narrowed, self.wraps, period)
+            return keep(driver.run_traced(self.engine, self.params, *narrowed, self.wraps, period))
         inputs = self.engine, self.params, self.y, self.dt, self.hint, self.wraps, self.period
-        return driver.run_on_host(*inputs, self.advance)
+        return driver.run_on_host(*inputs, self.advance, keep)
 
     def _estimate(self, results: Any) -> Estimate:
         return as_estimate(results, self.engine.states, self.y.shape[2])
@@ -75,8 +75,9 @@ class Recording:
 
     def filtered(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
         """The causal estimates, and the estimated noise of each reading."""
-        results = self._results()
-        return self._shaped(self._estimate(results)), results[:, :, NOISE, : self.y.shape[2]]
+        channels = self.y.shape[2]
+        found, noise = self._results(lambda x: (self._estimate(x), x[:, :, NOISE, :channels]))
+        return self._shaped(found), noise
 
     def smoothed(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
         self.engine.check(0, smoothing=True)
