@@ -15,6 +15,8 @@ import pytest
 import filterfm_jax as ffm
 
 ROOT = Path(__file__).parents[2]
+# Without the other tests' older emitters: under them, this model's one-device run goes astray.
+QUICK_TO_COMPILE = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
 TINY = {
     "model.window": 20,
     "model.patch_length": 10,
@@ -35,7 +37,7 @@ def start(workdir, *flags, devices=1, **settings):
     return subprocess.Popen(
         [sys.executable, *command, *overrides, *flags],
         cwd=ROOT,
-        env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)},
+        env={**os.environ, **QUICK_TO_COMPILE, "JAX_NUM_CPU_DEVICES": str(devices)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
