@@ -33,7 +33,7 @@ def table(seed, series):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     table(0, 10)[:-30].to_csv(folder / "in.csv", index=False)
-    flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "100"]
+    flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "170"]
     assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
     return folder / "model"
 
