@@ -17,12 +17,13 @@ from filterfm_jax.training.config import TrainConfig
 
 # channels, steps, series per batch row, share of the batches
 BUCKETS = (
-    (1, 512, 16, 0.10),
-    (3, 192, 12, 0.29),
+    (1, 512, 16, 0.09),
+    (3, 192, 12, 0.27),
     (4, 192, 8, 0.12),
-    (3, 768, 4, 0.12),
-    (12, 384, 2, 0.10),
-    (64, 192, 1, 0.27),
+    (3, 768, 4, 0.10),
+    (12, 384, 2, 0.09),
+    (40, 448, 1, 0.05),
+    (64, 192, 1, 0.28),
 )
 
 
@@ -33,7 +34,8 @@ def shipped() -> TrainConfig:
         data=PoolSize(),
         buckets=BUCKETS,
         batch_size=2,
-        steps=10_000,
+        steps=26_000,
+        restarts=(10_000,),
         optimizer="muon",
         learning_rate=2.5e-3,
         final_learning_rate=2e-5,
@@ -41,7 +43,7 @@ def shipped() -> TrainConfig:
         warmup_steps=50,
         weight_decay=0.02,
         prior_weight=0.3,
-        validate_every=2500,
+        validate_every=4000,
         validation_batches=48,
         checkpoint_every=200,
         log_every=100,
@@ -51,9 +53,8 @@ def shipped() -> TrainConfig:
 
 def gpu() -> TrainConfig:
     model = StreamingConfig(width=192, ffn_width=512, heads=4, slots=8, patch_blocks=2)
-    return dataclasses.replace(
-        shipped(), model=model, batch_size=16, steps=100_000, learning_rate=2e-3, cpu_workers=1
-    )
+    longer = dataclasses.replace(shipped(), steps=100_000, restarts=(), learning_rate=2e-3)
+    return dataclasses.replace(longer, model=model, batch_size=16, cpu_workers=1)
 
 
 def smoke() -> TrainConfig:
@@ -69,6 +70,7 @@ def smoke() -> TrainConfig:
         ),
         buckets=((3, 96, 4, 1.0),),
         steps=200,
+        restarts=(),
         validate_every=100,
         validation_batches=4,
         checkpoint_every=50,

@@ -35,12 +35,17 @@ def _symmetric(cov: Matrix) -> Matrix:
     return (cov + cov.T) / 2
 
 
+def _linearised(function: Map, x: Vector) -> tuple[Matrix, Vector]:
+    """The Jacobian and the value, from one pass."""
+    return jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
+
+
 def ekf(model: StateSpaceModel) -> EquationFilter:
     """The extended Kalman filter, with Jacobians by automatic differentiation."""
 
     def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
-        expected = model.observe(prior.mean)
-        slope = jnp.where(reading.present[:, None], jax.jacfwd(model.observe)(prior.mean), 0)
+        slope, expected = _linearised(model.observe, prior.mean)
+        slope = jnp.where(reading.present[:, None], slope, 0)
         cross_cov = prior.cov @ slope.T
         innovation_cov = slope @ cross_cov + reading.noise_cov
         gain = kalman_gain(cross_cov, innovation_cov)
@@ -48,10 +53,8 @@ def ekf(model: StateSpaceModel) -> EquationFilter:
         left = jnp.eye(len(mean)) - gain @ slope
         cov = left @ prior.cov @ left.T + gain @ reading.noise_cov @ gain.T
 
-        flow = jax.jacfwd(transition)(mean)
-        ahead = Gaussian(
-            transition(mean), _symmetric(flow @ cov @ flow.T + as_float(model.process_cov))
-        )
+        flow, moved = _linearised(transition, mean)
+        ahead = Gaussian(moved, _symmetric(flow @ cov @ flow.T + as_float(model.process_cov)))
         return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), ahead.mean)
 
     return EquationFilter(model, lambda: _prior(model), advance)

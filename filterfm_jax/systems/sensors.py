@@ -20,7 +20,7 @@ class Sensed:
 
 
 def unit_noise(rng: Generator, steps: int, channels: int) -> Signals:
-    """Noise of about unit variance: white, or with heavy tails, colour or both."""
+    """Noise of about unit variance: white, or with heavy tails, colour or a part in common."""
     shape = (steps + 32, channels)
     coloured = rng.random() < 0.3
 
@@ -35,6 +35,9 @@ def unit_noise(rng: Generator, steps: int, channels: int) -> Signals:
         memory, share = 1 - log_uniform(rng, 0.04, 0.7), rng.uniform(0.3, 1)
         slow = signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], draw(), axis=0)
         noise = np.sqrt(1 - share) * noise + np.sqrt(share) * slow
+    if rng.random() < 0.1:
+        share, signs = rng.uniform(0.1, 0.6), rng.choice([-1, 1], rng.choice([1, channels]))
+        noise = np.sqrt(1 - share) * noise + np.sqrt(share) * draw()[:, :1] * signs
     return noise[32:]
 
 
@@ -56,7 +59,7 @@ def sense(
             step = level * log_uniform(rng, 0.5, 8) + 1e-9
             readings = np.round(readings / step + rng.uniform(-1, 1) * 1e-9) * step
             noise_std = np.sqrt(noise_std**2 + step**2 / 12)
-        if rng.random() < 0.4:
+        if rng.random() < 0.5:
             readings += _spikes(rng, steps, channels) * level
         _hold_or_lose(rng, readings)
 
@@ -73,10 +76,19 @@ def _some(rng: Generator, channels: int) -> np.ndarray:
 
 
 def _spikes(rng: Generator, steps: int, channels: int) -> Signals:
-    hit = rng.random((steps, channels)) < log_uniform(rng, 0.002, 0.05)
+    """Wild readings: on one channel or on much of a row, alone or in short bursts."""
+    shape = steps, channels
+    if rng.random() < 0.3:
+        hit = rng.random((steps, 1)) < log_uniform(rng, 0.002, 0.02)
+        hit = hit & (rng.random(shape) < rng.choice([0.6, 1.0]))
+    else:
+        hit = rng.random(shape) < log_uniform(rng, 0.003, 0.05)
     size = log_uniform(rng, 5, 40) if rng.random() < 0.85 else log_uniform(rng, 40, 1e4)
-    signs = rng.choice([-1, 1], (steps, channels)) if rng.random() < 0.7 else rng.choice([-1, 1])
-    return hit * signs * size * np.exp(rng.choice([0, 0.4]) * rng.standard_normal(hit.shape))
+    signs = rng.choice([-1, 1], shape) if rng.random() < 0.7 else rng.choice([-1, 1])
+    spikes = hit * signs * size * np.exp(rng.choice([0, 0.4]) * rng.standard_normal(shape))
+    if rng.random() < 0.2:
+        spikes[1:] += spikes[:-1] * (rng.random((steps - 1, 1)) < 0.5) * rng.uniform(0.3, 1)
+    return spikes
 
 
 def _hold_or_lose(rng: Generator, readings: Signals) -> None:
@@ -88,7 +100,7 @@ def _hold_or_lose(rng: Generator, readings: Signals) -> None:
         readings[:, slow] = readings[rows - rows % every][:, slow]
         if rng.random() < 0.5:
             readings[np.ix_(rows % every > 0, slow)] = np.nan
-    if rng.random() < 0.22:
+    if rng.random() < 0.3:
         lost = rng.random((steps, rng.choice([1, channels, channels]))) < rng.uniform(0.02, 0.5)
         readings[np.broadcast_to(lost, readings.shape)] = np.nan
     if rng.random() < 0.22:
