@@ -6,6 +6,7 @@ python -m experiments.runtime [--config=configs/runtime.py] [--config.parts='("s
 import functools
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -80,7 +81,8 @@ def _measure(runtime: Runtime, folder: Path) -> None:
     if unknown := sorted(set(runtime.parts) - {*parts, "table5"}):
         raise ValueError(f"parts must be among {', '.join(parts)} and table5, not {unknown[0]}.")
     device = jax.devices()[0].device_kind
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, {device}, JAX {jax.__version__}"
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    machine = f"{cores} core(s), {platform.machine()}, {device}, JAX {jax.__version__}"
     ledger, rows = Ledger(folder), []
     for name in filter(parts.__contains__, runtime.parts):
         labels = {"part": name, "protocol": "causal", "setting": "tuned"}

@@ -22,6 +22,13 @@ def pytest_configure(config):
     use_compilation_cache()
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left with one at the end."""
+    slow = ("runs", "contract", "finetune", "tasks", "docs", "command", "notebooks", "studies")
+    rank = {f"test_{name}.py": index for index, name in enumerate(slow)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(slow)))
+
+
 @pytest.fixture(scope="session")
 def model():
     return ffm.load()

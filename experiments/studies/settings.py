@@ -5,7 +5,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from filterfm_jax.network.config import require, require_at_least
+from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.training.config import TrainConfig

@@ -14,13 +14,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 from filterfm_jax.atomic import staged
-from filterfm_jax.network.config import (
-    PRESETS,
-    PaperConfig,
-    StreamingConfig,
-    TunedConfig,
-    settings_of,
-)
+from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig, settings_of
 
 FORMAT_VERSION = 1
 SHIPPED = ("v1",)
@@ -29,7 +23,11 @@ SHIPPED = ("v1",)
 Config = PaperConfig | StreamingConfig
 Arrays = dict[str, np.ndarray]
 
-_KINDS: dict[str, type[Config]] = {**PRESETS, "tuned": TunedConfig}
+_KINDS: dict[str, type[Config]] = {
+    "paper": PaperConfig,
+    "streaming": StreamingConfig,
+    "tuned": TunedConfig,
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,8 @@ absolute values, and a head in the states' units. It reads the frozen model's es
 """
 
 import dataclasses
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -37,12 +38,22 @@ class Evidence(NamedTuple):
     age: Float[Array, "steps series"]
 
 
+def straightened(value: Any, rate: Any, knee: Any, xp: ModuleType = jnp) -> tuple[Any, Any, Any]:
+    """Value and rate through a curve that turns logarithmic beyond `knee`, and the curve's slope.
+
+    It undoes most of a sensor's power law, whose tails a linear map would blow up.
+    """
+    value, rate = xp.nan_to_num(value), xp.nan_to_num(rate)
+    slope = 1 / xp.hypot(1, value / knee)
+    return knee * xp.arcsinh(value / knee), slope * rate, slope
+
+
 def linear(scaling: Scaling, evidence: Evidence) -> tuple[States, States, States]:
     """The linear estimate, as an offset from each state's centre; its deviation; its rate."""
-    value, rate = jnp.nan_to_num(evidence.value), jnp.nan_to_num(evidence.rate)
+    value, rate, slope = straightened(evidence.value, evidence.rate, scaling["knee"])
     deviation = jnp.where(jnp.isnan(evidence.value), scaling["spread"], evidence.deviation)
     # Through a gap the frozen model grows unsure, and the states with it.
-    excess = jnp.maximum(deviation**2 - 4 * scaling["deviation"] ** 2, 0)
+    excess = jnp.maximum((slope * deviation) ** 2 - 4 * scaling["deviation"] ** 2, 0)
     with jax.default_matmul_precision("highest"):
         estimate = value @ scaling["by_value"] + rate @ scaling["by_rate"] + scaling["offset"]
         variance = scaling["residual"] ** 2 + excess @ scaling["by_value"] ** 2

@@ -3,25 +3,10 @@
 import dataclasses
 from typing import Any
 
+from filterfm_jax.requirements import require, require_at_least, require_one_of
+
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")
-
-
-def require(condition: bool, name: str, rule: str, value: object) -> None:
-    """Refuses an impossible setting, by name."""
-    if not condition:
-        raise ValueError(f"{name} must be {rule}, but is {value!r}.")
-
-
-def require_at_least(config: object, least: float, *names: str) -> None:
-    for name in names:
-        value = getattr(config, name)
-        require(least <= value < float("inf"), name, f"at least {least}", value)
-
-
-def require_one_of(config: object, name: str, choices: tuple[str, ...]) -> None:
-    value = getattr(config, name)
-    require(value in choices, name, f"one of {', '.join(choices)}", value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -157,10 +142,6 @@ class TunedConfig(StreamingConfig):
             require(distinct, f"{kind}_names", f"one distinct name per {kind}", names)
 
 
-PRESETS: dict[str, type[PaperConfig] | type[StreamingConfig]] = {
-    "paper": PaperConfig,
-    "streaming": StreamingConfig,
-}
 EXECUTION = ("precision", "fused_attention", "remat")
 """The settings that say how a network is run rather than what it is."""
 

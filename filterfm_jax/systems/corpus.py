@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, composites, skew
 from filterfm_jax.systems.cache import cached
 from filterfm_jax.systems.founders import founders
@@ -100,10 +101,8 @@ class CorpusSize:
     def __post_init__(self) -> None:
         for name in self.systems:
             benchmarks.get(name)
-        for name, value in vars(self).items():
-            least = 0 if name in ("max_founders", "seed") else 1
-            if name != "systems" and value < least:
-                raise ValueError(f"{name} must be at least {least}, but is {value}.")
+        require_at_least(self, 0, "max_founders", "seed")
+        require_at_least(self, 1, *sorted(vars(self).keys() - {"systems", "max_founders", "seed"}))
 
     def counts(self, split: str) -> tuple[int, int, int]:
         """Trajectories per benchmark system, of flows and of composites."""

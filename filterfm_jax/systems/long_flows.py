@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import corpus, skew
 from filterfm_jax.systems.cache import written
 from filterfm_jax.systems.corpus import FLOW_NOISE, WINDOW, Pair
@@ -34,10 +35,9 @@ class LongSize:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            least = {"steps": WINDOW, "max_founders": 0, "seed": 0}.get(name, 1)
-            if value < least:
-                raise ValueError(f"{name} must be at least {least}, but is {value}.")
+        require_at_least(self, 1, "systems", "per_system", "trajectories", "held_out")
+        require_at_least(self, WINDOW, "steps")
+        require_at_least(self, 0, "max_founders", "seed")
         if self.trajectories > self.systems * self.per_system:
             raise ValueError("trajectories must be at most systems x per_system.")
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
 
+from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, corpus, skew
 from filterfm_jax.systems.sensors import sense
 from filterfm_jax.systems.signals import Signals, log_uniform, random_signals, standardised
@@ -29,12 +30,9 @@ class PoolSize:
         for name in self.systems:
             if benchmarks.get(name).name == "cubic100":
                 raise ValueError("systems must be directly observed, which cubic100 is not.")
-        least = {"benchmark_trajectories": 1, "flow_systems": 1, "flow_steps": corpus.WINDOW}
-        for name in (*least, "max_founders", "seed"):
-            if getattr(self, name) < least.get(name, 0):
-                raise ValueError(
-                    f"{name} must be at least {least.get(name, 0)}, but is {getattr(self, name)}."
-                )
+        require_at_least(self, 1, "benchmark_trajectories", "flow_systems")
+        require_at_least(self, corpus.WINDOW, "flow_steps")
+        require_at_least(self, 0, "max_founders", "seed")
 
 
 @dataclasses.dataclass(frozen=True)

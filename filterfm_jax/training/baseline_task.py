@@ -18,7 +18,7 @@ from filterfm_jax.baselines import catalogue, llmfilter
 from filterfm_jax.baselines.base import Baseline, LearnedFilter, Setting, Statistics
 from filterfm_jax.baselines.config import BaselineConfig
 from filterfm_jax.model.storage import read_arrays, write_arrays
-from filterfm_jax.network.config import require
+from filterfm_jax.requirements import require
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.task import Batch, Metrics, Params

@@ -6,13 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from filterfm_jax.baselines.config import BaselineConfig
-from filterfm_jax.network.config import (
-    PaperConfig,
-    StreamingConfig,
-    require,
-    require_at_least,
-    require_one_of,
-)
+from filterfm_jax.network.config import PaperConfig, StreamingConfig
+from filterfm_jax.requirements import require, require_at_least, require_one_of
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import PoolSize

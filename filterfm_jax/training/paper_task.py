@@ -13,8 +13,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.network import paper
-from filterfm_jax.network.config import PaperConfig, require
+from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.requirements import require
 from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.training.config import TrainConfig

@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.model.storage import write_model
-from filterfm_jax.network.config import StreamingConfig, require
+from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.experts.gauge import Reading
 from filterfm_jax.network.prototypes import orthogonality_penalty
 from filterfm_jax.network.stream import Stream
+from filterfm_jax.requirements import require
 from filterfm_jax.systems.streams import PoolSize, Streams
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, streaming_terms

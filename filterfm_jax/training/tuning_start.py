@@ -3,13 +3,14 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.network.adapter import Evidence
+from filterfm_jax.network.adapter import Evidence, straightened
 
 Columns = Float[np.ndarray, "columns"]
 Table = Float[np.ndarray, "rows columns"]
 
 _MOST_ROWS = 30_000
 _RIDGES = (np.inf, 1.0, 1e-2, 1e-4, 1e-6)
+_KNEES = (1e6, 1.0, 0.1)  # In each channel's spread; the first is a straight line.
 _PRICE_OF_COMPLEXITY = 0.9
 
 
@@ -55,16 +56,22 @@ def scaling_of(
     pace = 1.5 * _typical(np.asarray(evidence.rate)[fit], 1e-4 * spread)
     sizes = np.concatenate([spread, pace])
 
-    def regressors(rows: tuple[np.ndarray, ...]) -> Table:
-        found = np.concatenate([np.asarray(evidence.value)[rows], evidence.rate[rows]], axis=1)
-        return np.nan_to_num(found.astype(float)) / sizes
+    def regressors(rows: tuple[np.ndarray, ...], knee: Columns) -> Table:
+        value, rate = (np.asarray(x)[rows].astype(float) for x in (evidence.value, evidence.rate))
+        return np.concatenate(straightened(value, rate, knee, np)[:2], axis=1) / sizes
 
-    known = regressors(fit), states[fit]
-    weights, offset = _best_map(*known, regressors(check), states[check], spread, state_spread)
-    residual = np.sqrt(np.nanmean((known[0] @ weights + offset - known[1]) ** 2, axis=0))
+    def fitted(knee: Columns) -> tuple[float, Table, Columns, Columns]:
+        tables = regressors(fit, knee), states[fit], regressors(check, knee), states[check]
+        return *_best_map(*tables, spread, state_spread), knee
+
+    straight, *bent = map(fitted, np.outer(_KNEES, spread))
+    best = min(bent, key=lambda found: found[0])
+    _, weights, offset, knee = best if best[0] < _PRICE_OF_COMPLEXITY * straight[0] else straight
+    residual = np.sqrt(np.nanmean((regressors(fit, knee) @ weights + offset - states[fit]) ** 2, 0))
     by_value, by_rate = np.split(weights / sizes[:, None], 2)
     return {
         "spread": spread,
+        "knee": knee,
         "pace": pace,
         "deviation": _typical(np.asarray(evidence.deviation)[fit], 1e-4 * spread),
         "state_spread": state_spread,
@@ -78,10 +85,11 @@ def scaling_of(
 
 def _best_map(
     z: Table, x: Table, z_check: Table, x_check: Table, spread: Columns, state_spread: Columns
-) -> tuple[Table, Columns]:
+) -> tuple[float, Table, Columns]:
     """Ridge regression about "each state is its own channel" or about zero, whichever holds up.
 
-    Maps are tried from the plainest on, and a richer one has to be clearly better.
+    Maps are tried from the plainest on, and a richer one has to be clearly better. Returns the
+    held-out error, the weights and the offset.
     """
     channels, states = len(spread), x.shape[1]
     centred = z - z.mean(0)
@@ -102,4 +110,4 @@ def _best_map(
             misses = (z_check @ weights + offset - x_check) / state_spread
             if (error := np.sqrt(np.nanmean(misses**2))) < _PRICE_OF_COMPLEXITY * best[0]:
                 best = error, weights, offset
-    return best[1:]
+    return best

@@ -10,6 +10,8 @@ import pytest
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
+from filterfm_jax.network import adapter
+from filterfm_jax.training.tuning_start import scaling_of
 
 STATES = ["position", "velocity", "square"]
 
@@ -91,6 +93,15 @@ def test_a_model_that_is_already_better_comes_back(tuned, capsys):
     t, y, x = recording(4)
     assert ffm.finetune(tuned, y, x, t, steps=1) is tuned
     assert "the given model is kept" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("power", "bound"), [(1, 1e-3), (3, 0.2)])
+def test_the_start_undoes_a_power_law_and_leaves_a_line_straight(power, bound):
+    x = np.random.default_rng(0).normal(size=(10, 500, 2))
+    y, clock = 5 * x**power, np.ones(x.shape[:2])
+    evidence = adapter.Evidence(y, y, 0 * y + 0.1, 0 * y, clock, clock)
+    scaling = scaling_of(evidence, x, 0 * x, clock.cumsum(0) > 8)
+    assert rmse(adapter.linear(scaling, evidence)[0], x) < bound  # A line through x^3 gives 0.63.
 
 
 def test_mistakes_are_named(model, tuned):

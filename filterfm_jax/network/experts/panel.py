@@ -101,7 +101,8 @@ class Evidence(NamedTuple):
 
 def _fresh_memory(lanes: int, channels: int, patch: int) -> Memory:
     zero = jnp.zeros(lanes, jnp.float32)
-    scores = jnp.ones((2, SCORED, lanes), jnp.float32)
+    habits = Habits._make([zero] * len(Habits._fields))
+    offsets, scores = jnp.stack([zero] * 2), jnp.ones((2, SCORED, lanes), jnp.float32)
     return Memory(
         screen.init(lanes),
         trends.init(lanes),
@@ -109,7 +110,7 @@ def _fresh_memory(lanes: int, channels: int, patch: int) -> Memory:
         analogues.init(lanes),
         peers.init(lanes, channels, 1, patch),
         peers.init(lanes, channels, 3, patch),
-        Habits(*[zero] * 7, zero + jnp.nan, jnp.stack([zero] * 2), scores, zero),  # type: ignore[call-arg]
+        habits._replace(typical_hint=zero + jnp.nan, peer_offsets=offsets, scores=scores),
     )
 
 
