@@ -47,12 +47,12 @@ def run(options: Namespace) -> None:
     for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast"):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
-    check_outputs(None, output=options.output, state=options.state)
+    check_outputs(Path("/dev/stdin"), output=options.output, state=options.state)
     model = load(options.model)
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=options.encoding, errors="replace")
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
     job = frames.Job(functools.partial(record, model), model.config)
-    reader, first = RowReader.from_start(
+    reader, first_rows = RowReader.from_start(
         lines,
         flags.spelling(options),
         lambda names: job.narrowed(flags.choices(options, names), names),
@@ -78,7 +78,7 @@ def run(options: Namespace) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(defused, header))
         try:
-            for number, line in itertools.chain([first], lines):
+            for number, line in itertools.chain(first_rows, lines):
                 row = reader.read(line, place.last_time)
                 if row is None:
                     continue

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import decimal
+import itertools
 import re
 from collections.abc import Callable, Iterator
 
@@ -15,6 +16,8 @@ from filterfm_jax.tables.files import Spelling
 from filterfm_jax.tables.selection import Choices, Selection, select
 
 Line = tuple[int, str]
+
+_MOST_GARBLED_AT_START = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,32 @@ class Row:
     fault: str
 
 
+def _fields(line: str, separator: str, width: int = 0) -> list[str]:
+    """A separator that ends the line adds no field beyond `width`."""
+    try:
+        cells = layout.split([line], separator)[0]
+    except csv.Error:
+        return []
+    return cells[:-1] if len(cells) > width and not cells[-1].strip() else cells
+
+
+def _up_to_whole_row(lines: Iterator[Line], separator: str, width: int) -> list[Line]:
+    """A sensor's first lines may be cut short, or hold units, and so cannot show the channels."""
+    taken: list[Line] = []
+    for line in itertools.islice(lines, _MOST_GARBLED_AT_START + 1):
+        taken.append(line)
+        cells = _fields(line[1], separator, width)
+        valued = any(map(numbers.is_number, cells)) or any(map(numbers.is_missing, cells))
+        if len(cells) == width and valued:
+            return taken
+    if not taken:
+        raise ValueError("Standard input has a header but no rows.")
+    raise ValueError(
+        f"No line up to {taken[-1][0]} has a number among {width} field(s), as the first line "
+        "leads one to expect; a live stream must start with its header or a row."
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class RowReader:
     names: list[str]
@@ -43,27 +72,29 @@ class RowReader:
     @classmethod
     def from_start(
         cls, lines: Iterator[Line], spelling: Spelling, choose: Callable[[list[str]], Choices]
-    ) -> tuple["RowReader", Line]:
-        """Reads the header, if there is one, and the first row, which it also returns."""
+    ) -> tuple["RowReader", list[Line]]:
+        """Reads the header, if there is one, and up to the first whole row. Returns the rows."""
         first = next(lines, None)
         if first is None:
             raise ValueError("Standard input is empty.")
         separator = spelling.separator or next((s for s in "\t;|," if s in first[1]), None)
         separator = separator or (" " if all(map(numbers.is_number, first[1].split())) else ",")
-        names = [name.strip() for name in layout.split([first[1]], separator)[0]]
+        names = [name.strip() for name in _fields(first[1], separator)]
         if any(map(numbers.is_number, names)):
-            names = [f"column{index + 1}" for index in range(len(names))]
-        elif (first := next(lines, None)) is None:
-            raise ValueError("Standard input has a header but no rows.")
-        cells = layout.split([first[1]], separator)[0]
+            width = len(layout.split([first[1]], separator)[0])
+            names, taken = [f"column{index + 1}" for index in range(width)], [first]
+        else:
+            taken = _up_to_whole_row(lines, separator, len(names))
+        choices, cells = choose(names), _fields(taken[-1][1], separator, len(names))
         mark = spelling.decimal or next(filter(None, map(numbers.evident_mark, cells)), ".")
-        # A reading that is missing from the first row may still come later.
+        # A reading that is missing from the first row, or was asked for, may still come later.
+        asked = choices.columns or ()
         cells = [
-            numbers.respelled(cell, mark) for cell in (cells + [""] * len(names))[: len(names)]
+            "0" if name in asked or numbers.is_missing(x) or x in choices.na_values else x
+            for name, x in zip(names, cells, strict=True)
         ]
-        sample = pd.DataFrame([cells], columns=names, index=[first[0]], dtype=object)
-        choices = choose(names)
-        sample = sample.map(lambda x: "0" if numbers.is_missing(x) or x in choices.na_values else x)
+        cells = [numbers.respelled(cell, mark) for cell in cells]
+        sample = pd.DataFrame([cells], columns=names, index=[taken[-1][0]], dtype=object)
         selection = select(sample, choices)
         stamp = sample[selection.time_columns[0]] if selection.time_columns else None
         if stamp is not None and choices.time_format is None:
@@ -72,17 +103,14 @@ class RowReader:
                 raise ValueError(
                     f"A live stream needs --time-format for times like {stamp.iloc[0]!r}."
                 )
-        return cls(names, separator, mark, choices, selection), first
+        return cls(names, separator, mark, choices, selection), taken
 
     def read(self, line: str, last_time: str | None) -> Row | None:
         """None for a repeated header, as a restarted sensor sends."""
-        try:
-            cells = layout.split([line], self.separator)[0]
-        except csv.Error:
-            cells = []
+        width = len(self.names)
+        cells = _fields(line, self.separator, width)
         if [cell.strip() for cell in cells] == self.names:
             return None
-        width = len(self.names)
         miscounted = len(cells) != width
         fault = f"has {len(cells)} fields, not {width}" if miscounted else ""
         cells = [numbers.respelled(cell, self.mark) for cell in (cells + [""] * width)[:width]]

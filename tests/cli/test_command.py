@@ -124,3 +124,12 @@ def test_a_closed_pipe_ends_a_live_stream_quietly():
     process.stdin.close()
     assert process.wait() == 0
     assert "rror" not in process.stderr.read()
+
+
+def test_a_live_stream_never_replaces_the_file_it_reads():
+    before = Path("in.csv").read_bytes()
+    command = [sys.executable, "-m", "filterfm_jax.cli", "filter", "-", "-o", "in.csv"]
+    with Path("in.csv").open() as source:
+        ended = subprocess.run(command, stdin=source, capture_output=True, text=True, check=False)
+    assert "--output would overwrite" in ended.stderr
+    assert Path("in.csv").read_bytes() == before
