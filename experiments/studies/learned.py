@@ -44,8 +44,7 @@ def training_config(name: str, systems: tuple[str, ...], learning: Learning) -> 
 def _trained(name: str, study: Study, system: str) -> tuple[LearnedFilter, Cell] | None:
     learning, model = study.learning, benchmarks.get(system).model
     chosen = learning.systems or study.systems
-    too_wide = max(model.num_states, model.num_channels) > kalmannet.MAX_STATES
-    if system not in chosen or (name == "kalmannet" and too_wide):
+    if system not in chosen or (name == "kalmannet" and kalmannet.too_wide(model)):
         return None
     alike = [s for s in chosen if benchmarks.get(s).model.num_states == model.num_states]
     config = training_config(name, tuple(alike) if name == "fmukf" else (system,), learning)

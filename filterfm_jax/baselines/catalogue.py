@@ -22,7 +22,7 @@ _PLAIN: dict[str, type[Baseline]] = {
 
 def build(setting: Setting) -> Baseline:
     name = setting.config.name
-    if name == "kalmannet" and max(setting.states, setting.channels) > kalmannet.MAX_STATES:
+    if name == "kalmannet" and kalmannet.too_wide(setting.system.model):
         raise ValueError(f"KalmanNet takes at most {kalmannet.MAX_STATES} states or channels.")
     if name == "llmfilter":
         return LLMFilter(setting, Llama.find(setting.config.backbone))

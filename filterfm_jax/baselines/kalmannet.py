@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from filterfm_jax.baselines.base import Baseline, Row, State
+from filterfm_jax.contract import StateSpaceModel
 
 MAX_STATES = 16
 """Its weights grow with the fourth power of the states: over a billion at 72."""
@@ -21,6 +22,10 @@ class _Memory(NamedTuple):
     correction: State
     change: State
     reading: Row
+
+
+def too_wide(model: StateSpaceModel) -> bool:
+    return max(model.num_states, model.num_channels) > MAX_STATES
 
 
 def _unit(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """LLMFilter (Liu et al., 2025): a frozen language model between two trained perceptrons."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -8,16 +9,22 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from filterfm_jax.baselines.base import Baseline, Readings, Row, State, States
-from filterfm_jax.baselines.llama import Llama
+from filterfm_jax.baselines.llama import Llama, Weights
 from filterfm_jax.baselines.prompts import prompt_for
 from filterfm_jax.systems.system import System
 
 _PATCH = 20
 
 
+@functools.lru_cache(1)
+def _shared_weights(backbone: Llama) -> Weights:
+    """One copy serves every system and learning rate of a study."""
+    return jax.device_put(backbone.weights())
+
+
 def frozen_params(backbone: Llama, system: System) -> dict[str, Any]:
     """The prompt never changes, so its keys and values are worked out once."""
-    weights = jax.device_put(backbone.weights())
+    weights = _shared_weights(backbone)
     prompt = jax.jit(backbone.hidden_states)(weights, backbone.embed(prompt_for(system)))[1]
     return {"backbone": weights, "prompt": prompt}
 

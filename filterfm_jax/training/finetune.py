@@ -90,19 +90,14 @@ def finetune_named(
 
     before, after = (_held_out_error(each, examples) for each in (model, tuned))
     if before is None:
-        before = _error(np.nanmean(examples.states[~examples.held_out], axis=0), examples)
-        start = f"{before:.4g} for a constant, since the given model has other states"
-    elif after is None or not after < before:
-        _say(f"held-out error: {before:.4g} before, {after:.4g} after; the given model is kept.")
-        return model
+        constant = _error(np.nanmean(examples.states[~examples.held_out], axis=0), examples)
+        start = f"{constant:.4g} for a constant, since the given model has other states"
     else:
         start = f"{before:.4g} before"
-    _say(f"held-out error, in each state's standard deviations: {start}, {after:.4g} after.")
-    return tuned
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    better = before is None or (after is not None and after < before)
+    report = f"held-out error, in each state's standard deviations: {start}, {after:.4g} after"
+    print(report + ("." if better else "; the given model is kept."), file=sys.stderr)
+    return tuned if better else model
 
 
 def _prepare(base: Model, config: TunedConfig, examples: Examples, seed: int) -> Fit:
