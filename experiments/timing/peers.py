@@ -65,7 +65,7 @@ def cuthbert_enkf(model: ffm.StateSpaceModel, members: int) -> Callable[[Any], A
 
 
 def against_cuthbert() -> Iterator[Row]:
-    for name in ("pendulum", "lorenz96"):
+    for name, repeats in (("pendulum", 21), ("lorenz96", 5)):
         system = ffm.systems.get(name)
         y = np.asarray(system.simulate(jax.random.key(0), 1).observations[0])
         pairs = {
@@ -73,6 +73,6 @@ def against_cuthbert() -> Iterator[Row]:
             "EnKF": (ffm.filters.enkf(system.model), cuthbert_enkf(system.model, 1000)),
         }
         for kind, (own, peer) in pairs.items():
-            ours, theirs = seconds(partial(own.filter, y), partial(peer, y))
+            ours, theirs = seconds(partial(own.filter, y), partial(peer, y), repeats=repeats)
             detail = f"{1e3 * ours:.1f} ms against {1e3 * theirs:.1f} ms"
             yield Row(f"{kind} / cuthbert's, {name}", detail, ours / theirs, most=1)

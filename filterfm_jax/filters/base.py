@@ -68,15 +68,19 @@ class EquationFilter:
             if inputs.shape[: len(leading)] != leading:
                 raise ValueError(f"inputs must start with shape {leading}, but has {inputs.shape}.")
             inputs = inputs if len(shape) == 3 else inputs[None]
-        return jax.tree.map(lambda x: arrays.like_input(x, shape), self._filter(batch, inputs))
+        return self._filter(batch, inputs, shape)
 
     @functools.cached_property
     def _filter(self) -> Any:
         def one(series: tuple[Array, Array | None]) -> Estimate:
             return scan_steps(self._step, self.start(), *series)[1]
 
-        # One series at a time: a batch of ensembles would only fall out of the cache.
-        return jax.jit(lambda y, inputs: jax.lax.map(one, (y, inputs)))
+        def each(y: Array, inputs: Array | None, shape: tuple[int, ...]) -> Estimate:
+            # One series at a time: a batch of ensembles would only fall out of the cache.
+            found = jax.lax.map(one, (y, inputs))
+            return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
+
+        return jax.jit(each, static_argnums=2)
 
     @functools.cached_property
     def _step(self) -> Any:

@@ -3,6 +3,7 @@
 Both update the covariance in Joseph's form, a sum of squares, which stays positive in float32.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -21,6 +22,8 @@ from filterfm_jax.filters.base import (
     kalman_gain,
 )
 
+_SMALL = 8
+
 
 class Gaussian(NamedTuple):
     mean: Vector
@@ -35,6 +38,17 @@ def _symmetric(cov: Matrix) -> Matrix:
     return (cov + cov.T) / 2
 
 
+def _product(a: Matrix, b: Matrix) -> Matrix:
+    """Small matrices are multiplied as one fused sum, in a third of the time of a library call."""
+    if max(*a.shape, *b.shape) > _SMALL:
+        return a @ b
+    return functools.reduce(jnp.add, (a[:, k, None] * b[k] for k in range(len(b))))
+
+
+def _mapped(cov: Matrix, by: Matrix) -> Matrix:
+    return _product(_product(by, cov), by.T)
+
+
 def _linearised(function: Map, x: Vector) -> tuple[Matrix, Vector]:
     """The Jacobian and the value, from one pass."""
     return jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
@@ -46,15 +60,15 @@ def ekf(model: StateSpaceModel) -> EquationFilter:
     def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
         slope, expected = _linearised(model.observe, prior.mean)
         slope = jnp.where(reading.present[:, None], slope, 0)
-        cross_cov = prior.cov @ slope.T
-        innovation_cov = slope @ cross_cov + reading.noise_cov
+        cross_cov = _product(prior.cov, slope.T)
+        innovation_cov = _product(slope, cross_cov) + reading.noise_cov
         gain = kalman_gain(cross_cov, innovation_cov)
-        mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
-        left = jnp.eye(len(mean)) - gain @ slope
-        cov = left @ prior.cov @ left.T + gain @ reading.noise_cov @ gain.T
+        mean = prior.mean + (gain * jnp.where(reading.present, reading.value - expected, 0)).sum(1)
+        left = jnp.eye(len(mean)) - _product(gain, slope)
+        cov = _mapped(prior.cov, left) + _mapped(reading.noise_cov, gain)
 
         flow, moved = _linearised(transition, mean)
-        ahead = Gaussian(moved, _symmetric(flow @ cov @ flow.T + as_float(model.process_cov)))
+        ahead = Gaussian(moved, _symmetric(_mapped(cov, flow) + as_float(model.process_cov)))
         return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), ahead.mean)
 
     return EquationFilter(model, lambda: _prior(model), advance)
