@@ -34,7 +34,7 @@ def shipped() -> TrainConfig:
         data=PoolSize(),
         buckets=BUCKETS,
         batch_size=4,
-        steps=26_000,
+        steps=32_000,
         restarts=(10_000,),
         optimizer="muon",
         learning_rate=2.5e-3,
