@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.arrays import namespace
+from filterfm_jax.arrays import is_traced
 from filterfm_jax.contract import Estimate
 
 Rows = Float[Array, "steps 4 lanes"]
@@ -54,11 +55,15 @@ def default_settings() -> Iterator[None]:
 
 def as_rows(y: Any, dt: Any, hint: Any) -> Any:
     """Stacks the inputs on a new second-to-last axis, splitting float64 readings in two."""
-    xp = namespace(y, dt, hint)
     with np.errstate(invalid="ignore", over="ignore"):
         value = y.astype(np.float32)
-        parts = value, y - value, xp.broadcast_to(dt, y.shape), hint
-    return xp.stack(parts, axis=-2, dtype=np.float32)
+        parts = value, y - value, dt, hint
+        if is_traced(parts):
+            return jnp.stack(jnp.broadcast_arrays(*parts), axis=-2, dtype=np.float32)
+        # NumPy's own broadcasting and stacking are slow enough to show in a stream's step.
+        rows = np.empty((*y.shape[:-1], len(parts), y.shape[-1]), np.float32)
+        rows[..., 0, :], rows[..., 1, :], rows[..., 2, :], rows[..., 3, :] = parts
+    return rows
 
 
 def as_estimate(results: Any, states: int | None = None, channels: int | None = None) -> Estimate:

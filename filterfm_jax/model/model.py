@@ -140,8 +140,8 @@ class Model:
         if isinstance(self.config, PaperConfig):
             taken = 0 if arrays.is_traced(state) else int(np.asarray(state.memory)[0])
             _engine(self, len(y)).check(taken + 1, dt=dt, noise_std=noise_std)
-        row = as_rows(y, options.checked_dt(dt), options.noise_hint(noise_std, y.shape))
-        memory, results = self._step(state.memory, row)
+        hint = np.nan if noise_std is None else options.noise_hint(noise_std, y.shape)
+        memory, results = self._step(state.memory, as_rows(y, options.checked_dt(dt), hint))
         if not isinstance(results, jax.core.Tracer):
             results = np.asarray(results)
         found = as_estimate(results, _engine(self, len(y)).states, len(y))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             total=task.total_steps,
             initial=progress.step,
             unit="step",
-            mininterval=1,
+            mininterval=1 if sys.stderr.isatty() else 60,
             smoothing=0.02,
             disable=not workdir.leader,
         ) as bar,
