@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import functools
 import io
-import itertools
 import json
 import signal
 import sys
@@ -52,7 +51,7 @@ def run(options: Namespace) -> None:
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=options.encoding, errors="replace")
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
     job = frames.Job(functools.partial(record, model), model.config)
-    reader, first_rows = RowReader.from_start(
+    reader, rows = RowReader.from_start(
         lines,
         flags.spelling(options),
         lambda names: job.narrowed(flags.choices(options, names), names),
@@ -78,7 +77,7 @@ def run(options: Namespace) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(defused, header))
         try:
-            for number, line in itertools.chain(first_rows, lines):
+            for number, line in rows:
                 row = reader.read(line, place.last_time)
                 if row is None:
                     continue

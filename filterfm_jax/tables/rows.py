@@ -61,6 +61,20 @@ def _up_to_whole_row(lines: Iterator[Line], separator: str, width: int) -> list[
     )
 
 
+def _up_to_second_row(lines: Iterator[Line], separator: str, width: int) -> Iterator[Line]:
+    """Without a header the first row is answered at once, though it may have been cut short."""
+    for count, line in enumerate(lines):
+        found = len(_fields(line[1], separator, width))
+        if found != width and count == _MOST_GARBLED_AT_START:
+            raise ValueError(
+                f"The first line has {width} field(s), but no line since has; line {line[0]} has "
+                f"{found}. If the stream starts in mid-line, pipe it through `tail -n +2`."
+            )
+        yield line
+        if found == width:
+            return
+
+
 @dataclasses.dataclass(frozen=True)
 class RowReader:
     names: list[str]
@@ -72,8 +86,8 @@ class RowReader:
     @classmethod
     def from_start(
         cls, lines: Iterator[Line], spelling: Spelling, choose: Callable[[list[str]], Choices]
-    ) -> tuple["RowReader", list[Line]]:
-        """Reads the header, if there is one, and up to the first whole row. Returns the rows."""
+    ) -> tuple["RowReader", Iterator[Line]]:
+        """Reads the header, if there is one, and up to the first whole row. Returns all rows."""
         first = next(lines, None)
         if first is None:
             raise ValueError("Standard input is empty.")
@@ -83,6 +97,7 @@ class RowReader:
         if any(map(numbers.is_number, names)):
             width = len(layout.split([first[1]], separator)[0])
             names, taken = [f"column{index + 1}" for index in range(width)], [first]
+            lines = itertools.chain(_up_to_second_row(lines, separator, width), lines)
         else:
             taken = _up_to_whole_row(lines, separator, len(names))
         choices, cells = choose(names), _fields(taken[-1][1], separator, len(names))
@@ -103,7 +118,7 @@ class RowReader:
                 raise ValueError(
                     f"A live stream needs --time-format for times like {stamp.iloc[0]!r}."
                 )
-        return cls(names, separator, mark, choices, selection), taken
+        return cls(names, separator, mark, choices, selection), itertools.chain(taken, lines)
 
     def read(self, line: str, last_time: str | None) -> Row | None:
         """None for a repeated header, as a restarted sensor sends."""

@@ -10,9 +10,8 @@ NAN = np.nan
 
 def streamed(text, **choices):
     lines = enumerate(text.splitlines(keepends=True), 1)
-    reader, taken = RowReader.from_start(lines, Spelling(), lambda _: Choices(**choices))
-    rows = [reader.read(line, None) for _, line in (*taken, *lines)]
-    return reader.selection.channels, [row.values for row in rows]
+    reader, rows = RowReader.from_start(lines, Spelling(), lambda _: Choices(**choices))
+    return reader.selection.channels, [reader.read(line, None).values for _, line in rows]
 
 
 @pytest.mark.parametrize(
@@ -36,3 +35,13 @@ def test_an_untidy_start_does_not_decide_the_channels(text, choices, expected):
 def test_a_stream_that_never_matches_its_first_line_is_refused():
     with pytest.raises(ValueError, match="No line up to 22 has a number among 1 field"):
         streamed("Logger ready\n" + "1,2\n" * 50)
+
+
+def test_a_stream_joined_in_mid_line_is_refused():
+    with pytest.raises(ValueError, match=r"first line has 2 field.*line 22 has 3.*mid-line"):
+        streamed("5,6\n" + "1,2,3\n" * 50)
+
+
+def test_garbled_rows_after_a_confirmed_width_never_end_a_stream():
+    _, values = streamed("5,6\n7\n1,2\n" + "1,2,3\n" * 50 + "3,4\n")
+    np.testing.assert_array_equal(values, [[5, 6], [NAN] * 2, [1, 2], *[[NAN] * 2] * 50, [3, 4]])
