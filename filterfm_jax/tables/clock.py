@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from pandas.tseries.api import guess_datetime_format
 
 from filterfm_jax.tables import numbers
 
@@ -79,6 +80,23 @@ def usual_interval(times: Times | None) -> float | None:
     """The median of the positive intervals, if there are any."""
     intervals = np.diff([] if times is None else times)
     return float(np.median(intervals[intervals > 0])) if (intervals > 0).any() else None
+
+
+def continued(last: pd.Series, time_format: str | None, ahead: Times) -> list[object]:
+    """The one cell of `last`, moved on by each of `ahead`. Blank if its spelling is in doubt."""
+    if last.dtype.kind in "Mm":
+        return list(last.iloc[0] + pd.to_timedelta(ahead, "s"))
+    cell = str(last.iloc[0]).strip()
+    if time_format is None and numbers.is_number(cell):
+        if cell.isdigit() and (ahead % 1 == 0).all():  # A clock may have more digits than float64.
+            return [int(cell) + int(seconds) for seconds in ahead]
+        return list(float(cell) + ahead)
+    if time_format is None and re.match(r"\d{4}-\d\d-\d\d", cell):
+        time_format = guess_datetime_format(cell)
+    if time_format is None:
+        return [""] * len(ahead)
+    moments = pd.to_datetime(cell, format=time_format) + pd.to_timedelta(ahead, "s")
+    return list(moments.strftime(time_format))
 
 
 def _from_numbers(column: pd.Series, values: Times) -> Times:

@@ -88,14 +88,14 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
 def later_rows(
     table: pd.DataFrame, selection: Selection, rows: np.ndarray, choices: Choices, count: int
 ) -> pd.DataFrame:
-    """Empty rows that continue one series: its group, and its time where that is a number."""
+    """Empty rows that continue one series: its group, and its time if that is one column."""
     later = pd.DataFrame("", range(count), table.columns, object)
     for name in choices.group:
         later[name] = table[name].iloc[rows[-1]]
     if selection.times is not None and len(selection.time_columns) == 1:
-        last = numbers.parse(table[selection.time_columns[0]].iloc[rows[-1:]])[0]
-        period = clock.usual_interval(selection.times[rows]) or 1
-        later[selection.time_columns[0]] = last + period * np.arange(1, count + 1)
+        (name,) = selection.time_columns
+        ahead = (clock.usual_interval(selection.times[rows]) or 1) * np.arange(1.0, count + 1)
+        later[name] = clock.continued(table[name].iloc[rows[-1:]], choices.time_format, ahead)
     return later
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from filterfm_jax.tables.files import Spelling, read_table
 from filterfm_jax.tables.output import write_csv
-from filterfm_jax.tables.selection import Choices, select
+from filterfm_jax.tables.selection import Choices, later_rows, select
 from filterfm_jax.tables.suspects import suspicions
 
 CLEAN = "t,a,b\n0,1.5,-20.25\n1,,1234.5\n3,0.125,7\n4,2.5,8\n"
@@ -145,3 +145,22 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     file = io.StringIO()
     write_csv(pd.DataFrame({"=cmd()": ["-1.5", "@x", "-2+3"]}), file)
     assert file.getvalue().split() == ["'=cmd()", "-1.5", "'@x", "'-2+3"]
+
+
+@pytest.mark.parametrize(
+    ("times", "time_format", "expected"),
+    [
+        (["0.5", "0.75"], None, ["1.0", "1.25"]),
+        (["1700000000000000001", "1700000000000000003"], None, [f"17{n:017}" for n in (5, 7)]),
+        (["2024-02-27", "2024-02-28"], None, ["2024-02-29", "2024-03-01"]),
+        (["2026-01-01T23:00", "2026-01-01T23:30"], None, ["2026-01-02T00:00", "2026-01-02T00:30"]),
+        (["20260130", "20260131"], "%Y%m%d", ["20260201", "20260202"]),
+        (pd.to_datetime(["2026-12-30", "2026-12-31"]), None, ["2027-01-01", "2027-01-02"]),
+        (["30/01/2026", "31/01/2026"], None, ["", ""]),
+    ],
+)
+def test_a_forecast_continues_the_clock_in_its_own_spelling(times, time_format, expected):
+    table = pd.DataFrame({"time": times, "a": [0.1, 0.3]})
+    choices = Choices(time_format=time_format)
+    later = later_rows(table, select(table, choices), np.arange(2), choices, 2)
+    assert later["time"].astype(str).tolist() == expected
