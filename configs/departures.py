@@ -17,8 +17,9 @@ def full() -> Departures:
 
 
 def cpu() -> Departures:
-    """One bucket, of three long channels, is a sixth of the compiling and uses every expert."""
-    base = dataclasses.replace(full().base, max_seconds=240, buckets=((3, 576, 4, 1.0),))
+    """Two buckets, of long and of wide streams, use every expert and compile much faster."""
+    buckets = ((3, 576, 4, 0.7), (64, 192, 1, 0.3))
+    base = dataclasses.replace(full().base, max_seconds=240, buckets=buckets)
     return dataclasses.replace(full(), base=base)
 
 

@@ -24,6 +24,7 @@ def _measure(config: TrainConfig) -> Cell:
     return {
         "validation": float(np.exp(run.progress.best_score or 0)),
         "flows": next(simulated.unseen_flows(model, "validation"))[1],
+        "mixtures": next(simulated.many_channels(model, "validation"))[1],
         **dict(simulated.long_signals(model, "validation")),
         **run.budget,
     }
@@ -32,15 +33,15 @@ def _measure(config: TrainConfig) -> Cell:
 def main() -> None:
     departures = from_dict(Departures, launch.CONFIG.value.to_dict())
     ledger, rows = Ledger(launch.workdir()), []
-    keys = ("validation", "flows", *simulated.LONG_SIGNALS, "minutes")
+    keys = ("validation", "flows", *simulated.LONG_SIGNALS, "mixtures", "minutes")
     for name in departures.changes:
         config = paper_model.changed(departures.base, **CHANGES[name])
         labels = {"change": name, "protocol": "causal", "setting": "tuned"}
         cell = ledger.cell(labels, workdir.identity(config), functools.partial(_measure, config))
         rows.append([name, *(shown(cell, key) for key in keys), cell.get("steps", "")])
     ledger.finish(
-        "Validation is error / noise on the training mix. The rest is error / fitted trend, on "
-        "validation flows and signals. One seed.\n",
+        "Validation is error / noise on the training mix, and mixtures is error / that of each "
+        "channel alone. The rest is error / fitted trend. Validation data, and one seed.\n",
         markdown_table(["change", *keys, "steps"], rows),
     )
 
