@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags
@@ -17,6 +16,7 @@ from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model import frames, model
 from filterfm_jax.model.recording import Recording
+from filterfm_jax.progress import progress_bar
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.output import write_csv
@@ -49,20 +49,22 @@ def run(options: Namespace) -> None:
         for doubt in suspects.suspicions(name, selection.readings[:, index], index in hints.angles):
             flags.say(f"warning: {doubt}")
     rows = len(table) * (1 + options.smooth + bool(options.forecast))
-    with tqdm(total=rows, unit="row", delay=8, leave=False) as bar:
+    with progress_bar(total=rows, unit="row", delay=8, leave=False) as bar:
         estimate, noise = frames.filter_selection(job, selection, hints, options.smooth)
         parts = [frames.with_results(table, names, estimate, fields)]
+        forecasts = []
         for series in selection.series if options.forecast is not None else ():
             ahead = frames.record_rows(job, selection, hints, series).forecast(options.forecast)
+            forecasts.append(hints.restore(ahead))
             later = later_rows(table, selection, series, choices, options.forecast)
-            parts.append(frames.with_results(later, names, hints.restore(ahead), fields))
+            parts.append(frames.with_results(later, names, forecasts[-1], fields))
     levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
     flags.say(f"estimated noise: {_some(levels)}")
 
     with contextlib.ExitStack() as outputs:
         if options.plot:
             scratch = outputs.enter_context(staged(options.plot))
-            _plot(scratch, source, table, selection, estimate, job)
+            _plot(scratch, source, table, selection, job, estimate, *forecasts[:1])
         file = outputs.enter_context(text_output(options.output))
         for index, part in enumerate(parts):
             write_csv(part, file, header=index == 0)
@@ -89,16 +91,18 @@ def _plot(
     source: Path,
     table: pd.DataFrame,
     selection: Selection,
-    estimate: Estimate,
     job: frames.Job,
+    estimate: Estimate,
+    forecast: Estimate | None = None,
 ) -> None:
     from filterfm_jax.evaluation.plots import estimate_figure  # matplotlib is slow to import.
 
-    rows = selection.series[0]
-    times, label = np.arange(len(rows), dtype=float), "row"
+    rows, more = selection.series[0], 0 if forecast is None else len(forecast.value)
+    times, label = np.arange(len(rows) + more, dtype=float), "row"
     if selection.times is not None:
         times, label = selection.times[rows], str(selection.time_columns[0])
-        column = table[selection.time_columns[0]]
+        later = times[-1] + (clock.usual_interval(times) or 1) * np.arange(1, more + 1)
+        times, column = np.append(times, later), table[selection.time_columns[0]]
         if clock.holds_dates(column) or clock.holds_clock_times(column):
             units = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
             unit = next((u for u, size in units.items() if np.ptp(times) > 3 * size), "seconds")
@@ -108,4 +112,8 @@ def _plot(
     names = [str(name) for name in job.states(selection.channels)]
     readings = None if job.tuned else selection.readings[rows]
     part = jax.tree.map(lambda x: x[rows], estimate)
-    estimate_figure(title, label, times, names, readings, part).savefig(path)
+    if forecast is not None:
+        part = jax.tree.map(lambda *both: np.concatenate(both), part, forecast)
+        if readings is not None:
+            readings = np.pad(readings, ((0, more), (0, 0)), constant_values=np.nan)
+    estimate_figure(title, label, times, names, readings, part, more).savefig(path)

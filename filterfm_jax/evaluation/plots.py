@@ -23,15 +23,18 @@ def estimate_figure(
     names: Sequence[str],
     readings: Float[np.ndarray, "rows channels"] | None,
     estimate: Estimate,
+    forecast_rows: int = 0,
 ) -> Figure:
-    """One row per channel: the whole record and, if it is long, a close-up of its middle.
+    """One row per channel: the whole record and, if it is long, a close-up.
 
-    States that no sensor reads directly have no `readings`.
+    States that no sensor reads directly have no `readings`. The close-up is of the middle or, if
+    the last `forecast_rows` are a forecast, of its start.
     """
     shown, rows = min(len(names), MAX_PANELS), len(times)
     views = [slice(None, None, -(-rows // _MOST_POINTS))]
     if rows > 2 * _CLOSE_UP:
-        views.append(slice(rows // 2, rows // 2 + _CLOSE_UP))
+        first = max(rows - forecast_rows - 2 * _CLOSE_UP // 3, 0) if forecast_rows else rows // 2
+        views.append(slice(first, first + _CLOSE_UP))
     if shown < len(names):
         title += f" (first {shown} of {len(names)} channels)"
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
@@ -43,6 +46,9 @@ def estimate_figure(
             curves += [] if readings is None else [readings]
             for axes, view in zip(panels, views, strict=True):
                 _draw(axes, times[view], *(np.asarray(x)[view, channel] for x in curves))
+                if forecast_rows:
+                    last = times[-forecast_rows - 1]
+                    axes.axvline(last, color="0.2", linestyle=":", label="start of the forecast")
             panels[0].set_title(names[channel], loc="left", fontweight="bold")
             if len(views) > 1:
                 panels[0].axvspan(*times[views[1]][[0, -1]], color="0.92", zorder=0)
@@ -51,7 +57,7 @@ def estimate_figure(
             axes.set_xlabel(axis_label)
         figure.suptitle(title)
         handles = grid[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False, markerscale=2)
+        figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False, markerscale=2)
     return figure
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 from jaxtyping import Float
-from tqdm import tqdm
 
+from filterfm_jax.progress import progress_bar
 from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, composites, skew
 from filterfm_jax.systems.cache import cached
@@ -139,7 +139,7 @@ def paper_corpus(size: CorpusSize, split: str) -> list[Pair]:
     """The benchmark, flow and composite trajectories of "train", "validation" or "test"."""
     per_system, _, num_composites = size.counts(split)
     pairs: list[Pair] = []
-    for name in tqdm(size.systems, desc=f"Benchmarks ({split})", leave=False):
+    for name in progress_bar(size.systems, desc=f"Benchmarks ({split})", leave=False):
         run = benchmark_runs(name, split, per_system, size.seed)
         pairs += map(Pair, run["states"], run["observations"])
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from tqdm import tqdm
 
+from filterfm_jax.progress import progress_bar
 from filterfm_jax.systems.founders import Founder
 from filterfm_jax.systems.integrate import diffrax_step
 
@@ -56,7 +56,7 @@ def grow(
 ) -> Iterator[tuple[str, Float[np.ndarray, "per_system steps states"]]]:
     """Yields each system's founder and trajectories, one system at a time."""
     rng, lanes = np.random.default_rng(seed), max(_LANES, per_system)
-    bar = functools.partial(tqdm, unit="flow", leave=False)
+    bar = functools.partial(progress_bar, unit="flow", leave=False)
     candidates = (_prepare(f, num_steps, lanes, rng) for f in bar(founders, desc="Founders"))
     prepared = [candidate for candidate in candidates if candidate is not None]
     drivers, count = np.concatenate([_driving_signals(p) for p in prepared]), 0

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
-from tqdm import tqdm
 
 from filterfm_jax.model import options, storage
 from filterfm_jax.model.engine import default_settings
 from filterfm_jax.model.model import Model
 from filterfm_jax.network.adapter import adapter_for
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig
+from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import tuning_data, tuning_start
 from filterfm_jax.training.tuning_data import Examples
 from filterfm_jax.training.tuning_fit import Fit, Lesson
@@ -77,7 +77,7 @@ def finetune_named(
     frozen = {name: x for name, x in model.params.items() if name not in ("adapter", "scaling")}
     with default_settings():
         fit = _prepare(Model(frozen, StreamingConfig(**settings), ""), config, examples, seed)
-        with tqdm(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
+        with progress_bar(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
 
             def advance(error: float) -> None:
                 bar.set_postfix(best=f"{error:.4g}", refresh=False)
@@ -113,7 +113,7 @@ def _prepare(base: Model, config: TunedConfig, examples: Examples, seed: int) ->
 
     some = slice(-(-len(y) // 5))
     gappy = tuning_data.with_gaps(y[some], np.random.default_rng(seed))
-    with tqdm(total=clock.size + clock[some].size, desc="Filtering", leave=False) as bar:
+    with progress_bar(total=clock.size + clock[some].size, desc="Filtering", leave=False) as bar:
         evidence = tuning_data.evidence_of(base, y, clock, centre, bar.update)
         with_gaps = tuning_data.evidence_of(base, gappy, clock[some], centre, bar.update)
     scaling = tuning_start.scaling_of(evidence, x, rates, held_out) | {

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +11,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
+from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import pipeline, plan
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.step import Trainer, TrainState, learning_rate, make_optimizer
@@ -44,11 +43,10 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
     with (
         _stop_requests() as stop,
         contextlib.closing(pipeline.batches(task, config.batch_size, progress.step)) as batches,
-        tqdm(
+        progress_bar(
             total=task.total_steps,
             initial=progress.step,
             unit="step",
-            mininterval=1 if sys.stderr.isatty() else 60,
             smoothing=0.02,
             disable=not workdir.leader,
         ) as bar,

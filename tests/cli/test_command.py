@@ -62,7 +62,8 @@ def test_options_reach_the_model(model, capsys):
 
 
 def test_smooth_and_forecast(model):
-    assert main(["filter", "in.csv", "-o", "out.csv", "--smooth", "--forecast", "5"]) == 0
+    assert main(shlex.split("filter in.csv -o out.csv --smooth --forecast 5 --plot out.svg")) == 0
+    assert "start of the forecast" in Path("out.svg").read_text(encoding="utf-8")
     found, y = pd.read_csv("out.csv"), TABLE[["sway", "level"]]
     expected = np.concatenate([model.smooth(y).value, model.forecast(y, 5).value])
     np.testing.assert_allclose(found[["sway_est", "level_est"]], expected, atol=2e-3)
