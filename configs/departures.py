@@ -19,7 +19,7 @@ def full() -> Departures:
 def cpu() -> Departures:
     """Two buckets, of long and of wide streams, use every expert and compile much faster."""
     buckets = ((3, 576, 4, 0.7), (64, 192, 1, 0.3))
-    base = dataclasses.replace(full().base, max_seconds=240, buckets=buckets)
+    base = dataclasses.replace(full().base, max_seconds=240, buckets=buckets, batch_size=2)
     return dataclasses.replace(full(), base=base)
 
 

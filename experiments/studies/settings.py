@@ -21,6 +21,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "no peers": {"muted_experts": ("peers",)},
     "no signed weights": {"signed_weights": False},
     "no patch level": {"cross_scale": False},
+    "half the width": {"width": 32, "ffn_width": 48},
 }
 """What `experiments.departures` can do to the streaming preset."""
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -160,6 +161,14 @@ def test_a_saved_state_resumes_exactly(model, tmp_path):
     )
     with pytest.raises(ValueError, match=f"saved with weights {model.fingerprint}"):
         ffm.load(tmp_path / "other").load_state(tmp_path / "stream")
+
+
+def test_a_state_of_format_1_still_resumes_with_v1():
+    """The file stands for what users have stored: if this fails, write a migration."""
+    model = ffm.load("v1")
+    state = model.load_state(Path(__file__).with_name("v1-after-150-rows.state"))
+    unbroken = jax.tree.map(lambda x: x[150:], model.filter(Y))
+    assert_same(stepped(model, state, Y[150:])[1], unbroken)
 
 
 def test_a_saved_model_is_the_same_model(model, tmp_path):
