@@ -1,4 +1,4 @@
-"""The optimiser and the one jitted update, data-parallel over every device of every process."""
+"""The optimiser and the update, data-parallel over every device of every process."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.task import Batch, Metrics, Params, Task
@@ -87,6 +87,9 @@ class Trainer:
         return jax.device_put(self.task.frozen_params, self.replicated)
 
     def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self.mesh.size == 1:
+            return function
+
         def summed(params: Params, local: Any) -> Any:
             # One message: on CPUs each of a hundred small ones would cost milliseconds.
             flat, restore = ravel_pytree(function(params, local))
@@ -122,40 +125,48 @@ class Trainer:
         )[0]
 
     @functools.cached_property
-    def update(self) -> Any:
-        """`(state, frozen, batch, rate, stop) -> (state, metrics)`; `stop` has one flag per device.
+    def gradients(self) -> Any:
+        """`(params, frozen, batch, stop) -> (gradients, metrics)`; `stop` has one flag per device.
 
         Sharing the flags here lets every process leave the loop after the same step.
         """
 
-        def update(
-            state: TrainState,
-            frozen: Params,
-            batch: Batch,
-            rate: Float[Array, ""],
-            stop: Bool[Array, "devices"],
-        ) -> tuple[TrainState, Metrics]:
-            (gradients, metrics), stops = self._summed_over_devices(
+        def gradients(
+            params: Params, frozen: Params, batch: Batch, stop: Bool[Array, "devices"]
+        ) -> tuple[Params, Metrics]:
+            (found, metrics), stops = self._summed_over_devices(
                 lambda weights, local: (self._gradients(weights, local[0]), 1.0 * local[1].sum())
-            )((state.params, frozen), (batch, stop))
+            )((params, frozen), (batch, stop))
+            return found, {**metrics, "stop": stops > 0}
+
+        shardings = *[self.replicated] * 2, *[self.by_rows] * 2
+        return jax.jit(gradients, in_shardings=shardings, out_shardings=self.replicated)
+
+    @functools.cached_property
+    def _descend(self) -> Any:
+        def descend(
+            state: TrainState, gradients: Params, loss: Float[Array, ""], rate: Float[Array, ""]
+        ) -> tuple[TrainState, Float[Array, ""]]:
             changes, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
-            norm = jnp.linalg.norm(ravel_pytree(gradients)[0])
-            sound = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
-            params, optimizer = jax.tree.map(
-                functools.partial(jnp.where, sound),
-                (optax.tree.add_scale(state.params, rate, changes), optimizer),
-                (state.params, state.optimizer),
+            norm = optax.tree.norm(gradients)
+            sound = jnp.isfinite(norm) & jnp.isfinite(loss)
+            moved = optax.tree.add_scale(state.params, rate, changes), optimizer
+            params, optimizer = jax.lax.cond(
+                sound, lambda: moved, lambda: (state.params, state.optimizer)
             )
             in_a_row = jnp.where(sound, 0, state.skipped_in_a_row + 1)
-            state = TrainState(params, optimizer, state.skipped + ~sound, in_a_row)
-            return state, {**metrics, "gradient_norm": norm, "stop": stops > 0}
+            return TrainState(params, optimizer, state.skipped + ~sound, in_a_row), norm
 
-        return jax.jit(
-            update,
-            in_shardings=(*[self.replicated] * 2, self.by_rows, self.replicated, self.by_rows),
-            out_shardings=self.replicated,
-            donate_argnums=0,
-        )
+        shared = self.replicated
+        return jax.jit(descend, in_shardings=shared, out_shardings=shared, donate_argnums=0)
+
+    def update(
+        self, state: TrainState, frozen: Params, batch: Batch, rate: np.float32, stop: ArrayLike
+    ) -> tuple[TrainState, Metrics]:
+        """Two programs, so that the optimiser's is compiled once and not for every bucket."""
+        gradients, metrics = self.gradients(state.params, frozen, batch, stop)
+        state, norm = self._descend(state, gradients, metrics["loss"], rate)
+        return state, {**metrics, "gradient_norm": norm}
 
     @functools.cached_property
     def score(self) -> Any:
