@@ -21,8 +21,14 @@ def full() -> Ablation:
 
 
 def cpu() -> Ablation:
-    paper = dataclasses.replace(main.cpu(), max_seconds=480)
-    return dataclasses.replace(full(), paper=paper, prior_weights=(0.2, 2.0), patch_lengths=(5, 40))
+    base = main.cpu()
+    data = dataclasses.replace(base.data, zero_shot=914)
+    return Ablation(
+        paper=dataclasses.replace(base, data=data, max_seconds=480),
+        switches=(*full().switches, "own_channel", "channel_sample"),
+        prior_weights=(0.2, 2.0),
+        patch_lengths=(5, 40),
+    )
 
 
 def smoke() -> Ablation:

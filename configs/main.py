@@ -32,16 +32,22 @@ def colab() -> TrainConfig:
 
 
 def cpu() -> TrainConfig:
+    """docs/experiments.md gives the reasons for what differs from the paper."""
+    small = PaperConfig(width=32, ffn_width=32, summary_layers=1, patch_blocks=1)
     return dataclasses.replace(
         full(),
-        model=PaperConfig(width=32, ffn_width=64, heads=2, patch_blocks=2, dropout=0.0),
+        model=dataclasses.replace(small, activation="relu", dropout=0.0, own_channel=5.0),
         data=CorpusSize(
             benchmark_held_out=6, flow_held_out=40, composite_train=500, composite_held_out=10
         ),
-        buckets=(4, 10, 72, 100),
+        buckets=(10, 100),
+        channel_sample=4,
+        batch_size=6,
+        epochs=100,
         max_seconds=3600,
+        validate_every=2500,
         optimizer="muon",
-        learning_rate=3e-3,
+        learning_rate=7e-3,
         schedule="linear",
         warmup_steps=50,
         cpu_workers=1,

@@ -34,11 +34,12 @@ def full() -> Scaling:
 
 def cpu() -> Scaling:
     data = LongSize(systems=96, per_system=16, trajectories=1536, steps=1000, held_out=96)
+    length = {"max_seconds": 480, "epochs": 1000, "validate_every": 300}
     return Scaling(
-        base=_on(main.cpu(), data, 8, max_seconds=480, epochs=1000, validate_every=300),
-        zero_shot=CorpusSize(),
+        base=_on(main.cpu(), data, 4, channel_sample=0, **length),
+        zero_shot=CorpusSize(zero_shot=914),
         diversity=((32, 48), (96, 16), (1536, 1)),
-        capacity=((8, 2, 0), (16, 2, 0), (32, 2, 0)),
+        capacity=((8, 4, 0), (16, 4, 0), (32, 4, 0)),
         trajectories=(96, 384, 1536),
     )
 

@@ -22,8 +22,16 @@ SWITCHES = {
     "cross_scale": "no cross-scale conditioning",
     "variable_interaction": "no variable interaction",
     "prior_to_posterior": "direct posterior",
+    "own_channel": "no own-channel bias",
+    "channel_sample": "no channel sample",
 }
 _MEASURES = [f"{part}_{kind}_mean" for part in ("seen", "unseen") for kind in ("raw", "normalised")]
+
+
+def _without(base: TrainConfig, switch: str) -> TrainConfig:
+    if switch == "channel_sample":  # Whole systems come two at a time, as in the paper.
+        return dataclasses.replace(base, channel_sample=0, batch_size=2)
+    return paper_model.changed(base, **{switch: False})
 
 
 def _variants(ablation: Ablation) -> dict[str, TrainConfig]:
@@ -31,7 +39,7 @@ def _variants(ablation: Ablation) -> dict[str, TrainConfig]:
     if unknown := sorted(set(ablation.switches) - set(SWITCHES)):
         raise ValueError(f"switches must be among {', '.join(SWITCHES)}, not {unknown[0]}.")
     variants = {"full": base}
-    variants |= {SWITCHES[s]: paper_model.changed(base, **{s: False}) for s in ablation.switches}
+    variants |= {SWITCHES[switch]: _without(base, switch) for switch in ablation.switches}
     for weight in ablation.prior_weights:
         variants[f"prior weight {weight:g}"] = dataclasses.replace(base, prior_weight=weight)
     for length in ablation.patch_lengths:

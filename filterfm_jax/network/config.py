@@ -55,6 +55,8 @@ class PaperConfig(LayerConfig):
     Attributes:
         normalisation: "oracle" trains on whole-window statistics of the readings and of the true
             state, as the paper does. "running" uses only the readings so far.
+        own_channel: The log odds with which every Retrieve starts by reading the channel of its
+            query's own number. The paper has 0, and learns that match, which short runs cannot.
     """
 
     window: int = 200
@@ -67,11 +69,13 @@ class PaperConfig(LayerConfig):
     intra_interaction: bool = True
     prior_to_posterior: bool = True
     normalisation: str = "oracle"
+    own_channel: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "window", "max_channels", "max_states", "intra_blocks")
         require_at_least(self, 1, "reconstruction_blocks", "summary_layers")
+        require_at_least(self, 0, "own_channel")
         rule = f"a divisor of window={self.window}"
         require(self.window % self.patch_length == 0, "patch_length", rule, self.patch_length)
         require_one_of(self, "normalisation", ("oracle", "running"))

@@ -2,13 +2,13 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from filterfm_jax.network.attention import AttentionBlock
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.layers import Layer, rematerialised, softmax
 from filterfm_jax.network.prototypes import PrototypeInteraction
-from filterfm_jax.network.retrieve import Retrieve
+from filterfm_jax.network.retrieve import Retrieve, own_channel
 
 Steps = Float[Array, "patches channels positions width"]
 Patches = Float[Array, "patches channels width"]
@@ -58,7 +58,8 @@ class IntraBlock(Layer):
             x = AttentionBlock(config, name="temporal")(x)
         if config.cross_scale:
             queries = x.reshape(len(x), -1, config.width)
-            x = Retrieve(config, name="history")(queries, history, valid).reshape(x.shape)
+            bias = own_channel(config.own_channel, len(valid), valid).repeat(x.shape[2], axis=0)
+            x = Retrieve(config, name="history")(queries, history, valid, bias).reshape(x.shape)
         if config.intra_interaction and config.variable_interaction:
             mixed = PrototypeInteraction(config, name="variables")(x.swapaxes(1, 2), valid)
             x = mixed.swapaxes(1, 2)
@@ -76,6 +77,7 @@ class Encoder(Layer):
         readings: Float[Array, "steps channels"],
         valid: Valid,
         when: Float[Array, "patches positions width"],
+        numbers: Int[Array, "channels"] | slice,
     ) -> Float[Array, "steps channels width"]:
         config = self.config
         (steps, channels), length = readings.shape, config.patch_length
@@ -89,7 +91,7 @@ class Encoder(Layer):
         )
         raw = jnp.stack(features, -1).reshape(-1, length, channels, 4).swapaxes(1, 2)
         table = (config.max_channels, config.width)
-        identity = self.param("channel", EMBEDDING_INIT, table)[:channels, None]
+        identity = self.param("channel", EMBEDDING_INIT, table)[numbers, None]
         tokens = self.mlp(raw, "embed") + (identity + when[:, None]).astype(config.precision)
 
         history = jnp.zeros_like(tokens[:, :, 0])
@@ -99,7 +101,7 @@ class Encoder(Layer):
                 block = rematerialised(PatchBlock, config)(config, name=f"patch{index}")
                 history = block(history, valid)
             # A summary includes its patch's later steps, so only the next patch may read it.
-            start = self.param("start", EMBEDDING_INIT, table)[None, :channels]
+            start = self.param("start", EMBEDDING_INIT, table)[None, numbers]
             history = jnp.concatenate([start.astype(history.dtype), history[:-1]])
 
         if config.intra_embeddings:

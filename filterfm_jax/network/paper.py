@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.encoder import EMBEDDING_INIT, Encoder
@@ -28,8 +28,13 @@ class PaperNetwork(Layer):
 
     @nn.compact
     def __call__(
-        self, readings: Float[Array, "steps channels"], valid: Bool[Array, "channels"], states: int
+        self,
+        readings: Float[Array, "steps channels"],
+        valid: Bool[Array, "channels"],
+        states: int,
+        numbers: Int[Array, "channels"] | None = None,
     ) -> Quantiles:
+        """`numbers` says which of a system's channels and states these are, if not all."""
         config = self.config
         (steps, channels), length = readings.shape, config.patch_length
         for name, size, limit in (
@@ -46,9 +51,10 @@ class PaperNetwork(Layer):
 
         patches = table("patch", config.window // length)[: len(readings) // length]
         when = patches[:, None] + table("position", length)
-        memory = Encoder(config, name="encoder")(readings, valid, when)
+        read, asked = (slice(size) if numbers is None else numbers for size in (channels, states))
+        memory = Encoder(config, name="encoder")(readings, valid, when, read)
 
-        identity = table("state", config.max_states)[:states] + table("query", 1)
+        identity = table("state", config.max_states)[asked] + table("query", 1)
         prior = (when.reshape(-1, 1, config.width) + identity).astype(config.precision)
         posterior: Any = None
         for index in range(config.reconstruction_blocks):

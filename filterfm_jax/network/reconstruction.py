@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.layers import Layer
-from filterfm_jax.network.retrieve import Retrieve
+from filterfm_jax.network.retrieve import Retrieve, own_channel
 
 States = Float[Array, "steps states width"]
 
@@ -27,13 +27,14 @@ class Reconstruction(Layer):
     ) -> tuple[States, States]:
         """`query` is the last block's posterior, which the prior must not see, or None."""
         config = self.config
+        bias = own_channel(config.own_channel, past_query.shape[1], valid)
         if not config.prior_to_posterior:
             query = past_query if query is None else query
-            return past_query, Retrieve(config, name="evidence")(query, memory, valid)
+            return past_query, Retrieve(config, name="evidence")(query, memory, valid, bias)
         shifted = jnp.concatenate([jnp.zeros_like(memory[:1]), memory[:-1]])
-        prior = Retrieve(config, name="prior")(past_query, shifted, valid)
+        prior = Retrieve(config, name="prior")(past_query, shifted, valid, bias)
         start = prior if query is None else query + (prior - past_query)
-        evidence = Retrieve(config, name="evidence")(start, memory, valid)
+        evidence = Retrieve(config, name="evidence")(start, memory, valid, bias)
         both = jnp.concatenate([start, evidence, evidence - start], axis=-1)
         gate = jax.nn.sigmoid(self.mlp(both, "gate", bias=config.gate_bias))
         return prior, start + gate * self.mlp(both, "update")

@@ -16,6 +16,7 @@ class Retrieve(Layer):
         query: Float[Array, "*batch queries width"],
         memory: Float[Array, "*batch channels width"],
         valid: Bool[Array, "channels"] | None = None,
+        bias: Float[Array, "queries channels"] | float = 0.0,
     ) -> Float[Array, "*batch queries width"]:
         normed, memory = self.norm(query, "norm"), self.norm(memory, "memory_norm")
         found = self.dense(memory, "value")
@@ -23,5 +24,14 @@ class Retrieve(Layer):
             logits = jnp.einsum(
                 "...nd,...md->...nm", self.dense(normed, "query"), self.dense(memory, "key")
             )
-            found = softmax(self.config.width**-0.5 * logits, valid) @ found
+            logits = self.config.width**-0.5 * logits + jnp.asarray(bias, logits.dtype)
+            found = softmax(logits, valid) @ found
         return self.feed_forward(self.gated_add(query, normed, found))
+
+
+def own_channel(
+    log_odds: float, queries: int, valid: Bool[Array, "channels"]
+) -> Float[Array, "queries channels"]:
+    """A bias that makes query n prefer channel n to all the others together. Zero is the paper."""
+    strength = log_odds and log_odds + jnp.log(jnp.maximum(valid.sum(), 1))
+    return strength * jnp.eye(queries, len(valid))

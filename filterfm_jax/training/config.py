@@ -33,6 +33,7 @@ class TrainConfig:
     model: PaperConfig | StreamingConfig | BaselineConfig
     data: CorpusSize | LongSize | PoolSize
     buckets: tuple[Any, ...] = ()
+    channel_sample: int = 0
     seed: int = 0
     init_from: str = ""
 
@@ -73,7 +74,7 @@ class TrainConfig:
         require_at_least(self, 1, "checkpoint_every", "log_every", "max_skipped")
         require_at_least(self, 1, "accumulation", "cpu_workers")
         require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
-        require_at_least(self, 0, "first_step", "max_seconds")
+        require_at_least(self, 0, "first_step", "max_seconds", "channel_sample")
         rising = all(a < b for a, b in itertools.pairwise((0, *self.restarts, self.steps or 1)))
         require(rising, "restarts", f"rising, and below steps={self.steps}", self.restarts)
         require(self.first_step < (self.steps or 1), "first_step", "below steps", self.first_step)

@@ -26,6 +26,15 @@ from filterfm_jax.training.task import Batch, Metrics, Params, stack
 _LARGEST_TARGET = 10.0
 
 
+def _sampled(pair: Pair, most: int, seed: np.ndarray) -> tuple[Pair, np.ndarray]:
+    """Some channels with the states of the same numbers, and those numbers."""
+    count = pair.states.shape[1]
+    if count != pair.observations.shape[1]:
+        raise ValueError("channel_sample needs one channel per state; set it to 0.")
+    chosen = np.sort(np.random.default_rng(seed).permutation(count)[:most]).astype(np.int32)
+    return Pair(pair.states[:, chosen], pair.observations[:, chosen]), chosen
+
+
 @dataclasses.dataclass(frozen=True)
 class PaperTask:
     config: TrainConfig
@@ -40,6 +49,8 @@ class PaperTask:
         for name in ("max_channels", "max_states"):
             limit = getattr(network, name)
             require(limit >= max(buckets), name, f"at least {max(buckets)}", limit)
+        sample = self.config.channel_sample
+        require(sample <= max(buckets), "channel_sample", f"at most {max(buckets)}", sample)
         require(network.window <= WINDOW, "window", f"at most {WINDOW}", network.window)
 
     @property
@@ -64,7 +75,11 @@ class PaperTask:
     @functools.cached_property
     def _bucketed(self) -> dict[str, Mapping[int, Sequence[Pair]]]:
         buckets = self.config.buckets
-        return {split: self.size.bucketed(split, buckets) for split in ("train", "validation")}
+        together = (max(buckets),) if self.config.channel_sample else buckets
+        return {
+            "train": self.size.bucketed("train", together),
+            "validation": self.size.bucketed("validation", buckets),
+        }
 
     def prepare(self) -> None:
         _ = self._bucketed
@@ -103,7 +118,12 @@ class PaperTask:
         pairs = [self._bucketed["train"][width][members[row]] for row in rows]
         seeds = [np.random.SeedSequence([self.config.seed, step, row]) for row in rows]
         keys = np.stack([seed.generate_state(2) for seed in seeds])
-        return {**self._pack(pairs, width), "dropout": keys}
+        if not (sample := self.config.channel_sample):
+            return {**self._pack(pairs, width), "dropout": keys}
+        drawn = [_sampled(pair, sample, key) for pair, key in zip(pairs, keys, strict=True)]
+        numbers = np.stack([np.resize(chosen, sample) for _, chosen in drawn])
+        packed = self._pack([pair for pair, _ in drawn], sample)
+        return {**packed, "numbers": numbers, "dropout": keys}
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
         for width, pairs in sorted(self._bucketed["validation"].items()):
@@ -120,6 +140,7 @@ class PaperTask:
             inputs.apply(row["observations"]),
             row["observations_valid"],
             row["states"].shape[1],
+            row.get("numbers"),
             rngs=key,
         )
         return quantiles, outputs

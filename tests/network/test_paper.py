@@ -9,6 +9,7 @@ import pytest
 from filterfm_jax.network import paper
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.network.retrieve import own_channel
 from filterfm_jax.training.losses import pinball, smooth_l1
 
 TINY = PaperConfig(
@@ -83,10 +84,28 @@ def test_nothing_flows_backwards_in_time(switch):
 
 
 def test_masked_channels_change_nothing():
-    params, y = random_params(TINY), np.random.default_rng(1).normal(size=(18, 5))
-    padded = network(TINY, 4)(params, y, np.arange(5) < 3).posterior
-    alone = network(TINY, 2)(params, y[:, :3], np.ones(3, bool)).posterior
+    config = dataclasses.replace(TINY, own_channel=1.0)
+    params, y = random_params(config), np.random.default_rng(1).normal(size=(18, 5))
+    padded = network(config, 4)(params, y, np.arange(5) < 3).posterior
+    alone = network(config, 2)(params, y[:, :3], np.ones(3, bool)).posterior
     np.testing.assert_allclose(padded[..., :2], alone, atol=1e-4)
+
+
+def test_a_sample_of_channels_is_the_system_with_the_others_masked():
+    config, numbers = dataclasses.replace(TINY, own_channel=1.0), np.array([1, 4])
+    params, y = random_params(config), np.random.default_rng(1).normal(size=(20, 5))
+    whole = network(config, 5)(params, y, np.isin(np.arange(5), numbers)).posterior
+    apply = jax.jit(paper.PaperNetwork(config).apply, static_argnums=3)
+    sample = apply({"params": params}, y[:, numbers], np.ones(2, bool), 2, numbers).posterior
+    np.testing.assert_allclose(sample, whole[..., numbers], atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [2, 100])
+def test_the_own_channel_starts_with_the_same_share_at_any_width(channels):
+    valid = np.arange(100) < channels
+    share = jax.nn.softmax(own_channel(np.log(19), 1, valid), where=valid)[0, 0]
+    assert share == pytest.approx(19 * channels / (20 * channels - 1))
+    assert not own_channel(0.0, 3, valid).any()
 
 
 def test_fits_a_small_set_with_more_states_than_channels():

@@ -15,7 +15,7 @@ from filterfm_jax.training.step import Trainer, make_optimizer
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
-    [(main, name) for name in ("", "colab", "smoke")]
+    [(main, name) for name in ("", "colab", "cpu", "smoke")]
     + [(pretrain, name) for name in ("", "gpu", "smoke")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
@@ -60,6 +60,19 @@ def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
     )
 
 
+def test_a_channel_sample_keeps_each_channel_with_its_state_and_number():
+    config = dataclasses.replace(main.smoke(), channel_sample=3, batch_size=8)
+    whole = plan.make_task(dataclasses.replace(config, channel_sample=0)).batch(0, range(8))
+    sample = plan.make_task(config).batch(0, range(8))
+    assert sample["numbers"].max() > 2
+    for row in range(8):
+        numbers, valid = sample["numbers"][row], sample["states_valid"][row]
+        assert len(set(numbers[valid])) == min(whole["states_valid"][row].sum(), 3)
+        for name in ("observations", "states"):
+            expected = whole[name][row][:, numbers[valid]]
+            np.testing.assert_array_equal(sample[name][row][:, valid], expected)
+
+
 def test_the_streaming_preset_learns(tmp_path):
     config = dataclasses.replace(
         pretrain.smoke(), optimizer="adamw", learning_rate=5e-3, steps=90, validate_every=10
@@ -81,7 +94,7 @@ def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
     task = plan.make_task(config)
     trainer = Trainer(task, make_optimizer(config))
     state = jax.eval_shape(lambda key: trainer.init(task.init_params(key)), jax.random.key(0))
-    traced = trainer.update.trace(
+    traced = jax.jit(trainer.update).trace(
         state, {}, task.batch(0, range(2)), np.float32(0), np.zeros(1, bool)
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
