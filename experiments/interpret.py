@@ -63,7 +63,7 @@ def _prototypes(found: dict[str, Cell], protocol: str) -> Figure:
     for (system, cell), line in zip(found.items(), panels, strict=True):
         for (patch, routing), axes in zip(cell["routing"].items(), line, strict=True):
             norm = CenteredNorm(halfrange=max(maps))
-            image = axes.imshow(routing, norm=norm, cmap="RdBu_r", aspect="auto")
+            image = axes.imshow(routing, "RdBu_r", norm, aspect="auto", interpolation="nearest")
             axes.locator_params(integer=True)
             axes.set_title(figures.plain(f"{system}, {patch}"), fontsize=9)
     figure.colorbar(image, ax=panels, shrink=min(2 / len(found), 1), label="coefficient")
