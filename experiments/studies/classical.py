@@ -16,7 +16,8 @@ from filterfm_jax.evaluation.metrics import rmse
 from filterfm_jax.systems import benchmarks, corpus
 
 _INFLATION = (1.0, 1.01, 1.04)
-_ROBUST: dict[str, tuple[float, ...]] = {"inflation": _INFLATION[:2], "threshold": (3.0, 10.0)}
+_THRESHOLDS = (3.0, 10.0, 100.0)  # Large process noise takes sound innovations past 10.
+_ROBUST: dict[str, tuple[float, ...]] = {"inflation": _INFLATION[:2], "threshold": _THRESHOLDS}
 _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
     "ekf": {},
     "ukf": {},
