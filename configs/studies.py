@@ -22,7 +22,7 @@ def cpu() -> Study:
     learning = Learning(
         systems=("tracking", "pendulum", "lorenz96", "vanderpol64"),
         learning_rates=(3e-4, 2e-3),
-        least_batch=16,
+        batch_size=16,
         max_seconds=300,
         backbone="HuggingFaceTB/SmolLM2-135M-Instruct",
     )

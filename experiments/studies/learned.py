@@ -31,7 +31,7 @@ def training_config(name: str, systems: tuple[str, ...], learning: Learning) -> 
         preset="baseline",
         model=BaselineConfig(name=name, width_share=learning.width_share, backbone=backbone),
         data=corpus.CorpusSize(systems=systems, benchmark_train=learning.trajectories),
-        batch_size=max(table.batch_size, learning.least_batch),
+        batch_size=learning.batch_size or table.batch_size,
         epochs=table.epochs,
         steps=learning.steps,
         max_seconds=learning.max_seconds,

@@ -44,7 +44,7 @@ class Learning:
     systems: tuple[str, ...] = ()
     trajectories: int = 480
     learning_rates: tuple[float, ...] = ()
-    least_batch: int = 1
+    batch_size: int = 0
     steps: int = 0
     max_seconds: int = 0
     width_share: float = 1.0

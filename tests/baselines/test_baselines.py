@@ -54,7 +54,7 @@ def backbone(tmp_path_factory):
 @pytest.mark.parametrize("name", TABLE_2)
 def test_learns_through_the_one_loop_and_filters_causally(name, backbone, tmp_path):
     learning = dataclasses.replace(
-        studies.smoke().learning, steps=120, least_batch=4, backbone=backbone, width_share=0.06
+        studies.smoke().learning, steps=120, batch_size=4, backbone=backbone, width_share=0.06
     )
     config = training_config(name, ("selkov",), learning)
     config = dataclasses.replace(config, batch_size=4, learning_rate=3e-3, validate_every=1000)
