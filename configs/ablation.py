@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from configs import main, studies
 from configs.recipe import choose
 from experiments.studies.settings import Ablation
+from filterfm_jax.systems.corpus import CorpusSize
 
 _SWITCHES = ("intra_embeddings", "intra_interaction", "cross_scale", "variable_interaction")
 
@@ -22,6 +23,7 @@ def full() -> Ablation:
 
 def cpu() -> Ablation:
     base = main.cpu()
+    assert isinstance(base.data, CorpusSize)
     data = dataclasses.replace(base.data, zero_shot=914)
     return Ablation(
         paper=dataclasses.replace(base, data=data, max_seconds=480),
