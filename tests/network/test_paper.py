@@ -122,7 +122,7 @@ def test_fits_a_small_set_with_more_states_than_channels():
         return (optax.apply_updates(state[0], changes), moments), value
 
     params = paper.init_params(TINY, jax.random.key(0))
-    losses = jax.lax.scan(update, (params, optimizer.init(params)), length=400)[1]
+    losses = jax.lax.scan(update, (params, optimizer.init(params)), length=260)[1]
     assert losses[-10:].mean() < 0.15 * losses[0]
 
 

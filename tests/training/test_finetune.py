@@ -36,7 +36,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     table(0, 10)[:-30].to_csv(folder / "in.csv", index=False)
     flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "170"]
-    assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("filterfm_jax.training.tuning_fit._TOKENS_PER_BATCH", 3600)  # For speed.
+        assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
     return folder / "model"
 
 

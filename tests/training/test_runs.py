@@ -22,6 +22,8 @@ TINY = {
     "model.patch_length": 10,
     "model.summary_layers": 1,
     "model.variable_interaction": False,
+    "model.intra_interaction": False,
+    "model.cross_scale": False,
     "buckets": "(24,)",
     "batch_size": 8,
     "steps": 24,
