@@ -23,6 +23,7 @@ _MOST_STEPS, _MOST_EPOCHS, _LEAST_STEPS = 4000, 120, 100
 _CHECKS = 20
 _LEARNING_RATE = 5e-3
 _SHARE_WITH_GAPS = 0.08
+_JITTER = 1.0  # In the frozen model's usual deviations.
 
 
 class Lesson(NamedTuple):
@@ -98,7 +99,13 @@ class Fit:
             if first > 0:  # The recurrence starts blank, which it never does in mid-stream.
                 window.states[:_WARM_UP] = window.rates[:_WARM_UP] = np.nan
             windows.append(window)
-        return jax.tree.map(lambda *parts: np.stack(parts), *windows)
+        batch = jax.tree.map(lambda *parts: np.stack(parts), *windows)
+        # Each trajectory has one draw of noise, which the network would learn by heart.
+        value, reading = batch.evidence.value, batch.evidence.reading
+        noise = _JITTER * self.scaling["deviation"] * rng.standard_normal(value.shape, np.float32)
+        value += noise
+        reading += noise
+        return batch
 
     @functools.cached_property
     def _predict(self) -> Any:
