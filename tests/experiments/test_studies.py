@@ -20,7 +20,7 @@ def loud():
 def lost(system):
     return ffm.filters.ekf(dataclasses.replace(system.model, transition=lambda x: x / 0))
 """
-TINY = {"summary_layers": 1, "patch_length": 50, "intra_interaction": False, "cross_scale": False}
+TINY = {"summary_layers": 1, "patch_length": 50, "intra_interaction": False}
 
 
 @pytest.fixture
