@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -82,19 +83,29 @@ def usual_interval(times: Times | None) -> float | None:
     return float(np.median(intervals[intervals > 0])) if (intervals > 0).any() else None
 
 
-def continued(last: pd.Series, time_format: str | None, ahead: Times) -> list[object]:
-    """The one cell of `last`, moved on by each of `ahead`. Blank if its spelling is in doubt."""
+def written_interval(times: Times) -> Decimal:
+    """The usual interval, or 1, without the digits that subtracting two times has spoilt."""
+    if (interval := usual_interval(times)) is None:
+        return Decimal(1)
+    places = int(-np.log10(4 * np.spacing(np.abs(times).max())))
+    return Decimal(str(round(interval, max(places, 0)) or interval))
+
+
+def continued(last: pd.Series, time_format: str | None, step: Decimal, count: int) -> list[object]:
+    """The one cell of `last`, moved on `count` times. Blank if its spelling is in doubt."""
+    multiples = range(1, count + 1)
+    ahead = [float(step * k) for k in multiples]
     if last.dtype.kind in "Mm":
         return list(last.iloc[0] + pd.to_timedelta(ahead, "s"))
     cell = str(last.iloc[0]).strip()
     if time_format is None and numbers.is_number(cell):
-        if cell.isdigit() and (ahead % 1 == 0).all():  # A clock may have more digits than float64.
-            return [int(cell) + int(seconds) for seconds in ahead]
-        return list(float(cell) + ahead)
+        # A clock may have more digits than float64.
+        kind = int if cell.isdigit() and step == int(step) else float
+        return [kind(Decimal(cell) + step * k) for k in multiples]
     if time_format is None and re.match(r"\d{4}-\d\d-\d\d", cell):
         time_format = guess_datetime_format(cell)
     if time_format is None:
-        return [""] * len(ahead)
+        return [""] * count
     moments = pd.to_datetime(cell, format=time_format) + pd.to_timedelta(ahead, "s")
     return list(moments.strftime(time_format))
 

@@ -94,8 +94,8 @@ def later_rows(
         later[name] = table[name].iloc[rows[-1]]
     if selection.times is not None and len(selection.time_columns) == 1:
         (name,) = selection.time_columns
-        ahead = (clock.usual_interval(selection.times[rows]) or 1) * np.arange(1.0, count + 1)
-        later[name] = clock.continued(table[name].iloc[rows[-1:]], choices.time_format, ahead)
+        last, step = table[name].iloc[rows[-1:]], clock.written_interval(selection.times[rows])
+        later[name] = clock.continued(last, choices.time_format, step, count)
     return later
 
 
