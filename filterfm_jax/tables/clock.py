@@ -93,20 +93,21 @@ def written_interval(times: Times) -> Decimal:
 
 def continued(last: pd.Series, time_format: str | None, step: Decimal, count: int) -> list[object]:
     """The one cell of `last`, moved on `count` times. Blank if its spelling is in doubt."""
-    multiples = range(1, count + 1)
-    ahead = [float(step * k) for k in multiples]
+    ahead = [step * k for k in range(1, count + 1)]
     if last.dtype.kind in "Mm":
-        return list(last.iloc[0] + pd.to_timedelta(ahead, "s"))
+        return list(last.iloc[0] + pd.to_timedelta(np.array(ahead, float), "s"))
     cell = str(last.iloc[0]).strip()
     if time_format is None and numbers.is_number(cell):
         # A clock may have more digits than float64.
-        kind = int if cell.isdigit() and step == int(step) else float
-        return [kind(Decimal(cell) + step * k) for k in multiples]
+        start, kind = Decimal(cell), int if cell.isdigit() and step == int(step) else float
+        return [kind(start + offset) for offset in ahead]
     if time_format is None and re.match(r"\d{4}-\d\d-\d\d", cell):
         time_format = guess_datetime_format(cell)
     if time_format is None:
         return [""] * count
-    moments = pd.to_datetime(cell, format=time_format) + pd.to_timedelta(ahead, "s")
+    moments = pd.to_datetime(cell, format=time_format) + pd.to_timedelta(
+        np.array(ahead, float), "s"
+    )
     return list(moments.strftime(time_format))
 
 
