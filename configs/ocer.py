@@ -1,7 +1,5 @@
 """Table 6: more noise than the methods assume. Variants: `:cpu`, `:smoke`."""
 
-from typing import Any
-
 from ml_collections import ConfigDict
 
 from configs import studies
@@ -21,7 +19,7 @@ _SYSTEMS = (
 )
 
 
-def _changes(size: str) -> dict[str, Any]:
+def _changes(size: str) -> dict:
     if size == "smoke":
         return {"methods": _METHODS[:4]}
     return {"methods": (*_METHODS, "llmfilter_windows"), "systems": _SYSTEMS}

@@ -2,22 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from filterfm_jax.network.config import LayerConfig, settings_of
 
 
-def choose(variants: Mapping[str, Callable[[], Any]], name: str) -> ConfigDict:
+def choose(variants: Mapping[str, Callable[[], object]], name: str) -> ConfigDict:
     if name not in variants:
         known = ", ".join(variant for variant in variants if variant)
         raise ValueError(f"There is no variant {name!r} of this config; choose from {known}.")
     return ConfigDict(_plain(variants[name]()))
 
 
-def _plain(config: Any) -> Any:
+def _plain(config: object) -> object:
+    if isinstance(config, LayerConfig):
+        return settings_of(config)
     if not dataclasses.is_dataclass(config):
         return config
-    names = settings_of(config) if isinstance(config, LayerConfig) else vars(config)
-    return {name: _plain(getattr(config, name)) for name in names}
+    return {name: _plain(value) for name, value in vars(config).items()}

@@ -1,21 +1,24 @@
 """Tables 8 to 11. Variants: `:cpu` has three points of 8 minutes per sweep; `:smoke`."""
 
 import dataclasses
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from configs import main
 from configs.recipe import choose
 from experiments.studies.settings import Scaling
+from filterfm_jax.settings import replaced
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.training.config import TrainConfig
 
 
-def _on(config: TrainConfig, data: LongSize, batch_size: int, **changes: Any) -> TrainConfig:
-    return dataclasses.replace(
-        config, preset="scaling", data=data, buckets=(6,), batch_size=batch_size, **changes
+def _on(config: TrainConfig, data: LongSize, batch_size: int, **changes: object) -> TrainConfig:
+    return replaced(
+        dataclasses.replace(
+            config, preset="scaling", data=data, buckets=(6,), batch_size=batch_size
+        ),
+        changes,
     )
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -42,7 +41,7 @@ def smoke() -> Study:
     )
 
 
-def variants(variant: str, changes: Callable[[str], dict[str, Any]]) -> ConfigDict:
+def variants(variant: str, changes: Callable[[str], dict]) -> ConfigDict:
     """`changes` gives an experiment's own settings for a variant."""
     sizes = {"": full, "cpu": cpu, "smoke": smoke}
     recipes = {

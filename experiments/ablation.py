@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -10,8 +9,9 @@ from experiments import launch
 from experiments.studies import cells, figures, paper_model, runs
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import scored_pairs
-from experiments.studies.settings import Ablation, from_dict
+from experiments.studies.settings import Ablation
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict
 from filterfm_jax.systems import corpus
 from filterfm_jax.training import workdir
 from filterfm_jax.training.config import TrainConfig
@@ -50,7 +50,7 @@ def _variants(ablation: Ablation) -> dict[str, TrainConfig]:
 def _measure(config: TrainConfig, trajectories: int) -> Cell:
     ready, size = paper_model.ready(config), config.data
     assert isinstance(size, corpus.CorpusSize)
-    sets: dict[str, Any] = {"seen": [], "unseen": corpus.zero_shot_corpus(size)}
+    sets: dict[str, list[corpus.Pair]] = {"seen": [], "unseen": corpus.zero_shot_corpus(size)}
     for system in size.systems:
         y, x = cells.test_set(system, trajectories)
         sets["seen"] += map(corpus.Pair, x, y)

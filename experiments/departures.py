@@ -12,8 +12,9 @@ from experiments import launch
 from experiments.scores import simulated
 from experiments.studies import paper_model, runs
 from experiments.studies.ledger import Cell, Ledger, shown
-from experiments.studies.settings import CHANGES, Departures, from_dict
+from experiments.studies.settings import CHANGES, Departures
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict
 from filterfm_jax.training import workdir
 from filterfm_jax.training.config import TrainConfig
 

@@ -1,7 +1,6 @@
 """The paper's Figures 11 and 12: python -m experiments.interpret --config=configs/interpret.py."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,13 @@ from matplotlib.figure import Figure
 from experiments import launch
 from experiments.studies import catalogue, cells, figures, paper_model, runs
 from experiments.studies.ledger import Cell, Ledger
-from experiments.studies.settings import Study, from_dict
+from experiments.studies.settings import Study
+from filterfm_jax.contract import Params
 from filterfm_jax.evaluation.report import markdown_table
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network import paper
+from filterfm_jax.network.paper.network import PaperNetwork
+from filterfm_jax.network.paper.normalisation import scalings
+from filterfm_jax.settings import from_dict
 from filterfm_jax.training import workdir
 
 
@@ -24,9 +26,9 @@ def _maps(study: Study, system: str) -> Cell:
     network = paper_model.network_of(study.paper)
 
     @jax.jit
-    def inside(params: Any, y: jax.Array, x: jax.Array) -> Any:
-        inputs = paper.scalings(network, y, x)[0].apply(y), jnp.ones(y.shape[1], bool), x.shape[1]
-        kept = paper.PaperNetwork(network).apply({"params": params}, *inputs, mutable=True)[1]
+    def inside(params: Params, y: jax.Array, x: jax.Array) -> Params:
+        inputs = scalings(network, y, x)[0].apply(y), jnp.ones(y.shape[1], bool), x.shape[1]
+        kept = PaperNetwork(network).apply({"params": params}, *inputs, mutable=True)[1]
         return kept["intermediates"]["encoder"][f"patch{network.patch_blocks - 1}"]
 
     y, x = cells.test_set(system, study.trajectories)

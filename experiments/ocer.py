@@ -5,8 +5,9 @@ import numpy as np
 from experiments import launch
 from experiments.studies import catalogue, cells, figures
 from experiments.studies.ledger import Ledger, shown
-from experiments.studies.settings import Study, from_dict
+from experiments.studies.settings import Study
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict
 
 
 def main() -> None:

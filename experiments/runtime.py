@@ -19,10 +19,11 @@ from experiments import launch
 from experiments.studies import catalogue, cells, figures
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import Method
-from experiments.studies.settings import Runtime, Study, from_dict
+from experiments.studies.settings import Runtime, Study
 from experiments.timing import inference, peers, training
 from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict
 
 
 def _judged(part: Callable[[], Iterator[Row]]) -> Cell:

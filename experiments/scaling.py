@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,9 +10,10 @@ from experiments import launch
 from experiments.studies import figures, paper_model
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import scored_pairs
-from experiments.studies.settings import Scaling, from_dict
+from experiments.studies.settings import Scaling
 from filterfm_jax.evaluation import power_law
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict, replaced
 from filterfm_jax.systems import corpus
 from filterfm_jax.training import workdir
 from filterfm_jax.training.config import TrainConfig
@@ -25,8 +25,8 @@ _MEASURES = ("normalised_mean", "normalised_median", "raw_mean", "raw_median")
 def _sweeps(scaling: Scaling) -> dict[str, list[TrainConfig]]:
     base, network = scaling.base, paper_model.network_of(scaling.base)
 
-    def on(seed: int = base.seed, **data: Any) -> TrainConfig:
-        return dataclasses.replace(base, seed=seed, data=dataclasses.replace(base.data, **data))
+    def on(seed: int = base.seed, **data: int) -> TrainConfig:
+        return dataclasses.replace(base, seed=seed, data=replaced(base.data, data))
 
     def sized(width: int, heads: int, deeper: int) -> TrainConfig:
         depths = {name: getattr(network, name) + deeper for name in _DEPTHS}

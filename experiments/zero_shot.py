@@ -3,7 +3,6 @@
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,15 @@ from experiments.scores import recorded
 from experiments.studies import catalogue, figures
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import Method, scored_pairs
-from experiments.studies.settings import Study, from_dict
+from experiments.studies.settings import Study
 from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.settings import from_dict
 from filterfm_jax.systems import corpus
 
 _MEASURES = ("raw_mean", "raw_median", "normalised_mean", "normalised_median")
 
 
-def _flows(method: Method, size: Any) -> Cell:
+def _flows(method: Method, size: corpus.CorpusSize) -> Cell:
     if (ready := method.prepare("")) is None:
         return {}
     return {**scored_pairs(ready.estimate, corpus.zero_shot_corpus(size)), **ready.notes}
@@ -44,6 +44,8 @@ def main() -> None:
             raise ValueError(f"methods must be among {', '.join(catalogue.ZERO_SHOT)}, not {name}.")
     paths = recorded.files(Path(study.recordings)) if study.recordings else []
     methods, ledger, size = catalogue.chosen(study), Ledger(launch.workdir()), study.paper.data
+    if not isinstance(size, corpus.CorpusSize):
+        raise ValueError(f"This experiment needs the paper's corpus, not {study.paper.preset!r}.")
     found = {
         m.title: ledger.cell(m.labels, [m.settings, size], functools.partial(_flows, m, size))
         for m in methods

@@ -1,13 +1,12 @@
 """FilterFM: one pretrained model that turns a noisy stream into a causal estimate of its state."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-from filterfm_jax.contract import Estimate, StateSpaceModel
-from filterfm_jax.model.model import Model, load
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from filterfm_jax import filters, systems
+    from filterfm_jax.contract import Estimate, StateSpaceModel
+    from filterfm_jax.model.model import Model, load
     from filterfm_jax.systems import System
     from filterfm_jax.training.finetune import finetune
 
@@ -22,13 +21,24 @@ __all__ = [
     "systems",
 ]
 
+_HOMES = {
+    "Estimate": "contract",
+    "StateSpaceModel": "contract",
+    "Model": "model.model",
+    "load": "model.model",
+    "System": "systems",
+    "finetune": "training.finetune",
+}
 
-def __getattr__(name: str) -> Any:
-    """Loads what filtering does not need on first use, so that filtering starts fast."""
-    if name in ("filters", "systems"):
+
+def __getattr__(name: str) -> object:
+    """Loads each name on first use: JAX alone takes seconds to import."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
-    if name == "System":
-        return importlib.import_module(f"{__name__}.systems").System
-    if name == "finetune":
-        return importlib.import_module(f"{__name__}.training.finetune").finetune
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

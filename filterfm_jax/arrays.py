@@ -1,58 +1,65 @@
 """Checks the arrays that callers hand to any filter, on the host or under their own `jit`."""
 
+import sys
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+Numbers = Array | np.ndarray
+"""NumPy's in a bare call, and JAX's while being traced."""
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: Any) -> ModuleType:
+def namespace(*trees: PyTree) -> ModuleType:
     """`jax.numpy` if anything is being traced; otherwise `numpy`, which keeps float64."""
     return jnp if is_traced(*trees) else np
 
 
-def as_floats(x: Any, name: str) -> Any:
-    """`x` as a float64 array, or float32 if traced, with NaN for whatever is masked."""
+def as_floats(x: object, name: str) -> Numbers:
+    """`x` as a float64 array, or float32 if traced, with NaN for whatever is masked or NA."""
     traced = not isinstance(x, np.ndarray) and is_traced(x)
     try:
         array = jnp.asarray(x) if traced else np.asanyarray(x)
         if array.dtype.kind not in "cmM":
             if traced:
                 return array.astype(jnp.float32)
+            if array.dtype.kind == "O" and "pandas" in sys.modules:
+                array = np.ma.where(sys.modules["pandas"].isna(array), np.nan, array)
             return np.ma.filled(array.astype(np.float64, copy=False), np.nan)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of numbers ({error}).") from error
     raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}.")
 
 
-def as_batch(y: Any, name: str = "y") -> tuple[Any, tuple[int, ...]]:
-    """Readings as [series, steps, channels], and the shape that they came in."""
-    y = as_floats(y, name)
-    if not 1 <= y.ndim <= 3:
-        raise ValueError(
-            f"{name} must have shape [T], [T, M] or [B, T, M], but has shape {y.shape}."
-        )
-    if y.size == 0:
-        raise ValueError(f"{name} is empty: it has shape {y.shape}.")
-    return y.reshape({1: (1, -1, 1), 2: (1, *y.shape), 3: y.shape}[y.ndim]), y.shape
+def as_batch(
+    y: object, name: str = "y"
+) -> tuple[Float[Numbers, "series steps channels"], tuple[int, ...]]:
+    """Readings with all three axes, and the shape that they came in."""
+    array = as_floats(y, name)
+    shape = array.shape
+    if not 1 <= len(shape) <= 3:
+        raise ValueError(f"{name} must have shape [T], [T, M] or [B, T, M], but has shape {shape}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: it has shape {shape}.")
+    return array.reshape({1: (1, -1, 1), 2: (1, *shape), 3: shape}[len(shape)]), shape
 
 
-def like_input(x: Any, shape: tuple[int, ...]) -> Any:
+def like_input(x: Float[Numbers, "series steps columns"], shape: tuple[int, ...]) -> Numbers:
     """Undoes `as_batch` on a result, which may have its own numbers of steps and columns."""
     if len(shape) == 3:
         return x
     return x[0, :, 0] if len(shape) == 1 and x.shape[2] == 1 else x[0]
 
 
-def as_row(y: Any, channels: int) -> Any:
-    """One step's readings as [channels]; a single channel's may be a scalar."""
-    y = as_floats(y, "y")
-    if y.shape != (channels,) and (y.shape, channels) != ((), 1):
-        raise ValueError(f"y must have shape ({channels},), one per channel, but has {y.shape}.")
-    return y.reshape(channels)
+def as_row(y: object, channels: int) -> Float[Numbers, "channels"]:
+    """One step's readings; a single channel's may be a scalar."""
+    row = as_floats(y, "y")
+    if row.shape != (channels,) and (row.shape, channels) != ((), 1):
+        raise ValueError(f"y must have shape ({channels},), one per channel, but has {row.shape}.")
+    return row.reshape(channels)

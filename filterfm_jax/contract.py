@@ -1,17 +1,23 @@
 """What every filter shares: its result, its init/step protocol and the scan that drives it."""
 
 import dataclasses
+import datetime
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+import numpy.typing as npt
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 QUANTILES = (0.1, 0.5, 0.9)
 BAND_DEVIATIONS = 1.2815515655446004
 """Half the width of a Gaussian's 80% band, in standard deviations."""
 
+Params = dict[str, PyTree]
+"""A network's weights, nested by the names of its modules."""
+Duration = npt.ArrayLike | datetime.timedelta
+"""A number in the unit of the times, or a duration, which counts in seconds."""
 State = TypeVar("State")
 Result = TypeVar("Result")
 
@@ -92,15 +98,15 @@ def _is_covariance(cov: Float[np.ndarray, "size size"]) -> bool:
 class Filter(Protocol):
     """A causal estimator with explicit state. `filter` equals `init`, then `step` on each row."""
 
-    def init(self, num_channels: int) -> Any: ...
+    def init(self, num_channels: int) -> PyTree: ...
 
-    def step(self, state: Any, y: Float[ArrayLike, "channels"]) -> tuple[Any, Estimate]: ...
+    def step(self, state: PyTree, y: npt.ArrayLike) -> tuple[PyTree, Estimate]: ...
 
-    def filter(self, y: Float[ArrayLike, "..."]) -> Estimate: ...
+    def filter(self, y: npt.ArrayLike) -> Estimate: ...
 
 
 def scan_steps(
-    step: Callable[..., tuple[State, Result]], state: State, *rows: Any
+    step: Callable[..., tuple[State, Result]], state: State, *rows: PyTree
 ) -> tuple[State, Result]:
     """Runs `step(state, *row)` down the leading axis of `rows`."""
     return jax.lax.scan(lambda carried, row: step(carried, *row), state, rows)

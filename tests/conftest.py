@@ -3,10 +3,16 @@ import shutil
 import tempfile
 
 import jax
+import jaxtyping
 import pytest
+from hypothesis import settings
 
-import filterfm_jax as ffm
-from filterfm_jax.caches import use_compilation_cache
+# Every annotated shape and type in the package is checked on every call that the tests make.
+jaxtyping.install_import_hook(
+    "filterfm_jax", "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 def pytest_configure(config):
@@ -19,16 +25,30 @@ def pytest_configure(config):
     if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows.
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
+    from filterfm_jax.caches import use_compilation_cache
+
     use_compilation_cache()
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left with one at the end."""
-    slow = ("runs", "contract", "finetune", "tasks", "docs", "command", "notebooks", "studies")
+    slow = (
+        "runs",
+        "released",
+        "gpu",
+        "contract",
+        "finetune",
+        "tasks",
+        "docs",
+        "command",
+        "notebooks",
+    )
     rank = {f"test_{name}.py": index for index, name in enumerate(slow)}
     items.sort(key=lambda item: rank.get(item.path.name, len(slow)))
 
 
 @pytest.fixture(scope="session")
 def model():
+    import filterfm_jax as ffm
+
     return ffm.load()

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
 }
 
 
-def _build(name: str, model: StateSpaceModel, members: int, **options: Any) -> Filter:
+def _build(name: str, model: StateSpaceModel, members: int, **options: float) -> Filter:
     if name in ("ekf", "ukf"):
         return getattr(filters, name)(model)
     if name == "sqrt_enkf":

@@ -1,7 +1,6 @@
 """A grid of axes in this project's style."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,8 +33,14 @@ def legend(figure: Figure) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        style: dict[str, Any] = {"loc": "outside lower center", "ncols": 3, "frameon": False}
-        figure.legend(entries.values(), entries, fontsize=9, **style)
+        figure.legend(
+            entries.values(),
+            entries,
+            fontsize=9,
+            loc="outside lower center",
+            ncols=3,
+            frameon=False,
+        )
 
 
 def boxes(axes: Axes, percentiles: Mapping[str, Sequence[float] | None]) -> None:

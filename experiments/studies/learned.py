@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from experiments.studies.settings import Learning, Study
 from filterfm_jax.baselines import kalmannet
 from filterfm_jax.baselines.base import LearnedFilter
 from filterfm_jax.baselines.config import TABLE_2, BaselineConfig, recipe
+from filterfm_jax.contract import Estimate
 from filterfm_jax.evaluation.metrics import rmse
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.training.baseline_task import BaselineTask
@@ -48,7 +49,6 @@ def _trained(name: str, study: Study, system: str) -> tuple[LearnedFilter, Cell]
         return None
     alike = [s for s in chosen if benchmarks.get(s).model.num_states == model.num_states]
     config = training_config(name, tuple(alike) if name == "fmukf" else (system,), learning)
-    task: Any
     if study.untrained:
         task = BaselineTask(config, config.model, config.data)  # type: ignore[arg-type]
         params = {**task.init_params(jax.random.key(0)), **task.frozen_params}
@@ -66,7 +66,8 @@ def _trained(name: str, study: Study, system: str) -> tuple[LearnedFilter, Cell]
     if not finished:
         raise FloatingPointError("Training diverged at every learning rate.")
     rate = min(finished, key=lambda rate: finished[rate].progress.best_score or 0)
-    task, notes = finished[rate].task, {"learning_rate": rate, **finished[rate].budget}
+    task = cast(BaselineTask, finished[rate].task)
+    notes = {"learning_rate": rate, **finished[rate].budget}
     found = _for_system(task.load(finished[rate].model), system)
     if name == "fmukf":
         found, notes["process_share"] = _best_process_share(found, system, study)
@@ -79,7 +80,9 @@ def _for_system(found: LearnedFilter, system: str) -> LearnedFilter:
     return LearnedFilter(found.module.clone(setting=setting), found.params)
 
 
-def _best_process_share(found: LearnedFilter, system: str, study: Study) -> tuple[Any, float]:
+def _best_process_share(
+    found: LearnedFilter, system: str, study: Study
+) -> tuple[LearnedFilter, float]:
     run = corpus.benchmark_runs(system, "validation", study.tuning_trajectories)
     options = [
         (LearnedFilter(found.module.clone(process_share=share), found.params), share)
@@ -101,7 +104,7 @@ def _by_windows(study: Study, system: str) -> Ready | None:
     module, params = found[0].module, found[0].params
     apply = jax.jit(jax.vmap(functools.partial(module.apply, method="window"), (None, 0)))
 
-    def estimate(y: np.ndarray, _: np.ndarray) -> Any:
+    def estimate(y: np.ndarray, _: np.ndarray) -> Estimate:
         windows = y.reshape(-1, module.setting.config.window, y.shape[2])
         return bare(np.reshape(apply({"params": params}, windows), (*y.shape[:2], -1)))
 

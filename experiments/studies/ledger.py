@@ -7,15 +7,17 @@ import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from jaxtyping import PyTree
 from matplotlib.figure import Figure
 
+from filterfm_jax import formats
 from filterfm_jax.atomic import staged
 
 FORMAT_VERSION = 1
 
-Cell = dict[str, Any]
+Cell = dict[str, PyTree]
+"""A result and its labels, as JSON holds them."""
 
 _log = logging.getLogger("filterfm_jax.experiments")
 
@@ -25,7 +27,7 @@ def digest(settings: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: PyTree) -> PyTree:
     """JSON has no NaN or infinity; they become null."""
     if isinstance(value, dict):
         return {key: _strict(x) for key, x in value.items()}
@@ -45,11 +47,10 @@ class Ledger:
             try:
                 stored = json.loads(self._path.read_text(encoding="utf-8"))
                 version, cells = stored["format_version"], stored["cells"] + stored["superseded"]
-                self._known = {cell["digest"]: cell for cell in cells}
+                known = {cell["digest"]: cell for cell in cells}
             except (KeyError, TypeError, ValueError) as error:
                 raise ValueError(f"{self._path} is not an experiment's results.") from error
-            if version > FORMAT_VERSION:
-                raise ValueError(f"{self._path} was written by a newer filterfm_jax.")
+            self._known = formats.upgraded(known, version, (), self._path)
         folder.mkdir(parents=True, exist_ok=True)
 
     def cell(self, labels: Cell, settings: object, compute: Callable[[], Cell]) -> Cell:

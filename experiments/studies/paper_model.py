@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +11,19 @@ import numpy as np
 from experiments.studies import runs
 from experiments.studies.method import Estimator, Method, Ready
 from experiments.studies.settings import Study
-from filterfm_jax.contract import Estimate
+from filterfm_jax.contract import Estimate, Params
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network import paper
 from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.paper import network as paper
+from filterfm_jax.network.paper.normalisation import scalings
+from filterfm_jax.settings import replaced
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.training import workdir
 from filterfm_jax.training.config import TrainConfig
 
 
-def changed(config: TrainConfig, **model: Any) -> TrainConfig:
-    return dataclasses.replace(config, model=dataclasses.replace(config.model, **model))
+def changed(config: TrainConfig, **model: object) -> TrainConfig:
+    return dataclasses.replace(config, model=replaced(config.model, model))
 
 
 def network_of(config: TrainConfig) -> PaperConfig:
@@ -39,15 +40,13 @@ def labels(config: TrainConfig) -> dict[str, str]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _quantiles(network: PaperConfig, params: Any, y: jax.Array, x: jax.Array) -> jax.Array:
-    inputs, outputs = paper.scalings(network, y, x)
-    found: Any = paper.PaperNetwork(network).apply(
-        {"params": params}, inputs.apply(y), jnp.ones(y.shape[1], bool), x.shape[1]
-    )
+def _quantiles(network: PaperConfig, params: Params, y: jax.Array, x: jax.Array) -> jax.Array:
+    inputs, outputs = scalings(network, y, x)
+    found = paper.apply(network, params, inputs.apply(y), jnp.ones(y.shape[1], bool), x.shape[1])
     return outputs.undo(found.posterior)
 
 
-def estimator(network: PaperConfig, params: Any) -> Estimator:
+def estimator(network: PaperConfig, params: Params) -> Estimator:
     params = jax.device_put(params)
 
     def estimate(y: np.ndarray, x: np.ndarray) -> Estimate:

@@ -1,18 +1,13 @@
 """The experiments' settings, checked before any work. docs/experiments.md describes them."""
 
 import dataclasses
-import typing
-from collections.abc import Mapping
-from typing import Any, TypeVar
 
 from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.training.config import TrainConfig
 
-Settings = TypeVar("Settings")
-
-CHANGES: dict[str, dict[str, Any]] = {
+CHANGES: dict[str, dict[str, object]] = {
     "none": {},
     "attention within patches": {"mixer": "attention"},
     "no field": {"muted_experts": ("field",)},
@@ -24,17 +19,6 @@ CHANGES: dict[str, dict[str, Any]] = {
     "half the width": {"width": 32, "ffn_width": 48},
 }
 """What `experiments.departures` can do to the streaming preset."""
-
-
-def from_dict(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
-    if kind is TrainConfig:
-        return TrainConfig.from_dict(settings)  # type: ignore[return-value]
-    kinds = typing.get_type_hints(kind)
-    if unknown := sorted(set(settings) - set(kinds)):
-        raise ValueError(f"This config is for another experiment: it sets {unknown[0]}.")
-    return kind(
-        **{k: from_dict(kinds[k], x) if isinstance(x, Mapping) else x for k, x in settings.items()}
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

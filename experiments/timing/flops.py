@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import jax
 from jax.extend import core
+from jaxtyping import PyTree
 
 
-def matmul_flops(function: Callable[..., Any], *arguments: Any) -> int:
+def matmul_flops(function: Callable[..., PyTree], *arguments: PyTree) -> int:
     return _count(jax.make_jaxpr(function)(*arguments).jaxpr)
 
 
@@ -17,8 +18,8 @@ def _count(jaxpr: core.Jaxpr) -> int:
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
             (contracted, _), _ = equation.params["dimension_numbers"]
-            left: Any = equation.invars[0].aval
-            result: Any = equation.outvars[0].aval
+            left = cast(jax.core.ShapedArray, equation.invars[0].aval)
+            result = cast(jax.core.ShapedArray, equation.outvars[0].aval)
             total += 2 * result.size * math.prod(left.shape[axis] for axis in contracted)
         repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
         total += repeats * sum(map(_count, core.jaxprs_in_params(equation.params)))

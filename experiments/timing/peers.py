@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import cuthbert
 import jax
@@ -10,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from cuthbert.ensemble_kalman import ensemble_kalman_filter
 from cuthbert.gaussian import moments
+from jaxtyping import PyTree
 
 import filterfm_jax as ffm
 from experiments.timing.stopwatch import Row, seconds
 
 
-def _means(peer: Any) -> Callable[[Any], Any]:
+def _means(peer: cuthbert.Filter) -> Callable[[np.ndarray], jax.Array]:
     """cuthbert's prior is on the step before the first reading, so that one does not move."""
 
     def run(y: jax.Array) -> jax.Array:
@@ -31,27 +31,27 @@ def _roots(model: ffm.StateSpaceModel) -> list[jax.Array]:
     return [jnp.linalg.cholesky(jnp.asarray(cov, float)) for cov in covs]
 
 
-def cuthbert_ekf(model: ffm.StateSpaceModel) -> Callable[[Any], Any]:
+def cuthbert_ekf(model: ffm.StateSpaceModel) -> Callable[[np.ndarray], jax.Array]:
     first, process, noise = _roots(model)
 
-    def dynamics(state: Any, inputs: Any) -> Any:
+    def dynamics(state: PyTree, inputs: PyTree) -> tuple:
         moves = inputs[1]
         return lambda x: (jnp.where(moves, model.transition(x), x), moves * process), state.mean
 
-    def observation(state: Any, inputs: Any) -> Any:
+    def observation(state: PyTree, inputs: PyTree) -> tuple:
         return lambda x: (model.observe(x), noise), state.mean, inputs[0]
 
     mean = jnp.asarray(model.initial_mean, float)
     return _means(moments.build_filter(mean, first, dynamics, observation))
 
 
-def cuthbert_enkf(model: ffm.StateSpaceModel, members: int) -> Callable[[Any], Any]:
+def cuthbert_enkf(model: ffm.StateSpaceModel, members: int) -> Callable[[np.ndarray], jax.Array]:
     first, process, noise = _roots(model)
 
     def draw(root: jax.Array, key: jax.Array) -> jax.Array:
         return jnp.diag(root) * jax.random.normal(key, (len(root),))
 
-    def dynamics(inputs: Any) -> Any:
+    def dynamics(inputs: PyTree) -> Callable[[jax.Array, jax.Array], jax.Array]:
         return lambda x, key: jnp.where(inputs[1], model.transition(x) + draw(process, key), x)
 
     return _means(

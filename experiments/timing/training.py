@@ -115,6 +115,7 @@ def paper_memory() -> Iterator[Row]:
         lambda key: trainer.init(trainer.task.init_params(key)), jax.random.key(0)
     )
     found = trainer.gradients.lower(state.params, {}, batch, stop).compile().memory_analysis()
+    assert found is not None
     resident = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, batch)))
     total = found.temp_size_in_bytes + found.output_size_in_bytes + resident
     yield Row("main.py:colab, planned GB", "100 channels, float32", total / 1e9, most=16)

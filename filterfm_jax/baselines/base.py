@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+import numpy.typing as npt
+from jaxtyping import Array, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.baselines.config import BaselineConfig
-from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, scan_steps
+from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, Params, scan_steps
 from filterfm_jax.systems.system import System
 
 Row = Float[Array, "channels"]
@@ -71,18 +73,18 @@ class Setting:
 
 
 class Baseline(nn.Module):
-    """One series at a time. Dropout is on exactly when `apply` is given a "dropout" key."""
+    """One series at a time."""
 
     setting: Setting
 
-    def start(self, y: Row) -> Any:
+    def start(self, y: Row) -> PyTree:
         """The memory before `y`, the first reading, is taken in."""
         raise NotImplementedError
 
-    def __call__(self, memory: Any, y: Row) -> tuple[Any, State]:
+    def __call__(self, memory: PyTree, y: Row) -> tuple[PyTree, State]:
         raise NotImplementedError
 
-    def variance(self, memory: Any) -> State:
+    def variance(self, memory: PyTree) -> State:
         """Of the latest estimate; NaN for a point estimator."""
         return jnp.full(self.setting.states, jnp.nan)
 
@@ -98,14 +100,9 @@ class Baseline(nn.Module):
         """The mean squared error in the states' own units, over one number for all of them."""
         return jnp.mean((self.window(y) - x) ** 2) / jnp.mean(self.setting.statistics.state_std**2)
 
-    def drop(self, x: Array, rate: float) -> Array:
-        if not self.has_rng("dropout"):
-            return x
-        return x * jax.random.bernoulli(self.make_rng("dropout"), 1 - rate, x.shape) / (1 - rate)
-
 
 class _Place(NamedTuple):
-    memory: Any
+    memory: PyTree
     started: Array
     reading: Row
     value: State
@@ -116,16 +113,16 @@ class LearnedFilter:
     """A trained baseline. A missing reading is replaced by the last one. `surprise` is NaN."""
 
     module: Baseline
-    params: dict[str, Any]
+    params: Params
 
-    def init(self, num_channels: int | None = None) -> Any:
+    def init(self, num_channels: int | None = None) -> PyTree:
         self._check(num_channels)
         return self._blank(self.params)
 
-    def step(self, state: Any, y: Float[ArrayLike, "channels"]) -> tuple[Any, Estimate]:
+    def step(self, state: PyTree, y: npt.ArrayLike) -> tuple[PyTree, Estimate]:
         return self._step(self.params, state, arrays.as_row(y, self.module.setting.channels))
 
-    def filter(self, y: Float[ArrayLike, "..."]) -> Estimate:
+    def filter(self, y: npt.ArrayLike) -> Estimate:
         batch, shape = arrays.as_batch(y)
         self._check(batch.shape[2])
         return jax.tree.map(lambda x: arrays.like_input(x, shape), self._filter(self.params, batch))
@@ -134,16 +131,16 @@ class LearnedFilter:
         if channels not in (None, self.module.setting.channels):
             raise ValueError(f"It takes {self.module.setting.channels} channels, not {channels}.")
 
-    def _blank(self, params: Any) -> _Place:
+    def _blank(self, params: Params) -> _Place:
         statistics = self.module.setting.statistics
         y, x = jnp.asarray(statistics.reading_mean), jnp.asarray(statistics.state_mean)
         memory = self.module.apply({"params": params}, y, method="start")
         return _Place(memory, jnp.array(False), y, x)
 
     @functools.cached_property
-    def _step(self) -> Any:
-        def step(params: Any, place: _Place, y: Row) -> tuple[_Place, Estimate]:
-            apply: Any = functools.partial(self.module.apply, {"params": params})
+    def _step(self) -> Callable[..., tuple[_Place, Estimate]]:
+        def step(params: Params, place: _Place, y: Row) -> tuple[_Place, Estimate]:
+            apply: Callable[..., PyTree] = functools.partial(self.module.apply, {"params": params})
             y = jnp.where(jnp.isfinite(y), y, place.reading)
             keep = functools.partial(jnp.where, place.started)
             memory, value = apply(jax.tree.map(keep, place.memory, apply(y, method="start")), y)
@@ -155,8 +152,8 @@ class LearnedFilter:
         return jax.jit(step)
 
     @functools.cached_property
-    def _filter(self) -> Any:
-        def one(params: Any, y: Readings) -> Estimate:
+    def _filter(self) -> Callable[..., Estimate]:
+        def one(params: Params, y: Readings) -> Estimate:
             return scan_steps(functools.partial(self._step, params), self._blank(params), y)[1]
 
         return jax.jit(jax.vmap(one, (None, 0)))

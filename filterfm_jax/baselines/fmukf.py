@@ -1,6 +1,6 @@
 """FM-UKF (Holtmann et al., 2025): a causal Transformer stands in for the dynamics in a UKF."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from filterfm_jax.baselines.base import Baseline, Readings, Row, State, States
-from filterfm_jax.filters.base import Reading
+from filterfm_jax.filters.base import Observation
 from filterfm_jax.filters.kalman import Gaussian, unscented_update
+from filterfm_jax.network.layers import Dropout
 
 _LAYERS, _HEADS, _DROPOUT = 4, 8, 0.05
 
@@ -29,19 +30,18 @@ class _Block(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, x: Array, past: Array, lag: Array, drop: Any) -> tuple[Array, Array]:
+    def __call__(self, x: Array, past: Array, lag: Array) -> tuple[Array, Array]:
         """`lag` is [queries, past + queries]; a negative entry is hidden."""
         normed = nn.LayerNorm()(x)
         fresh = nn.Dense(2 * self.width)(normed)
         pairs = jnp.concatenate([past, fresh]).reshape(-1, 2, _HEADS, self.width // _HEADS)
         query = nn.Dense(self.width)(normed).reshape(len(x), _HEADS, -1)
-        logits = jnp.einsum("qhc,khc->hqk", query, pairs[:, 0]) * query.shape[-1] ** -0.5
         recency = -lag * 2.0 ** -jnp.arange(_HEADS)[:, None, None]
-        weights = nn.softmax(jnp.where(lag >= 0, logits + recency, -1e30))
-        mixed = jnp.einsum("hqk,khc->qhc", weights, pairs[:, 1]).reshape(x.shape)
-        x += drop(nn.Dense(self.width)(mixed), _DROPOUT)
+        mixed = jax.nn.dot_product_attention(query, pairs[:, 0], pairs[:, 1], recency, lag >= 0)
+        drop = Dropout(_DROPOUT)
+        x += drop(nn.Dense(self.width)(mixed.reshape(x.shape)))
         inner = nn.gelu(nn.Dense(4 * self.width)(nn.LayerNorm()(x)))
-        return x + drop(nn.Dense(self.width)(inner), _DROPOUT), fresh
+        return x + drop(nn.Dense(self.width)(inner)), fresh
 
 
 class FMUKF(Baseline):
@@ -61,7 +61,7 @@ class FMUKF(Baseline):
     def _successors(self, z: States, pairs: Pairs, lag: Array) -> tuple[States, Pairs]:
         x, fresh = self.embed(z), []
         for block, past in zip(self.blocks, pairs, strict=True):
-            x, pair = block(x, past, lag, self.drop)
+            x, pair = block(x, past, lag)
             fresh.append(pair)
         return z + 0.05 * self.head(x), jnp.stack(fresh)
 
@@ -85,7 +85,7 @@ class FMUKF(Baseline):
 
     def __call__(self, memory: _Memory, y: Row) -> tuple[_Memory, State]:
         model, statistics = self.setting.system.model, self.setting.statistics
-        reading = Reading(y, jnp.ones(len(y), bool), jnp.asarray(model.noise_cov, float))
+        reading = Observation(y, jnp.ones(len(y), bool), jnp.asarray(model.noise_cov, float))
         with jax.default_matmul_precision("highest"):
             mean, cov = unscented_update(memory.prior, reading, model.observe)[0]
         root = jnp.linalg.cholesky(len(mean) * cov * (1 + 1e-5 * jnp.eye(len(mean)))).T

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import json
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,13 @@ import numpy as np
 import safetensors
 from jaxtyping import Array, Float
 
-Weights = dict[str, Any]
-Tokens = Float[Array, "tokens width"]
+from filterfm_jax.contract import Params
+
+Embeddings = Float[Array, "tokens width"]
 Cache = Float[Array, "layers 2 tokens groups size"]
 
 _FILES = ["config.json", "tokenizer.json", "*.safetensors"]
+_UNSUPPORTED = ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config")
 _PARTS = {
     **{name: f"self_attn.{name}_proj" for name in "qkvo"},
     **{name: f"mlp.{name}_proj" for name in ("gate", "up", "down")},
@@ -45,7 +47,8 @@ class Llama:
             )
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         rope = config.get("rope_parameters") or config
-        extras = [key for key in ("rope_scaling", "attention_bias", "mlp_bias") if config.get(key)]
+        extras = [key for key in _UNSUPPORTED if config.get(key)]
+        extras += [config["hidden_act"]] if config.get("hidden_act", "silu") != "silu" else []
         extras += [rope["rope_type"]] if rope.get("rope_type", "default") != "default" else []
         if config.get("model_type") != "llama" or extras:
             found = ", ".join(extras) or config.get("model_type")
@@ -65,10 +68,13 @@ class Llama:
         for path in sorted(self.folder.glob("*.safetensors")):
             with safetensors.safe_open(path, "numpy") as file:
                 if f"model.{name}.weight" in set(file.keys()):
+                    stored = file.get_slice(f"model.{name}.weight").get_dtype()
+                    if stored not in ("F16", "BF16", "F32", "F64"):
+                        raise ValueError(f"{path} is quantised: model.{name} is {stored}.")
                     return file.get_tensor(f"model.{name}.weight").astype(np.float32)
         raise ValueError(f"No safetensors file in {self.folder} holds model.{name}.weight.")
 
-    def weights(self) -> Weights:
+    def weights(self) -> Params:
         layers = [
             {key: self._read(f"layers.{index}.{name}").T for key, name in _PARTS.items()}
             for index in range(self.layers)
@@ -80,33 +86,24 @@ class Llama:
         return self._read("embed_tokens")[tokenizer.encode(text).ids]
 
     def hidden_states(
-        self, weights: Weights, x: Tokens, prompt: Cache | None = None
-    ) -> tuple[Tokens, Cache]:
+        self, weights: Params, x: Embeddings, prompt: Cache | None = None
+    ) -> tuple[Embeddings, Cache]:
         """The last layer's normalised output, and the keys and values that make `x` a prompt."""
         first, kept = 0 if prompt is None else prompt.shape[2], []
-        visible = np.tri(len(x), first + len(x), first, dtype=bool)
+        visible = jnp.tri(len(x), first + len(x), first, dtype=bool)
         for index, layer in enumerate(weights["layers"]):
             normed = self._norm(x, layer["before"])
             query = self._rotated((normed @ layer["q"]).reshape(len(x), self.heads, -1), first)
             key, value = ((normed @ layer[n]).reshape(len(x), self.groups, -1) for n in "kv")
             kept.append(jnp.stack([self._rotated(key, first), value]))
-            query = query.reshape(len(x), self.groups, -1, key.shape[-1]) * key.shape[-1] ** -0.5
-            # The prompt is kept apart so that a batch shares it, rather than copying it.
-            parts = [kept[-1]] if prompt is None else [prompt[index], kept[-1]]
-            logits = jnp.concatenate([jnp.einsum("qghc,kgc->ghqk", query, p[0]) for p in parts], 3)
-            shares = jnp.split(jax.nn.softmax(logits, where=visible), [first], axis=3)[
-                -len(parts) :
-            ]
-            mixed: Any = sum(
-                jnp.einsum("ghqk,kgc->qghc", share, part[1])
-                for share, part in zip(shares, parts, strict=True)
-            )
+            key, value = kept[-1] if prompt is None else jnp.hstack([prompt[index], kept[-1]])
+            mixed = jax.nn.dot_product_attention(query, key, value, mask=visible)
             x += mixed.reshape(len(x), -1) @ layer["o"]
             normed = self._norm(x, layer["between"])
             x += (jax.nn.silu(normed @ layer["gate"]) * (normed @ layer["up"])) @ layer["down"]
         return self._norm(x, weights["norm"]), jnp.stack(kept)
 
-    def _norm(self, x: Tokens, scale: Array) -> Tokens:
+    def _norm(self, x: Embeddings, scale: Array) -> Embeddings:
         return x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + self.epsilon) * scale
 
     def _rotated(self, x: Float[Array, "tokens heads size"], first: int) -> Array:
@@ -117,7 +114,7 @@ class Llama:
         return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 
 
-def _extra(module: str) -> Any:
+def _extra(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from filterfm_jax.baselines.base import Baseline, Readings, Row, State, States
+from filterfm_jax.network.layers import Dropout
 
 _LAGS = (0, 2, 4, 6)
 
@@ -14,6 +15,7 @@ class MEstimator(Baseline):
 
     def setup(self) -> None:
         self.hidden = [nn.Dense(self.setting.width(size)) for size in (256, 128)]
+        self.drop = Dropout(0.1)
         self.head = nn.Dense(self.setting.states)
 
     def start(self, y: Row) -> Array:
@@ -23,7 +25,7 @@ class MEstimator(Baseline):
         statistics = self.setting.statistics
         x = statistics.standard_reading(lagged).reshape(*lagged.shape[:-2], -1)
         for layer in self.hidden:
-            x = self.drop(nn.elu(layer(x)), 0.1)
+            x = self.drop(nn.elu(layer(x)))
         return statistics.raw_state(self.head(x))
 
     def __call__(self, memory: Array, y: Row) -> tuple[Array, State]:

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from filterfm_jax.baselines.base import Baseline, Row, State
+from filterfm_jax.network.layers import Dropout
 
 _HEADS, _LATENTS, _DROPOUT = 8, 16, 0.1
 
@@ -30,6 +32,7 @@ class ProTran(Baseline):
         self.norms = [nn.LayerNorm() for _ in range(3)]
         self.lag_bias = self.param("lag_bias", nn.initializers.zeros, (2, window, _HEADS))
         self.latent = nn.Sequential([nn.Dense(width), nn.relu, nn.Dense(_LATENTS)])
+        self.drop = Dropout(_DROPOUT)
         self.head = nn.Dense(self.setting.states)
 
     def start(self, y: Row) -> _Memory:
@@ -46,10 +49,10 @@ class ProTran(Baseline):
             kept.append(jnp.concatenate([self.pair[index](source)[None], memory.pairs[index, :-1]]))
             key, value = jnp.unstack(kept[-1].reshape(len(lag), 2, _HEADS, -1), axis=1)
             query = self.query[index](x).reshape(_HEADS, -1)
-            logits = (key * query).sum(-1) * key.shape[-1] ** -0.5 + self.lag_bias[index] + recency
-            weights = nn.softmax(jnp.where(lag <= memory.taken, logits, -1e30), axis=0)
-            found = self.out[index]((weights[..., None] * value).sum(0).ravel())
-            x = self.norms[index](x + self.drop(found, _DROPOUT))
-        x = self.norms[2](x + self.drop(self.update(self.latent(x)), _DROPOUT))
+            bias, seen = (self.lag_bias[index] + recency).T[:, None], (lag <= memory.taken).T[None]
+            mixed = jax.nn.dot_product_attention(query[None], key, value, bias, seen)
+            found = self.out[index](mixed.ravel())
+            x = self.norms[index](x + self.drop(found))
+        x = self.norms[2](x + self.drop(self.update(self.latent(x))))
         taken = jnp.minimum(memory.taken + 1, len(lag))
         return _Memory(x, jnp.stack(kept), taken), statistics.raw_state(self.head(x))

@@ -1,11 +1,13 @@
 """RStateNet (Dahal et al., 2024): an LSTM predicts an increment and a correction matrix."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from filterfm_jax.baselines.base import Baseline, Row, State
+
+_Memory = tuple[tuple[Array, Array], State]
+"""The LSTM's cell and output, and the last estimate."""
 
 
 class RStateNet(Baseline):
@@ -17,11 +19,11 @@ class RStateNet(Baseline):
         self.increment = nn.Dense(states, kernel_init=nn.initializers.zeros)
         self.gain = nn.Dense(states * channels, kernel_init=nn.initializers.zeros)
 
-    def start(self, y: Row) -> Any:
+    def start(self, y: Row) -> _Memory:
         blank = jnp.zeros(self.setting.width(128))
         return (blank, blank), self.setting.statistics.first_guess(y)
 
-    def __call__(self, memory: Any, y: Row) -> tuple[Any, State]:
+    def __call__(self, memory: _Memory, y: Row) -> tuple[_Memory, State]:
         statistics, (cell, x) = self.setting.statistics, memory
         inputs = jnp.concatenate([statistics.standard_reading(y), statistics.standard_state(x)])
         cell, hidden = self.cell(cell, inputs)

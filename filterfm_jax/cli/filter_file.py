@@ -1,21 +1,19 @@
 """`filterfm filter FILE`."""
 
 import contextlib
-import dataclasses
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
 from filterfm_jax.atomic import staged
+from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.contract import Estimate
 from filterfm_jax.model import frames, model
-from filterfm_jax.model.recording import Recording
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.files import read_table
@@ -26,6 +24,7 @@ _MOST_LISTED = 24
 
 
 def run(options: Namespace) -> None:
+    use_compilation_cache()
     source = Path(options.input)
     check_outputs(source, output=options.output, plot=options.plot)
     if options.plot and options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -34,28 +33,25 @@ def run(options: Namespace) -> None:
         raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
     loaded = model.load(options.model)
     table = read_table(source, flags.spelling(options))
-
-    def record(*inputs: Any) -> Recording:
-        return dataclasses.replace(model.record(loaded, *inputs), advance=bar.update)
-
-    job, columns = frames.Job(record, loaded.config), list(table.columns)
-    choices = job.narrowed(flags.choices(options, columns), columns)
+    choices, fields = frames.for_model(flags.choices(options), loaded), flags.fields(options)
     selection = select(table, choices)
-    fields, hints = flags.fields(options), flags.hints(options, selection.channels)
-    names = job.result_names(columns, selection.channels, fields)
+    binding = frames.Binding.of(loaded, selection.channels, flags.hints(options))
+    names = binding.result_names(table.columns, fields)
 
     describe(selection)
     for index, name in enumerate(selection.channels):
-        for doubt in suspects.suspicions(name, selection.readings[:, index], index in hints.angles):
+        for doubt in suspects.suspicions(
+            name, selection.readings[:, index], index in binding.angles
+        ):
             flags.say(f"warning: {doubt}")
     rows = len(table) * (1 + options.smooth + bool(options.forecast))
     with progress_bar(total=rows, unit="row", delay=8, leave=False) as bar:
-        estimate, noise = frames.filter_selection(job, selection, hints, options.smooth)
+        estimate, noise = binding.estimates(selection, options.smooth, bar)
         parts = [frames.with_results(table, names, estimate, fields)]
         forecasts = []
         for series in selection.series if options.forecast is not None else ():
-            ahead = frames.record_rows(job, selection, hints, series).forecast(options.forecast)
-            forecasts.append(hints.restore(ahead))
+            ahead = binding.recording(selection, series, bar).forecast(options.forecast)
+            forecasts.append(binding.in_table_units(ahead))
             later = later_rows(table, selection, series, choices, options.forecast)
             parts.append(frames.with_results(later, names, forecasts[-1], fields))
     levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
@@ -64,7 +60,7 @@ def run(options: Namespace) -> None:
     with contextlib.ExitStack() as outputs:
         if options.plot:
             scratch = outputs.enter_context(staged(options.plot))
-            _plot(scratch, source, table, selection, job, estimate, *forecasts[:1])
+            _plot(scratch, source, table, selection, binding, estimate, *forecasts[:1])
         file = outputs.enter_context(text_output(options.output))
         for index, part in enumerate(parts):
             write_csv(part, file, header=index == 0)
@@ -91,7 +87,7 @@ def _plot(
     source: Path,
     table: pd.DataFrame,
     selection: Selection,
-    job: frames.Job,
+    binding: frames.Binding,
     estimate: Estimate,
     forecast: Estimate | None = None,
 ) -> None:
@@ -109,8 +105,8 @@ def _plot(
             start = " ".join(map(str, table[selection.time_columns].iloc[rows[0]]))
             times, label = (times - times[0]) / units[unit], f"{unit} since {start}"
     title = source.name + (", first series" if len(selection.series) > 1 else "")
-    names = [str(name) for name in job.states(selection.channels)]
-    readings = None if job.tuned else selection.readings[rows]
+    names = [str(name) for name in binding.states]
+    readings = None if binding.is_tuned else selection.readings[rows]
     part = jax.tree.map(lambda x: x[rows], estimate)
     if forecast is not None:
         part = jax.tree.map(lambda *both: np.concatenate(both), part, forecast)

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags
 from filterfm_jax.cli.filter_file import describe
 from filterfm_jax.model.model import load
 from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.names import resolved
 from filterfm_jax.tables.selection import Selection, select
 from filterfm_jax.training.finetune import finetune_named
 from filterfm_jax.training.tuning_data import MAX_VALUES
 
 
 def run(options: Namespace) -> None:
+    use_compilation_cache()
     folder: Path = options.output
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise ValueError(f"{folder} already exists; choose another name for the new model.")
@@ -23,8 +26,8 @@ def run(options: Namespace) -> None:
         raise FileNotFoundError(f"Cannot write {folder}: its folder does not exist.")
     model = load(options.model)
     table = read_table(Path(options.input), flags.spelling(options))
-    choices = flags.choices(options, list(table.columns))
-    states = flags.listed(options.states, list(table.columns))
+    choices = flags.choices(options)
+    states = [str(n) for n in resolved(list(table.columns), flags.listed(options.states))]
     if both := set(states) & set(choices.columns or ()):
         raise ValueError(f"Column {both.pop()!r} cannot be both a channel and a state.")
     sensors = select(table, dataclasses.replace(choices, exclude=[*choices.exclude, *states]))

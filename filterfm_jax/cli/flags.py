@@ -4,7 +4,7 @@ import csv
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from filterfm_jax.model.frames import BASIC_FIELDS, Hints
 from filterfm_jax.tables.files import Spelling
@@ -17,11 +17,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def listed(text: str | None, known: Sequence[Hashable] = ()) -> list[str]:
+def listed(text: str | None) -> list[str]:
     """A comma-separated list. A name with commas in it may be quoted, or given alone."""
     if not text:
         return []
-    return [text] if text in known else next(csv.reader([text], skipinitialspace=True))
+    return next(csv.reader([text], skipinitialspace=True))
 
 
 def spelling(options: Namespace) -> Spelling:
@@ -30,18 +30,22 @@ def spelling(options: Namespace) -> Spelling:
         raise ValueError(f"--separator must be one character or 'tab', but is {separator!r}.")
     if options.header_line is not None and options.header_line < 1:
         raise ValueError("--header-line counts from 1.")
+    try:
+        "".encode(options.encoding)
+    except LookupError as error:
+        raise ValueError(f"--encoding names an unknown encoding, {options.encoding!r}.") from error
     return Spelling(options.encoding, separator, options.decimal, options.header_line)
 
 
-def choices(options: Namespace, known: Sequence[Hashable]) -> Choices:
+def choices(options: Namespace) -> Choices:
     if options.time and options.no_time:
         raise ValueError("--time and --no-time contradict each other.")
     return Choices(
-        time=() if options.no_time else listed(options.time, known) or None,
+        time=() if options.no_time else listed(options.time) or None,
         time_format=options.time_format,
-        group=listed(options.group, known),
-        columns=listed(options.columns, known) or None,
-        exclude=listed(options.exclude, known),
+        group=listed(options.group),
+        columns=listed(options.columns) or None,
+        exclude=listed(options.exclude),
         na_values=listed(options.na_values),
         sort=options.sort,
     )
@@ -51,8 +55,8 @@ def fields(options: Namespace) -> tuple[str, ...]:
     return BASIC_FIELDS + tuple(name for name in ("rate", "surprise") if getattr(options, name))
 
 
-def hints(options: Namespace, channels: Sequence[Hashable]) -> Hints:
-    angles = {}
+def hints(options: Namespace) -> Hints:
+    angles: dict[Hashable, float] = {}
     for item in listed(options.angles):
         name, _, unit = item.rpartition(":")
         if unit not in _RADIANS:
@@ -60,9 +64,9 @@ def hints(options: Namespace, channels: Sequence[Hashable]) -> Hints:
         angles[name] = _RADIANS[unit]
     items = [item.rpartition("=") for item in listed(options.noise_std)]
     try:
-        noise = {name: float(value) for name, _, value in items}
+        noise: dict[Hashable, float] = {name: float(value) for name, _, value in items}
     except ValueError as error:
         raise ValueError("--noise-std must be a number, or NAME=NUMBER pairs.") from error
     if "" in noise and len(items) > 1:
         raise ValueError("--noise-std takes one number for all columns, or NAME=NUMBER pairs.")
-    return Hints.by_name(channels, noise.get("", noise), angles)
+    return Hints(noise_std=noise.get("", noise), angles=angles)

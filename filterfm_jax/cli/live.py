@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import functools
 import io
 import json
 import signal
@@ -13,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.cli.filter_file import describe
-from filterfm_jax.model import frames, storage
-from filterfm_jax.model.model import Model, load, record, save_stream
-from filterfm_jax.model.state import StreamState
+from filterfm_jax.model import frames
+from filterfm_jax.model.model import Model, load
+from filterfm_jax.model.state import StreamState, read_state, write_state
 from filterfm_jax.tables.output import defused
 from filterfm_jax.tables.rows import RowReader
 
@@ -36,13 +36,14 @@ class _Place:
 def _resume(model: Model, path: Path | None, columns: str, fresh: StreamState) -> _Place:
     if path is None or not path.exists():
         return _Place(fresh)
-    state, metadata = model.load_state(path), storage.read_arrays(path)[1]
+    state, metadata = read_state(path, model)
     if metadata.get("columns") != columns:
         raise ValueError(f"{path} was saved for {metadata.get('columns')}, not for {columns}.")
     return _Place(state, metadata["last_time"] or None)
 
 
 def run(options: Namespace) -> None:
+    use_compilation_cache()
     for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast"):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
@@ -50,26 +51,22 @@ def run(options: Namespace) -> None:
     model = load(options.model)
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=options.encoding, errors="replace")
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    job = frames.Job(functools.partial(record, model), model.config)
-    reader, rows = RowReader.from_start(
-        lines,
-        flags.spelling(options),
-        lambda names: job.narrowed(flags.choices(options, names), names),
-    )
+    choices = frames.for_model(flags.choices(options), model)
+    reader, rows = RowReader.from_start(lines, flags.spelling(options), choices)
     channels, fields = reader.selection.channels, flags.fields(options)
-    hints = flags.hints(options, channels)
-    header = [*reader.names, *job.result_names(reader.names, channels, fields)]
-    angles = [channels[index] for index in hints.angles]
+    binding = frames.Binding.of(model, channels, flags.hints(options))
+    header = [*reader.names, *binding.result_names(reader.names, fields)]
+    angles = [channels[index] for index in binding.angles]
     columns = json.dumps(
         {"time": reader.selection.time_columns, "filtered": channels, "angles": angles}
     )
-    place = _resume(model, options.state, columns, model.init(len(channels), angles=hints.angles))
+    place = _resume(model, options.state, columns, model.init(len(channels), angles=binding.angles))
     describe(reader.selection)
 
     def save() -> None:
         if options.state:
             notes = {"columns": columns, "last_time": place.last_time or ""}
-            save_stream(model, place.state, options.state, notes)
+            write_state(options.state, model, place.state, notes)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     saved_at = time.monotonic()
@@ -86,9 +83,9 @@ def run(options: Namespace) -> None:
                 found = np.full(len(header) - len(reader.names), np.nan)
                 state = place.state
                 if row.placed:
-                    noise = hints.noise_std * hints.factor
-                    state, estimate = model.step(state, row.values * hints.factor, row.dt, noise)
-                    found = frames.result_values(hints.restore(estimate), fields)
+                    noise = binding.noise_std
+                    state, estimate = model.step(state, row.values * binding.factor, row.dt, noise)
+                    found = frames.result_values(binding.in_table_units(estimate), fields)
                 place = _Place(state, row.time)
                 results = ("" if np.isnan(x) else x for x in found.tolist())
                 writer.writerow([*map(defused, row.cells), *results])

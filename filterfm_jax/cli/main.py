@@ -1,14 +1,12 @@
 """The command's arguments, and its one place for turning errors into sentences."""
 
 import argparse
+import importlib
 import importlib.metadata
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-
-from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.cli import example, filter_file, live
 
 
 def _add_table_flags(command: argparse.ArgumentParser) -> None:
@@ -70,21 +68,17 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        use_compilation_cache()
-        if options.command == "example":
-            example.run(options)
-        elif options.command == "finetune":
-            from filterfm_jax.cli import finetune  # Filtering starts faster without optax.
-
-            finetune.run(options)
-        else:
-            (live if options.input == "-" else filter_file).run(options)
+        module = options.command
+        if module == "filter":
+            module = "live" if options.input == "-" else "filter_file"
+        # Each command loads only what it needs, and --help loads none of them.
+        importlib.import_module(f"filterfm_jax.cli.{module}").run(options)
     except BrokenPipeError:
         # Python flushes standard output again at exit, which must not fail a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
-    except (ImportError, LookupError, OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         print(f"filterfm: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     return 0

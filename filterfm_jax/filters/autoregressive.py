@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from filterfm_jax.filters.model_free import ChannelFilter, Finding, Scalar
+from filterfm_jax.filters.model_free import ChannelEstimate, ChannelFilter, Scalar
 
 _LAGS = 24
 _FORGET = 0.998
@@ -29,7 +29,7 @@ def _start(_: Array) -> _Memory:
     return _Memory(weights, eye / _RIDGE, eye[-1], jnp.array(2.0, float), jnp.zeros(()))
 
 
-def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Finding]:
+def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, ChannelEstimate]:
     (noise_std,), (weights, precision, lags, variance, taken) = settings, memory
     present, expected = jnp.isfinite(y), weights @ lags
     error = jnp.where(present, y / noise_std - expected, 0)
@@ -45,7 +45,7 @@ def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Find
     )
     trust = 1 - 1 / jnp.maximum(variance, 1)
     value, doubt = expected + trust * error, jnp.where(present, trust, trust * variance)
-    return later, Finding(
+    return later, ChannelEstimate(
         value=noise_std * value,
         deviation=noise_std * jnp.sqrt(doubt),
         rate=noise_std * (later.weights @ later.lags - value),

@@ -3,21 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+import numpy.typing as npt
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, StateSpaceModel, scan_steps
 
-Vector = Float[Array, "size"]
-Matrix = Float[Array, "rows columns"]
+Vector = Float[Array, "_"]
+Matrix = Float[Array, "_ _"]
 Map = Callable[[Vector], Vector]
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     """One row. Absent channels read zero, with unit noise that is independent of the rest."""
 
     value: Float[Array, "channels"]
@@ -44,10 +45,10 @@ class EquationFilter:
     """
 
     model: StateSpaceModel
-    start: Callable[[], Any]
-    advance: Callable[[Any, Reading, Map], tuple[Any, Moments]]
+    start: Callable[[], PyTree]
+    advance: Callable[[PyTree, Observation, Map], tuple[PyTree, Moments]]
 
-    def init(self, num_channels: int | None = None) -> Any:
+    def init(self, num_channels: int | None = None) -> PyTree:
         if num_channels not in (None, self.model.num_channels):
             raise ValueError(
                 f"The model observes {self.model.num_channels} channels, not {num_channels}."
@@ -55,11 +56,11 @@ class EquationFilter:
         return self.start()
 
     def step(
-        self, state: Any, y: Float[ArrayLike, "channels"], inputs: ArrayLike | None = None
-    ) -> tuple[Any, Estimate]:
+        self, state: PyTree, y: npt.ArrayLike, inputs: npt.ArrayLike | None = None
+    ) -> tuple[PyTree, Estimate]:
         return self._step(state, arrays.as_row(y, self.model.num_channels), inputs)
 
-    def filter(self, y: Float[ArrayLike, "..."], *, inputs: ArrayLike | None = None) -> Estimate:
+    def filter(self, y: npt.ArrayLike, *, inputs: npt.ArrayLike | None = None) -> Estimate:
         """`y` is [T], [T, M] or [B, T, M]. `inputs` starts with T, or with [B, T] for a batch."""
         batch, shape = arrays.as_batch(y)
         self.init(batch.shape[2])
@@ -71,7 +72,7 @@ class EquationFilter:
         return self._filter(batch, inputs, shape)
 
     @functools.cached_property
-    def _filter(self) -> Any:
+    def _filter(self) -> Callable[..., Estimate]:
         def one(series: tuple[Array, Array | None]) -> Estimate:
             return scan_steps(self._step, self.start(), *series)[1]
 
@@ -83,10 +84,10 @@ class EquationFilter:
         return jax.jit(each, static_argnums=2)
 
     @functools.cached_property
-    def _step(self) -> Any:
+    def _step(self) -> Callable[..., tuple[PyTree, Estimate]]:
         model = self.model
 
-        def step(state: Any, y: Vector, inputs: Array | None) -> tuple[Any, Estimate]:
+        def step(state: PyTree, y: Vector, inputs: Array | None) -> tuple[PyTree, Estimate]:
             def transition(x: Vector) -> Vector:
                 moved = model.transition(x) if inputs is None else model.transition(x, inputs)
                 if jnp.shape(moved) != x.shape:
@@ -99,7 +100,7 @@ class EquationFilter:
             noise_cov = jnp.where(
                 present & present[:, None], as_float(model.noise_cov), jnp.eye(len(y))
             )
-            reading = Reading(jnp.where(present, y, 0), present, noise_cov)
+            reading = Observation(jnp.where(present, y, 0), present, noise_cov)
             with jax.default_matmul_precision("highest"):
                 state, found = self.advance(state, reading, transition)
             reach = BAND_DEVIATIONS * jnp.sqrt(found.variance)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from filterfm_jax.contract import StateSpaceModel
-from filterfm_jax.filters.base import EquationFilter, Map, Moments, Reading, kalman_gain
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, kalman_gain
 from filterfm_jax.filters.sampling import (
     Cloud,
     Members,
@@ -26,7 +26,7 @@ def _ensemble_filter(
     require_positive(inflation=inflation)
     model, degrees = sampler.model, sampler.count - 1
 
-    def advance(cloud: Cloud, reading: Reading, transition: Map) -> tuple[Cloud, Moments]:
+    def advance(cloud: Cloud, reading: Observation, transition: Map) -> tuple[Cloud, Moments]:
         key, reading_key, process_key = jax.random.split(cloud.key, 3)
         present = reading.present[:, None]
         clean = each_member(model.observe, cloud.members)

@@ -16,7 +16,7 @@ from filterfm_jax.filters.base import (
     Map,
     Matrix,
     Moments,
-    Reading,
+    Observation,
     Vector,
     as_float,
     kalman_gain,
@@ -57,7 +57,7 @@ def _linearised(function: Map, x: Vector) -> tuple[Matrix, Vector]:
 def ekf(model: StateSpaceModel) -> EquationFilter:
     """The extended Kalman filter, with Jacobians by automatic differentiation."""
 
-    def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
+    def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
         slope, expected = _linearised(model.observe, prior.mean)
         slope = jnp.where(reading.present[:, None], slope, 0)
         cross_cov = _product(prior.cov, slope.T)
@@ -89,7 +89,7 @@ def _unscented(belief: Gaussian, function: Map) -> tuple[Vector, Matrix, Matrix]
 
 
 def unscented_update(
-    prior: Gaussian, reading: Reading, observe: Map
+    prior: Gaussian, reading: Observation, observe: Map
 ) -> tuple[Gaussian, Vector, Vector]:
     """The posterior, and the mean and variance of the reading that was expected."""
     expected, states, readings = _unscented(prior, observe)
@@ -105,7 +105,7 @@ def unscented_update(
 def ukf(model: StateSpaceModel) -> EquationFilter:
     """The unscented Kalman filter, with no negative weight."""
 
-    def advance(prior: Gaussian, reading: Reading, transition: Map) -> tuple[Gaussian, Moments]:
+    def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
         posterior, expected, doubt = unscented_update(prior, reading, model.observe)
         next_mean, _, moved = _unscented(posterior, transition)
         ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + as_float(model.process_cov)))

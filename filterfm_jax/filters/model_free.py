@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+import numpy.typing as npt
+from jaxtyping import Array, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, scan_steps
@@ -16,7 +17,7 @@ from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, scan_steps
 Scalar = Float[Array, ""]
 
 
-class Finding(NamedTuple):
+class ChannelEstimate(NamedTuple):
     """Of one channel, measured from its first reading."""
 
     value: Scalar
@@ -33,10 +34,10 @@ class ChannelFilter:
     """
 
     settings: Float[np.ndarray, "#channels settings"]
-    start: Callable[[Array], Any]
-    advance: Callable[[Array, Any, Scalar], tuple[Any, Finding]]
+    start: Callable[[Array], PyTree]
+    advance: Callable[[Array, PyTree, Scalar], tuple[PyTree, ChannelEstimate]]
 
-    def init(self, num_channels: int) -> Any:
+    def init(self, num_channels: int) -> PyTree:
         if len(self.settings) not in (1, num_channels):
             raise ValueError(
                 f"It was set up for {len(self.settings)} channels, not {num_channels}."
@@ -46,11 +47,11 @@ class ChannelFilter:
             memory = jax.device_get(jax.vmap(self.start)(jnp.asarray(settings)))
         return settings, np.full(num_channels, np.nan), memory
 
-    def step(self, state: Any, y: Float[ArrayLike, "channels"]) -> tuple[Any, Estimate]:
+    def step(self, state: PyTree, y: npt.ArrayLike) -> tuple[PyTree, Estimate]:
         with jax.enable_x64(True):
             return jax.device_get(self._step(state, arrays.as_row(y, len(state[0]))))
 
-    def filter(self, y: Float[ArrayLike, "..."]) -> Estimate:
+    def filter(self, y: npt.ArrayLike) -> Estimate:
         batch, shape = arrays.as_batch(y)
         state = self.init(batch.shape[2])
         with jax.enable_x64(True):
@@ -58,12 +59,12 @@ class ChannelFilter:
         return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
 
     @functools.cached_property
-    def _filter(self) -> Any:
+    def _filter(self) -> Callable[..., Estimate]:
         return jax.jit(jax.vmap(lambda state, y: scan_steps(self._step, state, y)[1], (None, 0)))
 
     @functools.cached_property
-    def _step(self) -> Any:
-        def channel(state: Any, y: Scalar) -> tuple[Any, Estimate]:
+    def _step(self) -> Callable[..., tuple[PyTree, Estimate]]:
+        def channel(state: PyTree, y: Scalar) -> tuple[PyTree, Estimate]:
             settings, origin, memory = state
             y = jnp.where(jnp.isfinite(y), y, jnp.nan)
             origin = jnp.where(jnp.isnan(origin), y, origin)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from filterfm_jax.contract import StateSpaceModel
-from filterfm_jax.filters.base import EquationFilter, Map, Moments, Reading
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation
 from filterfm_jax.filters.sampling import Cloud, Sampler, each_member
 
 
@@ -29,7 +29,7 @@ def particle(
         raise ValueError(f"jitter must not be negative, but is {jitter}.")
     sampler = Sampler(model, particles, seed, paper)
 
-    def advance(cloud: Cloud, reading: Reading, transition: Map) -> tuple[Cloud, Moments]:
+    def advance(cloud: Cloud, reading: Observation, transition: Map) -> tuple[Cloud, Moments]:
         key, resample_key, jitter_key, process_key = jax.random.split(cloud.key, 4)
         expected = each_member(model.observe, cloud.members)
         misses = jnp.where(reading.present[:, None], reading.value[:, None] - expected, 0)

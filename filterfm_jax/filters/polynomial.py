@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.filters.model_free import ChannelFilter, Finding, Scalar
+from filterfm_jax.filters.model_free import ChannelEstimate, ChannelFilter, Scalar
 
 _GRID = [(order, width) for order in (1, 2, 3) for width in np.geomspace(0.003, 2.0, 18)]
 _TRANSITION = np.array(
@@ -88,13 +88,15 @@ def trend(sample: Float[ArrayLike, "steps *channels"]) -> ChannelFilter:
     def start(settings: Array) -> tuple[Array, Array]:
         return jnp.zeros(3), jnp.diag(settings[3:6])
 
-    def advance(settings: Array, prior: tuple[Array, Array], y: Scalar) -> tuple[tuple, Finding]:
+    def advance(
+        settings: Array, prior: tuple[Array, Array], y: Scalar
+    ) -> tuple[tuple, ChannelEstimate]:
         (mean, cov), present, noise = prior, jnp.isfinite(y), settings[6]
         miss, doubt = y - mean[0], cov[0, 0] + 1
         gain = present * cov[0] / doubt
         mean, cov = mean + gain * jnp.nan_to_num(miss), cov - jnp.outer(gain, cov[0])
         ahead = _TRANSITION @ mean, _TRANSITION @ cov @ _TRANSITION.T + jnp.diag(settings[:3])
         deviation = noise * jnp.sqrt(cov[0, 0])
-        return ahead, Finding(mean[0], deviation, mean[1], miss / (noise * jnp.sqrt(doubt)))
+        return ahead, ChannelEstimate(mean[0], deviation, mean[1], miss / (noise * jnp.sqrt(doubt)))
 
     return ChannelFilter(np.column_stack([*_grid()[:, best], noise_std]), start, advance)

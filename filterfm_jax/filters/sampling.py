@@ -25,7 +25,7 @@ class Cloud(NamedTuple):
     key: PRNGKeyArray
 
 
-def each_member(function: Map, members: Members) -> Members:
+def each_member(function: Map, members: Members) -> Float[Array, "_ members"]:
     return jax.vmap(function, 1, 1)(members)
 
 

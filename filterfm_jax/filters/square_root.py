@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from filterfm_jax.contract import StateSpaceModel, scan_steps
-from filterfm_jax.filters.base import EquationFilter, Map, Moments, Reading, Vector, as_float
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, Vector, as_float
 from filterfm_jax.filters.sampling import (
     Cloud,
     Members,
@@ -43,7 +43,7 @@ def sqrt_enkf(
         raise ValueError(f"localisation must have shape {shape}, but has {np.shape(localisation)}.")
     tapers = np.ones(shape) if localisation is None else localisation
 
-    def advance(cloud: Cloud, reading: Reading, transition: Map) -> tuple[Cloud, Moments]:
+    def advance(cloud: Cloud, reading: Observation, transition: Map) -> tuple[Cloud, Moments]:
         key, rotation_key, process_key = jax.random.split(cloud.key, 3)
         root = jnp.linalg.cholesky(reading.noise_cov)
         whitening = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)

@@ -4,107 +4,100 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
+from tqdm import tqdm
 
-from filterfm_jax.contract import scan_steps
-from filterfm_jax.model.engine import (
-    RESULTS,
-    Engine,
-    Memory,
-    Results,
-    Rows,
-    as_rows,
-    default_settings,
-)
+from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.model.engines.protocol import Engine, Results, default_settings, stacked_sample
 
 _LANES_PER_CALL = 64
 
+Kept = TypeVar("Kept")
+
+
+class Inputs(NamedTuple):
+    """Checked. `dt` is NaN for one period, and `noise_std` and `period` are NaN where unknown."""
+
+    y: Float[Numbers, "series steps channels"]
+    dt: Float[Numbers, "series steps"]
+    noise_std: Float[Numbers, "series steps channels"]
+    period: Float[Numbers, "series"]
+    wraps: Bool[Numbers, "channels"]
+
+
+def _to_lanes(inputs: Inputs, series: int, steps: int) -> Float[Numbers, "4 steps lanes"]:
+    """Filled out with empty series and rows."""
+    rows = stacked_sample(inputs.y, inputs.dt[..., None], inputs.noise_std)
+    padding = ((0, 0), (0, series - rows.shape[1]), (0, steps - rows.shape[2]), (0, 0))
+    padded = namespace(rows).pad(rows, padding, constant_values=np.nan)
+    return padded.swapaxes(1, 2).reshape(len(rows), steps, -1)
+
+
+def _from_lanes(results: Float[Numbers, "results steps lanes"], series: int) -> Numbers:
+    return results.reshape(*results.shape[:2], series, -1).swapaxes(1, 2)
+
 
 @functools.partial(jax.jit, static_argnums=0)
 @default_settings()
-def start(engine: Engine, wraps: Bool[Array, "lanes"], period: Float[Array, ""]) -> Memory:
-    return engine.init(wraps, period)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@default_settings()
-def _chunk(engine: Engine, params: Any, memory: Memory, rows: Rows) -> tuple[Memory, Results]:
-    return engine.chunk(params, memory, rows)
-
-
-def _to_lanes(rows: Any, series: int, steps: int) -> Any:
-    """[series, steps, 4, channels] as [steps, 4, lanes], filled out with empty rows."""
-    xp = np if isinstance(rows, np.ndarray) else jnp
-    padding = ((0, series - len(rows)), (0, steps - rows.shape[1]), (0, 0), (0, 0))
-    padded = xp.pad(rows, padding, constant_values=np.nan)
-    return padded.transpose(1, 2, 0, 3).reshape(steps, 4, -1)
-
-
-def _from_lanes(results: Any, series: int) -> Any:
-    return results.reshape(*results.shape[:2], series, -1).transpose(2, 0, 1, 3)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@default_settings()
-def run_traced(
-    engine: Engine, params: Any, y: Array, dt: Array, hint: Array, wraps: Array, period: Array
-) -> Float[Array, "series steps results channels"]:
+def run_traced(engine: Engine, params: Params, inputs: Inputs) -> Results:
     """One scan over the chunks, for use inside the caller's own transformations."""
-    series, steps, channels = y.shape
+    series, steps, channels = inputs.y.shape
     length = engine.chunk_length(series * channels)
-    rows = _to_lanes(as_rows(y, dt[..., None], hint), series, -(-steps // length) * length)
+    rows = _to_lanes(inputs, series, -(-steps // length) * length)
     _, results = scan_steps(
-        functools.partial(engine.chunk, params),
-        engine.init(jnp.tile(wraps, series), period),
-        rows.reshape(-1, length, *rows.shape[1:]),
+        functools.partial(engine.run, params),
+        engine.start(jnp.tile(inputs.wraps, series), jnp.repeat(inputs.period, channels)),
+        rows.reshape(len(rows), -1, length, rows.shape[2]).swapaxes(0, 1),
     )
-    return _from_lanes(results.reshape(-1, *results.shape[2:])[:steps], series)
+    results = results.swapaxes(0, 1).reshape(len(Results._fields), -1, results.shape[-1])
+    return Results(*_from_lanes(results[:, :steps], series))
 
 
 def run_on_host(
     engine: Engine,
-    params: Any,
-    y: np.ndarray,
-    dt: np.ndarray,
-    hint: np.ndarray,
-    wraps: np.ndarray,
-    period: float,
-    advance: Callable[[int], object],
-    keep: Callable[[Float[np.ndarray, "series steps results channels"]], Any],
-) -> Any:
+    params: Params,
+    inputs: Inputs,
+    keep: Callable[[Results], Kept],
+    progress: tqdm | None,
+) -> Kept:
     """A loop over the chunks, so that a new length compiles nothing and memory stays flat.
 
-    `advance` is told how many rows each chunk finished. `keep` turns a chunk's results into the
-    arrays that are wanted, so that a long record is never held in both forms.
+    `keep` turns a chunk's results into the arrays that are wanted, so that a long record is never
+    held in both forms. `progress` counts rows.
     """
-    series, steps, channels = y.shape
+    series, steps, channels = inputs.y.shape
     on_cpu = jax.default_backend() == "cpu"
     most = max((_LANES_PER_CALL if on_cpu else 128 * _LANES_PER_CALL) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
-    length = engine.chunk_length(group * channels)
-    sample = keep(np.zeros((1, 1, RESULTS, max(channels, engine.states)), np.float32))
+    length, columns = engine.chunk_length(group * channels), max(channels, engine.states)
+    sample = keep(Results(*np.zeros((len(Results._fields), 1, 1, columns), np.float32)))
     results = jax.tree.map(lambda x: np.empty((series, steps, *x.shape[2:]), x.dtype), sample)
 
+    # Constant inputs are evaluated now, even while the caller is tracing something else.
+    @jax.core.eval_context()
     def run_group(first: int) -> None:
-        memory = blank
+        members = slice(first, first + group)
+        periods = np.resize(inputs.period[members], group).astype(np.float32)
+        state = engine.start(np.tile(inputs.wraps, group), periods.repeat(channels))
         for row in range(0, steps, length):
-            part = slice(first, first + group), slice(row, row + length)
-            rows = as_rows(y[part], dt[part][..., None], hint[part])
-            with jax.core.eval_context():
-                memory, found = _chunk(engine, params, memory, _to_lanes(rows, group, length))
-            kept = keep(_from_lanes(np.asarray(found), group)[: len(rows), : rows.shape[1]])
+            part = members, slice(row, row + length)
+            chunk = inputs._replace(
+                y=inputs.y[part], dt=inputs.dt[part], noise_std=inputs.noise_std[part]
+            )
+            state, found = engine.run(params, state, _to_lanes(chunk, group, length))
+            filled, rows = chunk.dt.shape
+            kept = keep(Results(*_from_lanes(np.asarray(found), group)[:, :filled, :rows]))
             for whole, piece in zip(*map(jax.tree.leaves, (results, kept)), strict=True):
                 whole[part] = piece
-            advance(len(rows) * rows.shape[1])
+            if progress is not None:
+                progress.update(filled * rows)
 
-    # Constant inputs are evaluated now, even while the caller is tracing something else.
-    with jax.core.eval_context():
-        blank = start(engine, np.tile(wraps, group), np.float32(period))
     firsts = range(0, series, group)
     if on_cpu and len(firsts) > 1:
         # One call's small kernels keep only one core busy.

@@ -3,25 +3,25 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+import numpy.typing as npt
+from jaxtyping import Array, Float
 
 from filterfm_jax import arrays
-from filterfm_jax.contract import Estimate
-from filterfm_jax.model import driver, options, storage
-from filterfm_jax.model.engine import Engine, as_estimate, as_rows, default_settings
+from filterfm_jax.arrays import Numbers
+from filterfm_jax.contract import Duration, Estimate
+from filterfm_jax.model import options, storage
+from filterfm_jax.model import quaternions as rotations
+from filterfm_jax.model.engines import engine_for
+from filterfm_jax.model.engines.protocol import Packed, Results, stacked_sample
 from filterfm_jax.model.recording import Recording
-from filterfm_jax.model.state import StreamState, read_state, write_state
-from filterfm_jax.model.streaming import StreamingEngine
-from filterfm_jax.model.tuned import TunedEngine
-from filterfm_jax.model.windowed import WindowedEngine
-from filterfm_jax.network.config import PaperConfig, TunedConfig
-from filterfm_jax.network.stream import Stream
+from filterfm_jax.model.state import StreamState, check_state, read_state, write_state
+from filterfm_jax.network.config import PaperConfig
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,28 +29,29 @@ if TYPE_CHECKING:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(storage.Weights):
     """A trained filter. It is immutable and a pytree, and its methods are pure.
 
     Called bare, they return NumPy float64 arrays. Under `jit`, `vmap` or `scan` they return JAX
     float32 arrays.
     """
 
-    params: dict[str, Any]
-    config: storage.Config = dataclasses.field(metadata={"static": True})
-    fingerprint: str = dataclasses.field(metadata={"static": True})
-
     def __repr__(self) -> str:
         return f"Model(weights {self.fingerprint}, {type(self.config).__name__})"
 
+    def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
+        """A copy, here or in a worker process, leaves the compiled step behind."""
+        return Model, (self.params, self.config, self.fingerprint)
+
     def filter(
         self,
-        y: Float[ArrayLike, "..."],
+        y: npt.ArrayLike,
         *,
-        times: ArrayLike | None = None,
-        period: float | None = None,
-        noise_std: ArrayLike | None = None,
+        times: npt.ArrayLike | None = None,
+        period: Duration | None = None,
+        noise_std: npt.ArrayLike | None = None,
         angles: Iterable[int] = (),
+        quaternions: Iterable[Iterable[int]] = (),
     ) -> Estimate:
         """Estimates the state at every row, from that row and the ones before it.
 
@@ -58,101 +59,122 @@ class Model:
             y: Readings of shape [T], [T, M] or [B, T, M]. NaN, infinite and masked values count
                 as no reading.
             times: When each row was read, as [T] or [B, T]; evenly spaced by default.
-            period: The usual time between rows. By default it is the first positive interval, or
+            period: The usual time between rows. By default it follows the intervals so far, or is
                 the one that a fine-tuned model learned at.
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
             angles: The channels that wrap around, in radians.
+            quaternions: Groups of four channels that each hold a rotation.
         """
-        return record(self, y, times, period, noise_std, angles).filtered()[0]
+        given = times, period, noise_std, angles, quaternions
+        return Recording.checked(self, y, *given).filtered()[0]
 
     def smooth(
         self,
-        y: Float[ArrayLike, "..."],
+        y: npt.ArrayLike,
         *,
-        times: ArrayLike | None = None,
-        period: float | None = None,
-        noise_std: ArrayLike | None = None,
+        times: npt.ArrayLike | None = None,
+        period: Duration | None = None,
+        noise_std: npt.ArrayLike | None = None,
         angles: Iterable[int] = (),
+        quaternions: Iterable[Iterable[int]] = (),
     ) -> Estimate:
         """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
-        return record(self, y, times, period, noise_std, angles).smoothed()[0]
+        given = times, period, noise_std, angles, quaternions
+        return Recording.checked(self, y, *given).smoothed()[0]
+
+    def forecast(
+        self,
+        y: npt.ArrayLike,
+        steps: int,
+        *,
+        times: npt.ArrayLike | None = None,
+        period: Duration | None = None,
+        noise_std: npt.ArrayLike | None = None,
+        angles: Iterable[int] = (),
+        quaternions: Iterable[Iterable[int]] = (),
+    ) -> Estimate:
+        """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
+        given = times, period, noise_std, angles, quaternions
+        return Recording.checked(self, y, *given).forecast(steps)
 
     def filter_frame(
         self,
         df: "pd.DataFrame",
-        time: Hashable | None = None,
-        group: Hashable | None = None,
+        time: Hashable | Iterable[Hashable] | None = None,
+        group: Hashable | Iterable[Hashable] | None = None,
         *,
-        columns: Sequence[Hashable] | None = None,
-        noise_std: float | Mapping[Any, float] | None = None,
-        angles: Sequence[Hashable] = (),
+        columns: Iterable[Hashable] | None = None,
+        noise_std: float | Mapping[Hashable, float] | None = None,
+        angles: Iterable[Hashable] = (),
+        quaternions: Iterable[Iterable[Hashable]] = (),
     ) -> "pd.DataFrame":
         """A copy of `df` with `NAME_est`, `NAME_q10` and `NAME_q90` for each numeric column.
 
         Args:
             df: The table. Its index and row order are kept.
             time: The time column; by default an index of times, or a column that looks like one.
-            group: A column that tells separate series apart.
-            columns: The columns to filter; by default all numeric ones but row counters.
+            group: The columns that tell separate series apart.
+            columns: The columns to filter; by default all numeric ones but counters and times.
             noise_std: The readings' noise, for all columns or by name.
             angles: The columns that wrap around, in radians.
+            quaternions: Groups of four columns that each hold a rotation.
         """
-        from filterfm_jax.model import frames  # pandas takes longer to import than this package.
+        from filterfm_jax.model import frames  # pandas takes longer to import than this module.
 
-        job = frames.Job(functools.partial(record, self), self.config)
-        return frames.filter_frame(job, df, time, group, columns, noise_std, angles)
-
-    def forecast(
-        self,
-        y: Float[ArrayLike, "..."],
-        steps: int,
-        *,
-        times: ArrayLike | None = None,
-        period: float | None = None,
-        noise_std: ArrayLike | None = None,
-        angles: Iterable[int] = (),
-    ) -> Estimate:
-        """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
-        return record(self, y, times, period, noise_std, angles).forecast(steps)
+        return frames.filter_frame(self, df, time, group, columns, noise_std, angles, quaternions)
 
     def init(
-        self, num_channels: int, period: float | None = None, angles: Iterable[int] = ()
+        self,
+        num_channels: int,
+        period: Duration | None = None,
+        angles: Iterable[int] = (),
+        *,
+        quaternions: Iterable[Iterable[int]] = (),
     ) -> StreamState:
         """The state of a stream that has had no readings. Arguments are as in `filter`."""
         channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
-        wraps = options.angle_mask(angles, channels)
-        _engine(self, channels).check(0, period=period, angles=wraps.any() or None)
-        usual = jnp.float32(options.checked_period(_usual(self, period)))
-        return StreamState(
-            driver.start(_engine(self, channels), wraps, usual), channels, self.fingerprint
-        )
+        engine, wraps = engine_for(self.config, channels), options.angle_mask(angles, channels)
+        groups = rotations.checked(quaternions, wraps)
+        engine.check(0, period=period, angles=wraps.any() or None, quaternions=groups or None)
+        usual = options.checked_period(self.period(period))
+        memory = engine.start(wraps, arrays.namespace(usual).full(channels, usual, np.float32))
+        reference = np.zeros((1, len(groups), 4), np.float32) if groups else None
+        return StreamState(memory, channels, self.fingerprint, groups, reference)
 
     def step(
         self,
         state: StreamState,
-        y: Float[ArrayLike, "channels"],
-        dt: float | None = None,
-        noise_std: ArrayLike | None = None,
+        y: npt.ArrayLike,
+        dt: Duration | None = None,
+        noise_std: npt.ArrayLike | None = None,
     ) -> tuple[StreamState, Estimate]:
         """Takes in one row, read `dt` after the last one; one period later by default."""
-        _check_state(self, state)
-        y = arrays.as_row(y, state.num_channels)
+        check_state(self, state)
+        channels, groups, reference = state.num_channels, state.quaternions, state.reference
+        row, engine = arrays.as_row(y, channels), engine_for(self.config, channels)
+        options.warn_of_scale(row)
         if isinstance(self.config, PaperConfig):
-            taken = 0 if arrays.is_traced(state) else int(np.asarray(state.memory)[0])
-            _engine(self, len(y)).check(taken + 1, dt=dt, noise_std=noise_std)
-        hint = np.nan if noise_std is None else options.noise_hint(noise_std, y.shape)
-        memory, results = self._step(state.memory, as_rows(y, options.checked_dt(dt), hint))
+            taken = 0 if arrays.is_traced(state) else engine.unpack(state.memory, channels).position
+            engine.check(int(taken) + 1, dt=dt, noise_std=noise_std)
+        if reference is not None:
+            turned, rows = rotations.aligned(row[None, None], groups, reference)
+            row, reference = rows[0, 0], turned.astype(np.float32)
+        hint = np.nan if noise_std is None else options.noise_hint(noise_std, row.shape)
+        memory, results = self._step(
+            state.memory, stacked_sample(row, options.checked_dt(dt), hint)
+        )
         if not isinstance(results, jax.core.Tracer):
             results = np.asarray(results)
-        found = as_estimate(results, _engine(self, len(y)).states, len(y))
-        return StreamState(memory, state.num_channels, self.fingerprint), found
+        found = rotations.normalised(Results(*results).estimate(engine.states, channels), groups)
+        return StreamState(memory, channels, self.fingerprint, groups, reference), found
 
     @functools.cached_property
-    def _step(self) -> Any:
+    def _step(self) -> Callable[[Packed, Numbers], tuple[Packed, Numbers]]:
         # The weights are closed over: passing them would add to the cost of every call.
-        @default_settings()
-        def step(memory: Any, row: Any) -> Any:
-            return _engine(self, row.shape[1]).step(self.params, memory, row)
+        def step(memory: Packed, row: Float[Array, "4 channels"]) -> tuple[Packed, Array]:
+            engine = engine_for(self.config, row.shape[1])
+            memory, results = engine.run(self.params, memory, row[:, None])
+            return memory, results[:, 0]
 
         return jax.jit(step)
 
@@ -162,27 +184,29 @@ class Model:
 
     def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
         """Writes a stream's state to one file, atomically."""
-        save_stream(self, state, path, {})
+        write_state(path, self, state, {})
 
     def load_state(self, path: str | os.PathLike[str]) -> StreamState:
         """Reads a state that was saved with the same weights."""
-        return read_state(path, self.fingerprint, functools.partial(_engine, self))
+        return read_state(path, self)[0]
 
     def export(self, num_channels: int) -> jax.export.Exported:
         """The step function with its weights, to run where this package is not installed.
 
         It maps `(state, y, dt, noise_std)` to `(state, estimate)`; see docs/api.md.
         """
-        blank = self.init(num_channels)
+        blank, states = self.init(num_channels), engine_for(self.config, num_channels).states
 
-        def step(state: Any, y: Any, dt: Any, noise_std: Any) -> tuple[Any, dict[str, Any]]:
+        def step(
+            state: Packed, y: Array, dt: Array, noise_std: Array
+        ) -> tuple[Packed, dict[str, Array]]:
             memory = jnp.where(state.any(), state, blank.memory)
-            memory, results = self._step(memory, as_rows(y, dt, noise_std))
-            return memory, vars(as_estimate(results, _engine(self, len(y)).states, len(y)))
+            memory, results = self._step(memory, stacked_sample(y, dt, noise_std))
+            return memory, vars(Results(*results).estimate(states, num_channels))
 
         shapes = blank.memory.shape, (num_channels,), (), (num_channels,)
         return jax.export.export(jax.jit(step))(
-            *(jax.ShapeDtypeStruct(s, np.float32) for s in shapes)
+            *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
         )
 
 
@@ -191,39 +215,3 @@ def load(source: str | os.PathLike[str] | None = None) -> Model:
     stored = storage.read_model(source)
     with jax.core.eval_context():
         return Model(jax.device_put(stored.params), stored.config, stored.fingerprint)
-
-
-def record(model: Model, y: Any, times: Any, period: Any, noise_std: Any, angles: Any) -> Recording:
-    """Checks the inputs, and binds them to the model."""
-    engine_for, period = functools.partial(_engine, model), _usual(model, period)
-    return Recording.checked(engine_for, model.params, y, times, period, noise_std, angles)
-
-
-def save_stream(
-    model: Model, state: StreamState, path: str | os.PathLike[str], notes: Mapping[str, str]
-) -> None:
-    _check_state(model, state)
-    write_state(path, state, _engine(model, state.num_channels), notes)
-
-
-def _engine(model: Model, channels: int) -> Engine:
-    if isinstance(model.config, PaperConfig):
-        return WindowedEngine(model.config, channels)
-    if isinstance(model.config, TunedConfig):
-        return TunedEngine(Stream(model.config, channels), model.config)
-    return StreamingEngine(Stream(model.config, channels))
-
-
-def _usual(model: Model, period: Any) -> Any:
-    """A fine-tuned model keeps to the period that it learned at, unless it is told another."""
-    learned = model.config.period if isinstance(model.config, TunedConfig) else 0
-    return learned if period is None and learned else period
-
-
-def _check_state(model: Model, state: StreamState) -> None:
-    if not isinstance(state, StreamState):
-        raise TypeError(f"state must come from init or step, but is a {type(state).__name__}.")
-    if state.weights != model.fingerprint:
-        raise ValueError(
-            f"This state belongs to weights {state.weights}, but the model has {model.fingerprint}."
-        )

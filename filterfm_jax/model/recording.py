@@ -1,106 +1,124 @@
-"""A whole record, checked and bound to a model, and the three ways of estimating over it."""
+"""A whole record, checked and bound to a model, and the three ways of estimating over it.
+
+Arrays, DataFrames and files all reach the model through this.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
+from tqdm import tqdm
 
 from filterfm_jax import arrays
-from filterfm_jax.contract import Estimate
+from filterfm_jax.arrays import Numbers
+from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.intervals import typical_interval
 from filterfm_jax.model import driver, options, smoothing
-from filterfm_jax.model.engine import NOISE, Engine, as_estimate
+from filterfm_jax.model import quaternions as rotations
+from filterfm_jax.model.driver import Inputs, Kept
+from filterfm_jax.model.engines import engine_for
+from filterfm_jax.model.engines.protocol import Engine, Results
+from filterfm_jax.model.storage import Weights
 
 MAX_FORECAST = 1_000_000
+
+Noise = Float[Numbers, "series steps channels"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """Arrays are NumPy's, or JAX's while being traced. `advance` hears of finished rows."""
+    """`shape` is that of the caller's readings. `progress` counts the rows that are finished."""
 
     engine: Engine
-    params: Any
-    y: Any
-    dt: Any
-    hint: Any
-    wraps: Bool[np.ndarray, "channels"]
-    period: Any
+    params: Params
+    inputs: Inputs
     shape: tuple[int, ...]
-    advance: Callable[[int], object] = lambda rows: None
+    quaternions: rotations.Groups
+    progress: tqdm | None
 
     @classmethod
     def checked(
         cls,
-        engine_for: Callable[[int], Engine],
-        params: Any,
-        y: Any,
-        times: Any,
-        period: Any,
-        noise_std: Any,
-        angles: Iterable[int],
+        weights: Weights,
+        y: object,
+        times: object = None,
+        period: object = None,
+        noise_std: object = None,
+        angles: Iterable[int] = (),
+        quaternions: Iterable[Iterable[int]] = (),
+        progress: tqdm | None = None,
     ) -> "Recording":
-        y, shape = arrays.as_batch(y)
-        series, steps, channels = y.shape
+        batch, shape = arrays.as_batch(y)
+        series, steps, channels = batch.shape
         options.checked_count(channels, "the number of channels in y", options.MAX_CHANNELS)
-        engine, wraps = engine_for(channels), options.angle_mask(angles, channels)
-        engine.check(
-            steps, times=times, period=period, noise_std=noise_std, angles=wraps.any() or None
+        options.check_scale(batch)
+        options.warn_of_index(y, times)
+        engine, wraps = engine_for(weights.config, channels), options.angle_mask(angles, channels)
+        groups, period = rotations.checked(quaternions, wraps), weights.period(period)
+        given = {"times": times, "period": period, "noise_std": noise_std}
+        engine.check(steps, **given, angles=wraps.any() or None, quaternions=groups or None)
+        if groups:
+            batch = rotations.aligned(batch, groups, np.zeros((series, len(groups), 4)))[1]
+        hint = arrays.as_floats(np.nan if noise_std is None else noise_std, "noise_std")
+        hint = hint[0] if len(shape) == 1 and hint.shape == (1,) else hint
+        usual = options.checked_period(period)
+        inputs = Inputs(
+            y=batch,
+            dt=options.intervals(times, series, steps),
+            noise_std=options.noise_hint(hint, shape).reshape(batch.shape),
+            period=arrays.namespace(usual).broadcast_to(usual, series),
+            wraps=wraps,
         )
-        if len(shape) == 1 and np.shape(noise_std) == (1,):
-            noise_std = noise_std[0]
-        dt, hint = options.intervals(times, series, steps), options.noise_hint(noise_std, shape)
-        period = options.checked_period(period)
-        return cls(engine, params, y, dt, hint.reshape(y.shape), wraps, period, shape)
+        return cls(engine, weights.params, inputs, shape, groups, progress)
 
-    @property
-    def _traced(self) -> bool:
-        return arrays.is_traced(self.params, self.y, self.dt, self.hint, self.period)
+    def _run(self, inputs: Inputs, keep: Callable[[Results], Kept]) -> Kept:
+        if arrays.is_traced(self.params, inputs):
+            narrowed = Inputs._make([*map(jnp.float32, inputs[:-1]), inputs.wraps])
+            return keep(driver.run_traced(self.engine, self.params, narrowed))
+        return driver.run_on_host(self.engine, self.params, inputs, keep, self.progress)
 
-    def _results(self, keep: Callable[[Any], Any] = lambda results: results) -> Any:
-        if self._traced:
-            narrowed = (jnp.asarray(x, jnp.float32) for x in (self.y, self.dt, self.hint))
-            period = jnp.float32(self.period)
-            return keep(driver.run_traced(self.engine, self.params, *narrowed, self.wraps, period))
-        inputs = self.engine, self.params, self.y, self.dt, self.hint, self.wraps, self.period
-        return driver.run_on_host(*inputs, self.advance, keep)
+    def _estimate(self, results: Results) -> Estimate:
+        return results.estimate(self.engine.states, self.engine.channels)
 
-    def _estimate(self, results: Any) -> Estimate:
-        return as_estimate(results, self.engine.states, self.y.shape[2])
-
-    def _shaped(self, estimate: Estimate) -> Estimate:
+    def _finished(self, estimate: Estimate) -> Estimate:
+        estimate = rotations.normalised(estimate, self.quaternions)
         return jax.tree.map(lambda x: arrays.like_input(x, self.shape), estimate)
 
-    def filtered(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
+    def filtered(self) -> tuple[Estimate, Noise]:
         """The causal estimates, and the estimated noise of each reading."""
-        channels = self.y.shape[2]
-        found, noise = self._results(lambda x: (self._estimate(x), x[:, :, NOISE, :channels]))
-        return self._shaped(found), noise
+        channels = self.engine.channels
+        found, noise = self._run(
+            self.inputs, lambda x: (self._estimate(x), x.noise_std[..., :channels])
+        )
+        return self._finished(found), noise
 
-    def smoothed(self) -> tuple[Estimate, Float[np.ndarray, "series steps channels"]]:
+    def smoothed(self) -> tuple[Estimate, Noise]:
         self.engine.check(0, smoothing=True)
-        if self._traced:
+        if arrays.is_traced(self.params, self.inputs):
             raise TypeError("smooth runs on the host, so it cannot be used under jit or vmap.")
-        dt = np.roll(self.dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
-        backward = dataclasses.replace(self, y=self.y[:, ::-1], dt=dt, hint=self.hint[:, ::-1])
-        results = self._results()
-        estimate = smoothing.combine(self.y, results, backward._results(), self.wraps)
-        return self._shaped(estimate), results[:, :, NOISE]
+        y, dt, hint, period, wraps = map(np.asarray, self.inputs)
+        period = np.where(np.isnan(period), typical_interval(dt), period)
+        after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
+        forward = self._run(Inputs(y, dt, hint, period, wraps), lambda x: x)
+        backward = self._run(Inputs(y[:, ::-1], after, hint[:, ::-1], period, wraps), lambda x: x)
+        return self._finished(smoothing.combine(y, forward, backward, wraps)), forward.noise_std
 
     def forecast(self, steps: int) -> Estimate:
         """Filters on through `steps` empty rows, and lets the band only widen."""
         steps = options.checked_count(steps, "steps", MAX_FORECAST)
-        self.engine.check(self.y.shape[1] + steps)
+        self.engine.check(self.inputs.y.shape[1] + steps)
 
-        def extended(x: Any) -> Any:
+        def extended(x: Numbers) -> Numbers:
             padding = ((0, 0), (0, steps), (0, 0))[: x.ndim]
             return arrays.namespace(x).pad(x, padding, constant_values=np.nan)
 
-        longer = {name: extended(getattr(self, name)) for name in ("y", "dt", "hint")}
-        found = self._estimate(dataclasses.replace(self, **longer)._results()[:, -steps:])
+        y, dt, hint, period, wraps = self.inputs
+        results = self._run(Inputs(extended(y), extended(dt), extended(hint), period, wraps), tuple)
+        found = self._estimate(Results(*(x[:, -steps:] for x in results)))
         widest = arrays.namespace(found).maximum.accumulate
         lower = found.value - widest(found.value - found.lower, axis=1)
         upper = found.value + widest(found.upper - found.value, axis=1)
-        return self._shaped(dataclasses.replace(found, lower=lower, upper=upper))
+        return self._finished(dataclasses.replace(found, lower=lower, upper=upper))

@@ -11,12 +11,16 @@ import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax.contract import BAND_DEVIATIONS, Estimate
-from filterfm_jax.model.engine import NOISE, PRIOR, PRIOR_WIDTH, as_estimate
+from filterfm_jax.model.engines.protocol import Results
 
 Curve = Float[np.ndarray, "steps"]
 
+# These and the limits below were set by hand on simulated validation streams.
 _LAGS = (1, 2, 4, 8, 16, 32)
-_RIDGE = 10.0
+_RIDGE = 10.0  # As many rows' worth of belief that no correction is needed.
+_FURTHEST_FEATURE = 8  # In medians of its size.
+_WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regression.
+_LEAST_VARIANCE_KEPT = 0.5
 
 
 class _Pass(NamedTuple):
@@ -30,17 +34,17 @@ class _Pass(NamedTuple):
     noise: Curve
 
 
-def _read(results: Float[np.ndarray, "steps results 1"]) -> _Pass:
-    found = as_estimate(results)
-    origin = results[:, 0, 0].astype(float) + results[:, 1, 0]
-    widths = (found.upper - found.lower)[:, 0], results[:, PRIOR_WIDTH, 0].astype(float)
-    informed = results[:, PRIOR_WIDTH, 0] > 0
+def _read(results: Results) -> _Pass:
+    """`results` are those of one channel."""
+    widths = (results.upper - results.lower).astype(float), results.prior_width.astype(float)
+    informed = results.prior_width > 0
     with np.errstate(divide="ignore"):
         now, before = (
             np.where(informed & (w > 0), (2 * BAND_DEVIATIONS / w) ** 2, 0) for w in widths
         )
-    value, rate = np.asarray(found.value[:, 0]), np.nan_to_num(found.rate[:, 0])
-    return _Pass(value, now, origin + results[:, PRIOR, 0], before, rate, results[:, NOISE, 0])
+    value, prior = results.absolute(results.value), results.absolute(results.prior)
+    rate = np.nan_to_num(results.estimate().rate)
+    return _Pass._make(map(np.asarray, (value, now, prior, before, rate, results.noise_std)))
 
 
 def _shifted(x: Curve, lag: int) -> Curve:
@@ -52,7 +56,7 @@ def _weighted(values: list[Curve], weights: list[Curve]) -> Curve:
     return np.nansum(np.multiply(values, weights), axis=0) / np.sum(weights, axis=0)
 
 
-def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool) -> tuple[Curve, ...]:
+def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_) -> tuple[Curve, ...]:
     anchor = np.where(np.isnan(ahead.value), back.value, ahead.value)
     turns = np.unwrap(anchor) - anchor if wraps else 0.0
 
@@ -78,16 +82,17 @@ def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool) -> tuple[Curve, .
     features = np.stack([*around, _shifted(ahead.rate, 1) - _shifted(back.rate, -1)], axis=1)
     features /= deviation[:, None]
     sizes = np.ma.median(np.ma.masked_invalid(np.abs(features)), axis=0).filled(0) + 1e-300
-    features = np.nan_to_num(features / sizes).clip(-8, 8)
+    features = np.nan_to_num(features / sizes).clip(-_FURTHEST_FEATURE, _FURTHEST_FEATURE)
     miss = (y - left_out) / deviation
-    usable = np.abs(miss) < 4
+    usable = np.abs(miss) < _WILDEST_MISS
     known = features[usable]
     weights = np.linalg.solve(known.T @ known + _RIDGE * np.eye(len(sizes)), known.T @ miss[usable])
     correction = features @ weights
     value += correction * noise**2 / deviation
     # What the regression explains of the left-out error, it also takes off the variance.
     explained = np.sum((known @ weights) ** 2) / np.sum((left_out_variance / deviation**2)[usable])
-    reach = BAND_DEVIATIONS * np.sqrt(variance * np.clip(1 - np.nan_to_num(explained), 0.5, 1))
+    kept = np.clip(1 - np.nan_to_num(explained), _LEAST_VARIANCE_KEPT, 1)
+    reach = BAND_DEVIATIONS * np.sqrt(variance * kept)
 
     settled = np.isfinite(value)  # A channel that never changes has nothing to combine.
     value, reach = np.where(settled, value - turns, anchor), np.where(settled, reach, 0)
@@ -98,15 +103,15 @@ def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool) -> tuple[Curve, .
 
 def combine(
     y: Float[np.ndarray, "series steps channels"],
-    forward: Float[np.ndarray, "series steps results channels"],
-    backward: Float[np.ndarray, "series steps results channels"],
+    forward: Results,
+    backward: Results,
     angles: np.ndarray,
 ) -> Estimate:
     """`backward` is the engine's result on the reversed record."""
     found = np.empty((5, *y.shape))
     for series, channel in np.ndindex(len(y), y.shape[2]):
-        ahead = _read(forward[series, ..., channel, None])
-        back = _read(backward[series, ::-1, :, channel, None])
+        ahead = _read(Results(*(x[series, :, channel] for x in forward)))
+        back = _read(Results(*(x[series, ::-1, channel] for x in backward)))
         readings = np.where(np.isfinite(y[series, :, channel]), y[series, :, channel], np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
             curves = _channel(readings, ahead, back._replace(rate=-back.rate), angles[channel])

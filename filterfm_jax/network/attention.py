@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from filterfm_jax.network.layers import Layer, softmax
+from filterfm_jax.network.layers import Layer
 
 Sequences = Float[Array, "*batch length width"]
-Heads = Float[Array, "*batch length heads size"]
+Heads = Float[Array, "... heads size"]
 
 
 class _Attention(Layer):
@@ -19,10 +19,12 @@ class _Attention(Layer):
 
     @nn.nowrap
     def attend(
-        self, query: Heads, key: Heads, value: Heads, mask: Array | bool, bias: Array | float = 0.0
+        self, query: Heads, key: Heads, value: Heads, mask: Array | None, bias: Array | None = None
     ) -> Heads:
-        logits = jnp.einsum("...qhc,...khc->...hqk", query * query.shape[-1] ** -0.5, key)
-        weights = softmax(logits + jnp.asarray(bias, logits.dtype), mask)
+        """Flax's, since JAX's own takes a single batch axis and cannot show its weights."""
+        weights = nn.dot_product_attention_weights(
+            query, key, bias, mask, dtype=query.dtype, force_fp32_for_softmax=True
+        ).astype(value.dtype)
         self.sow("intermediates", "attention", weights)
         return jnp.einsum("...hqk,...khc->...qhc", weights, value)
 
@@ -44,7 +46,7 @@ class AttentionBlock(_Attention):
             flat = (part.reshape(-1, *part.shape[-3:]) for part in (query, key, value))
             mixed = jax.nn.dot_product_attention(*flat, is_causal=True, implementation="cudnn")
         else:
-            mask = jnp.tri(x.shape[-2], dtype=bool) if self.causal else True
+            mask = jnp.tri(x.shape[-2], dtype=bool) if self.causal else None
             mixed = self.attend(query, key, value, mask)
         return self.finish(x, mixed)
 

@@ -1,12 +1,14 @@
 """The sizes and switches of the two presets."""
 
 import dataclasses
-from typing import Any
 
+from filterfm_jax import v1
+from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
 
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")
+NEWEST_REVISION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,12 +88,15 @@ class StreamingConfig(LayerConfig):
     """The streaming preset.
 
     Attributes:
+        revision: Which tokens, modules and heads the weights were trained with. Any change to
+            those that alters an answer takes a new number, and leaves the old ones in place.
+        front_end: The conditioning and the predictors.
         patch_window: How many earlier patches a patch attends to.
         mixer: What carries a channel through time within a patch: "recurrent", or the paper's
             "attention" over the last `patch_length` steps.
         pool_width: Size of the summary that channels share at every step.
-        signed_weights: Whether the heads may also go beyond the experts' convex hull.
-        muted_experts: Families of experts hidden from the network, for ablations.
+        signed_weights: Whether the heads may also go beyond the predictors' convex hull.
+        muted_experts: The names of predictors that are hidden from the network, for ablations.
     """
 
     width: int = 64
@@ -108,6 +113,8 @@ class StreamingConfig(LayerConfig):
     pool_width: int = 16
     signed_weights: bool = True
     muted_experts: tuple[str, ...] = ()
+    revision: int = NEWEST_REVISION
+    front_end: FrontEndConfig = FrontEndConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,9 +122,15 @@ class StreamingConfig(LayerConfig):
         require(self.patch_length <= 256, "patch_length", "at most 256", self.patch_length)
         require(self.dropout == 0, "dropout", "0 in the streaming preset", self.dropout)
         require_one_of(self, "mixer", ("recurrent", "attention"))
-        families = {"lattice", "analogues", "field", "peers"}
-        rule = f"drawn from {', '.join(sorted(families))}"
-        require(set(self.muted_experts) <= families, "muted_experts", rule, self.muted_experts)
+        rule = f"from 1 to {NEWEST_REVISION} (a later one needs a newer filterfm_jax)"
+        require(1 <= self.revision <= NEWEST_REVISION, "revision", rule, self.revision)
+        names = [predictor.name for predictor in self.front_end.predictors]
+        rule = f"drawn from {', '.join(names)}"
+        require(set(self.muted) <= set(names), "muted_experts", rule, self.muted_experts)
+
+    @property
+    def muted(self) -> tuple[str, ...]:
+        return tuple(v1.FAMILIES.get(name, name) for name in self.muted_experts)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -146,9 +159,11 @@ class TunedConfig(StreamingConfig):
             require(distinct, f"{kind}_names", f"one distinct name per {kind}", names)
 
 
+ModelConfig = PaperConfig | StreamingConfig
+
 EXECUTION = ("precision", "fused_attention", "remat")
 """The settings that say how a network is run rather than what it is."""
 
 
-def settings_of(config: Any) -> dict[str, object]:
+def settings_of(config: LayerConfig) -> dict[str, object]:
     return {k: v for k, v in dataclasses.asdict(config).items() if k not in EXECUTION}

@@ -7,14 +7,21 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.network.config import LayerConfig
 
-Tokens = Float[Array, "*tokens width"]
+Vectors = Float[Array, "*tokens width"]
+
+
+class Dropout(nn.Module):
+    """On exactly when `apply` is given a "dropout" key."""
+
+    rate: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return nn.Dropout(self.rate, deterministic=not self.has_rng("dropout"))(x)
 
 
 class Layer(nn.Module):
-    """A module that builds its parts at the configured precision.
-
-    Dropout is on exactly when `apply` is given a "dropout" key.
-    """
+    """A module that builds its parts at the configured precision."""
 
     config: LayerConfig
 
@@ -30,25 +37,25 @@ class Layer(nn.Module):
         return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
     @nn.nowrap
-    def norm(self, x: Tokens, name: str) -> Tokens:
+    def norm(self, x: Vectors, name: str) -> Vectors:
         return nn.LayerNorm(dtype=self.config.precision, name=name)(x)
 
     @nn.nowrap
     def drop(self, x: Array) -> Array:
-        return nn.Dropout(self.config.dropout, deterministic=not self.has_rng("dropout"))(x)
+        return Dropout(self.config.dropout)(x)
 
     @nn.nowrap
-    def mlp(self, x: Array, name: str, hidden: int = 0, bias: float = 0.0) -> Tokens:
+    def mlp(self, x: Array, name: str, hidden: int = 0, bias: float = 0.0) -> Vectors:
         inner = getattr(jax.nn, self.config.activation)(self.dense(x, f"{name}_in", hidden))
         return self.dense(inner, f"{name}_out", bias=bias)
 
     @nn.nowrap
-    def feed_forward(self, x: Tokens) -> Tokens:
+    def feed_forward(self, x: Vectors) -> Vectors:
         """The residual FFN that closes Eqs. 3, 5 and 6."""
         return x + self.drop(self.mlp(self.norm(x, "ffn_norm"), "ffn", self.config.ffn_width))
 
     @nn.nowrap
-    def gated_add(self, x: Tokens, normed: Tokens, found: Tokens) -> Tokens:
+    def gated_add(self, x: Vectors, normed: Vectors, found: Vectors) -> Vectors:
         """x + sigmoid(MLP([x; found])) * W found, shared by Eqs. 5 and 6.
 
         `found` may have length-1 axes where `x` does not, and is then projected only once.

@@ -1,12 +1,11 @@
 """Prototype-based variable interaction (Eqs. 4 and 5), and its regulariser (D.6)."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from filterfm_jax.contract import Params
 from filterfm_jax.network.attention import AttentionBlock
 from filterfm_jax.network.layers import Layer, softmax
 
@@ -40,7 +39,7 @@ class PrototypeInteraction(Layer):
         return self.feed_forward(self.gated_add(x, normed, found))
 
 
-def orthogonality_penalty(params: Any) -> Float[Array, ""]:
+def orthogonality_penalty(params: Params) -> Float[Array, ""]:
     """The mean over blocks of how far the prototype keys are from being mutually orthogonal."""
 
     def penalty(keys: Float[Array, "2 slots width"]) -> Array:

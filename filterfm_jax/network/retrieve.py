@@ -14,7 +14,7 @@ class Retrieve(Layer):
     def __call__(
         self,
         query: Float[Array, "*batch queries width"],
-        memory: Float[Array, "*batch channels width"],
+        memory: Float[Array, "*#batch channels width"],
         valid: Bool[Array, "channels"] | None = None,
         bias: Float[Array, "queries channels"] | float = 0.0,
     ) -> Float[Array, "*batch queries width"]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from filterfm_jax.systems import fields
-from filterfm_jax.systems.integrate import Field
+from filterfm_jax.systems.integrate import VectorField
 from filterfm_jax.systems.system import System
 
 
@@ -19,7 +19,7 @@ def _wave(size: int, cycles: int = 1) -> Float[np.ndarray, "size"]:
 _WAVE_AT_REST = np.concatenate([_wave(32), np.zeros(32)])
 
 # field, dt, process variance, noise variance, mean and deviation of the first state
-_TABLE: dict[str, tuple[Field, float, float, float, ArrayLike | list[float], float]] = {
+_TABLE: dict[str, tuple[VectorField, float, float, float, ArrayLike | list[float], float]] = {
     "tracking": (fields.tracking, 0.1, 0.1, 10.0, [0.1, 0.1, 1, 1], 0.1**0.5),
     "pendulum": (fields.pendulum, 0.01, 1e-4, 0.1, np.radians([130, 0, -10, 0]), 0.1),
     "selkov": (fields.selkov, 0.01, 1e-4, 1e-3, [0.0122, 0.0218], 0.01),

@@ -8,7 +8,7 @@ import numpy as np
 from filterfm_jax.atomic import staged
 from filterfm_jax.caches import cache_root
 
-_VERSION = 1  # Raise it whenever a generator's output changes.
+_VERSION = 2  # Raise it whenever a generator's output changes.
 
 
 def cached(name: str, build: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

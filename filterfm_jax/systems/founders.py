@@ -8,14 +8,20 @@ import inspect
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+if TYPE_CHECKING:
+    from dysts.base import DynSys
+
 # Their right-hand sides assign to array elements or branch on values, which JAX cannot trace.
 _UNTRACEABLE = ("BelousovZhabotinsky", "Lorenz96")
+# These leave their split without moving any other. Torus depends on the time, which is fixed at 0
+# here. Tsucs2 and Hadley have the equations of DequanLi and Lorenz84, which are in training.
+_UNFIT = ("Torus", "Tsucs2", "Hadley")
 _SPLITS = {"test": slice(0, 18), "validation": slice(18, 28), "train": slice(28, None)}
 
 
@@ -24,7 +30,7 @@ class Founder:
     """A published flow. Time is measured in its dominant period."""
 
     name: str
-    flow: Any
+    flow: "DynSys"
 
     @property
     def parameters(self) -> dict[str, Float[np.ndarray, "..."]]:
@@ -52,7 +58,7 @@ class Founder:
         return flow.period * jnp.stack([jnp.asarray(r, x.dtype).reshape(()) for r in rates])
 
 
-def _with_jax_numpy(function: Any) -> Callable[..., Any]:
+def _with_jax_numpy(function: Callable[..., Array]) -> Callable[..., Array]:
     """A copy of `function` in which `np` means `jax.numpy`; dysts itself is left as it is."""
     plain = inspect.unwrap(function)  # Strips staticmethod, and numba where dysts found it.
     names = {**plain.__globals__, "np": jnp}
@@ -69,5 +75,6 @@ def founders(split: str) -> tuple[Founder, ...]:
 
     names = set(dysts.systems.get_attractor_list("continuous_no_delay")) - set(_UNTRACEABLE)
     shuffled = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
-    chosen = (Founder(name, getattr(dysts.flows, name)()) for name in shuffled[_SPLITS[split]])
+    fit = [name for name in shuffled[_SPLITS[split]] if name not in _UNFIT]
+    chosen = (Founder(name, getattr(dysts.flows, name)()) for name in fit)
     return tuple(founder for founder in chosen if len(founder.bounded) >= 2)

@@ -1,13 +1,13 @@
 """Fixed-step integrators: diffrax's for simulation, and plain ones for the filters' hot loops."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import diffrax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float, PyTree
 
-Field = Callable[[Float[Array, "states"]], Float[Array, "states"]]
+VectorField = Callable[[Float[Array, "states"]], Float[Array, "states"]]
 
 
 class RungeKutta4(diffrax.AbstractERK):
@@ -19,24 +19,26 @@ class RungeKutta4(diffrax.AbstractERK):
         b_error=np.zeros(4),
         c=np.array([0.5, 0.5, 1.0]),
     )
-    interpolation_cls: ClassVar[Any] = diffrax.ThirdOrderHermitePolynomialInterpolation.from_k
+    interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = (
+        diffrax.ThirdOrderHermitePolynomialInterpolation.from_k
+    )
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: PyTree) -> int:
         return 4
 
 
 def diffrax_step(
-    field: Field, x: Float[Array, "states"], dt: Float[ArrayLike, ""], method: str = "rk4"
+    field: VectorField, x: Float[Array, "states"], dt: Float[Array, ""] | float, method: str = "rk4"
 ) -> Float[Array, "states"]:
     """One step of `method` ("rk4" or "euler") along an autonomous field."""
-    solver: Any = {"rk4": RungeKutta4, "euler": diffrax.Euler}[method]()
-    term: Any = diffrax.ODETerm(lambda t, y, args: field(y))
+    solver: diffrax.AbstractSolver = {"rk4": RungeKutta4, "euler": diffrax.Euler}[method]()
+    term: diffrax.AbstractTerm = diffrax.ODETerm(lambda t, y, args: field(y))
     memory = solver.init(term, 0.0, dt, x, None)
     return solver.step(term, 0.0, dt, x, None, memory, made_jump=False)[0]
 
 
 def plain_step(
-    field: Field, x: Float[Array, "states"], dt: float, method: str = "rk4"
+    field: VectorField, x: Float[Array, "states"], dt: float, method: str = "rk4"
 ) -> Float[Array, "states"]:
     """The same step as `diffrax_step`, without its stage loop, so that XLA can fuse it."""
     k1 = field(x)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -93,7 +92,7 @@ class _Windows(Sequence[Pair]):
     def __len__(self) -> int:
         return self.size.total("train")
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Pair:  # type: ignore[override]
         trajectory, window = divmod(range(len(self))[index], self.size.windows)
         start, system = divmod(trajectory, self.size.systems)
         first = min(window * WINDOW, self.size.steps - WINDOW)

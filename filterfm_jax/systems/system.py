@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.contract import StateSpaceModel
-from filterfm_jax.systems.integrate import Field, diffrax_step, plain_step
+from filterfm_jax.systems.integrate import VectorField, diffrax_step, plain_step
 
 _DIVERGED_ABOVE = 1e6
 _MAX_DRAWS = 20
@@ -43,7 +43,7 @@ class System:
     """
 
     name: str
-    field: Field
+    field: VectorField
     dt: float
     process_var: float
     noise_var: float

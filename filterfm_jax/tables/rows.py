@@ -5,7 +5,7 @@ import dataclasses
 import decimal
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -85,7 +85,7 @@ class RowReader:
 
     @classmethod
     def from_start(
-        cls, lines: Iterator[Line], spelling: Spelling, choose: Callable[[list[str]], Choices]
+        cls, lines: Iterator[Line], spelling: Spelling, choices: Choices
     ) -> tuple["RowReader", Iterator[Line]]:
         """Reads the header, if there is one, and up to the first whole row. Returns all rows."""
         first = next(lines, None)
@@ -100,10 +100,10 @@ class RowReader:
             lines = itertools.chain(_up_to_second_row(lines, separator, width), lines)
         else:
             taken = _up_to_whole_row(lines, separator, len(names))
-        choices, cells = choose(names), _fields(taken[-1][1], separator, len(names))
+        cells = _fields(taken[-1][1], separator, len(names))
         mark = spelling.decimal or next(filter(None, map(numbers.evident_mark, cells)), ".")
         # A reading that is missing from the first row, or was asked for, may still come later.
-        asked = choices.columns or ()
+        asked = choices.columns or choices.learned
         cells = [
             "0" if name in asked or numbers.is_missing(x) or x in choices.na_values else x
             for name, x in zip(names, cells, strict=True)

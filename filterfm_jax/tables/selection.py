@@ -1,7 +1,6 @@
 """Decides which columns of a table are time, which are channels, and which are left alone."""
 
 import dataclasses
-import difflib
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from filterfm_jax.tables import clock, numbers
+from filterfm_jax.tables.names import matches, resolved
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,7 @@ class Choices:
     exclude: Sequence[Hashable] = ()
     na_values: Sequence[str] = ()
     sort: bool = False
+    learned: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,19 +37,29 @@ class Selection:
     left_alone: dict[Hashable, str]
 
 
-def require_columns(available: Sequence[Hashable], wanted: Sequence[Hashable]) -> None:
-    names = [str(name) for name in available]
-    for name in wanted:
-        if name not in available:
-            shown = difflib.get_close_matches(str(name), names) or names[:12]
-            raise ValueError(f"There is no column {name!r}; did you mean one of {shown}?")
+def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
+    names = list(table.columns)
+    if choices.columns is None and choices.learned:
+        if absent := [name for name in choices.learned if not matches(names, name)]:
+            raise ValueError(
+                f"This model was fine-tuned on a column {absent[0]!r}, which the table lacks; "
+                f"name the columns that stand for {', '.join(choices.learned)}, in order."
+            )
+        choices = dataclasses.replace(choices, columns=choices.learned)
+    return dataclasses.replace(
+        choices,
+        time=choices.time and resolved(names, choices.time),
+        group=resolved(names, choices.group),
+        columns=choices.columns and resolved(names, choices.columns),
+        exclude=resolved(names, choices.exclude),
+    )
 
 
 def select(table: pd.DataFrame, choices: Choices) -> Selection:
     if not table.columns.is_unique:
         raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
+    choices = _spelled_as_in(table, choices)
     named = [*(choices.time or ()), *choices.group, *(choices.columns or ()), *choices.exclude]
-    require_columns(list(table.columns), named)
     groups = np.zeros(len(table), int)
     if choices.group:
         groups = table.groupby(list(choices.group), sort=False, dropna=False).ngroup().to_numpy()

@@ -5,23 +5,24 @@ import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from filterfm_jax import formats
 from filterfm_jax.atomic import staged
 from filterfm_jax.baselines import catalogue, llmfilter
 from filterfm_jax.baselines.base import Baseline, LearnedFilter, Setting, Statistics
 from filterfm_jax.baselines.config import BaselineConfig
-from filterfm_jax.model.storage import read_arrays, write_arrays
+from filterfm_jax.contract import Params
+from filterfm_jax.model.tensors import read_arrays, write_arrays
 from filterfm_jax.requirements import require
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.task import Batch, Metrics, Params
+from filterfm_jax.training.task import Batch, Metrics
 
 FORMAT_VERSION = 1
 _FILE = "baseline.safetensors"
@@ -54,7 +55,7 @@ class BaselineTask:
     def total_steps(self) -> int:
         return self.config.steps or self.config.epochs * self._steps_per_epoch
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"train_trajectories": len(self.size.systems) * self.size.benchmark_train}
 
     @functools.cached_property
@@ -108,7 +109,7 @@ class BaselineTask:
             yield {**windows, "counted": members < total}
 
     def _losses(self, params: Params, batch: Batch) -> Float[Array, "rows"]:
-        def one(row: Batch) -> Any:
+        def one(row: Batch) -> PyTree:
             key = {"dropout": jax.random.wrap_key_data(row["dropout"])} if "dropout" in row else {}
             window = row["observations"], row["states"]
             return self.module.apply({"params": params}, *window, method="loss", rngs=key)
@@ -135,7 +136,6 @@ class BaselineTask:
     def load(self, folder: Path) -> LearnedFilter:
         """What `export` wrote, for this same task."""
         arrays, metadata = read_arrays(folder / _FILE)
-        if metadata.get("baseline_version") != str(FORMAT_VERSION):
-            raise ValueError(f"{folder} was written by a newer filterfm_jax.")
+        arrays = formats.upgraded(arrays, metadata.get("baseline_version"), (), folder)
         params = jax.device_put(traverse_util.unflatten_dict(arrays, sep="/"))
         return LearnedFilter(self.module, {**params, **self.frozen_params})

@@ -3,11 +3,11 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 from filterfm_jax.baselines.config import BaselineConfig
 from filterfm_jax.network.config import PaperConfig, StreamingConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
+from filterfm_jax.settings import from_dict
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import PoolSize
@@ -32,7 +32,7 @@ class TrainConfig:
     preset: str
     model: PaperConfig | StreamingConfig | BaselineConfig
     data: CorpusSize | LongSize | PoolSize
-    buckets: tuple[Any, ...] = ()
+    buckets: tuple = ()
     channel_sample: int = 0
     seed: int = 0
     init_from: str = ""
@@ -88,9 +88,12 @@ class TrainConfig:
         require(needless or len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
 
     @classmethod
-    def from_dict(cls, settings: Mapping[str, Any]) -> "TrainConfig":
+    def from_dict(cls, settings: Mapping) -> "TrainConfig":
         preset = settings["preset"]
         require(preset in _PRESETS, "preset", f"one of {', '.join(_PRESETS)}", preset)
         model, data = _PRESETS[preset]
-        parts = {"model": model(**settings["model"]), "data": data(**settings["data"])}
+        parts: dict = {
+            "model": from_dict(model, settings["model"]),
+            "data": from_dict(data, settings["data"]),
+        }
         return cls(**{**settings, **parts})

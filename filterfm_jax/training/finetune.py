@@ -2,17 +2,17 @@
 
 import dataclasses
 import sys
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+import numpy.typing as npt
 
+from filterfm_jax.contract import Params
 from filterfm_jax.model import options, storage
-from filterfm_jax.model.engine import default_settings
+from filterfm_jax.model.engines.protocol import default_settings
 from filterfm_jax.model.model import Model
-from filterfm_jax.network.adapter import adapter_for
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig
+from filterfm_jax.network.streaming.adapter import adapter_for
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import tuning_data, tuning_start
 from filterfm_jax.training.tuning_data import Examples
@@ -21,9 +21,9 @@ from filterfm_jax.training.tuning_fit import Fit, Lesson
 
 def finetune(
     model: Model,
-    observations: Float[ArrayLike, "..."],
-    states: Float[ArrayLike, "..."],
-    times: ArrayLike | None = None,
+    observations: npt.ArrayLike,
+    states: npt.ArrayLike,
+    times: npt.ArrayLike | None = None,
     *,
     steps: int | None = None,
     seed: int = 0,
@@ -46,15 +46,15 @@ def finetune(
     )
 
 
-def _names(table: Any) -> tuple[str, ...]:
+def _names(table: object) -> tuple[str, ...]:
     return tuple(map(str, getattr(table, "columns", ())))
 
 
 def finetune_named(
     model: Model,
-    observations: Any,
-    states: Any,
-    times: Any,
+    observations: npt.ArrayLike,
+    states: npt.ArrayLike,
+    times: object,
     channel_names: tuple[str, ...],
     state_names: tuple[str, ...],
     steps: int | None,
@@ -78,15 +78,10 @@ def finetune_named(
     with default_settings():
         fit = _prepare(Model(frozen, StreamingConfig(**settings), ""), config, examples, seed)
         with progress_bar(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
-
-            def advance(error: float) -> None:
-                bar.set_postfix(best=f"{error:.4g}", refresh=False)
-                bar.update()
-
-            adapter = fit.run(bar.total, seed, advance)
+            adapter = fit.run(bar.total, seed, bar)
         scaling = {**fit.scaling, "stretch": _stretch(fit, adapter)}
         params = {**frozen, "adapter": adapter, "scaling": jax.device_put(scaling)}
-    tuned = Model(params, config, storage.fingerprint(params))
+    tuned = Model(params, config, storage.fingerprint(config, params))
 
     before, after = (_held_out_error(each, examples) for each in (model, tuned))
     if before is None:
@@ -114,8 +109,8 @@ def _prepare(base: Model, config: TunedConfig, examples: Examples, seed: int) ->
     some = slice(-(-len(y) // 5))
     gappy = tuning_data.with_gaps(y[some], np.random.default_rng(seed))
     with progress_bar(total=clock.size + clock[some].size, desc="Filtering", leave=False) as bar:
-        evidence = tuning_data.evidence_of(base, y, clock, centre, bar.update)
-        with_gaps = tuning_data.evidence_of(base, gappy, clock[some], centre, bar.update)
+        evidence = tuning_data.evidence_of(base, y, clock, centre, bar)
+        with_gaps = tuning_data.evidence_of(base, gappy, clock[some], centre, bar)
     scaling = tuning_start.scaling_of(evidence, x, rates, held_out) | {
         "centre": tuning_start.split(centre),
         "state_centre": tuning_start.split(state_centre),
@@ -131,7 +126,7 @@ def _prepare(base: Model, config: TunedConfig, examples: Examples, seed: int) ->
     )
 
 
-def _stretch(fit: Fit, adapter: dict[str, Any]) -> np.ndarray:
+def _stretch(fit: Fit, adapter: Params) -> np.ndarray:
     """What the band must be multiplied by to hold 80% of the held-out states."""
     lower, value, upper = fit.quantiles(adapter)
     miss = fit.validation.states - value

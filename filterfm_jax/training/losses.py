@@ -2,12 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import BAND_DEVIATIONS, QUANTILES
-from filterfm_jax.network.stream import Output
-
-Field = Float[Array, "steps lanes"]
+from filterfm_jax.network.streaming.estimator import Output
+from filterfm_jax.network.streaming.tokens import PerStep
 
 _ERROR_FLOOR = 0.003  # An error under about 5% of the noise is as good as none.
 _ERROR_KNEE = 6.0
@@ -20,8 +20,8 @@ def pinball(quantiles: Float[Array, "3 *shape"], truth: Float[Array, "*shape"]) 
 
 
 def smooth_l1(error: Array, delta: float) -> Array:
-    size = jnp.abs(error)
-    return jnp.where(size < delta, error**2 / (2 * delta), size - delta / 2)
+    """The Huber loss with a slope of one in its tails, as Appendix D.6 has it."""
+    return optax.huber_loss(error, delta=delta) / delta
 
 
 def masked_mean(
@@ -32,7 +32,7 @@ def masked_mean(
 
 
 def streaming_terms(
-    output: Output, states: Field, rates: Field, noise_std: Field
+    output: Output, states: PerStep, rates: PerStep, noise_std: PerStep
 ) -> tuple[dict[str, Float[Array, "lanes"]], Bool[Array, "lanes"]]:
     """Each channel's loss terms, all free of its units, and which channels have any.
 
@@ -45,7 +45,7 @@ def streaming_terms(
     tolerance = jnp.maximum(noise_std, 0.05 * motion) + 1e-9
     tolerance = jnp.where(noise_std > 0, tolerance, 0.05)  # Set points change by about 1.
 
-    def deviation(quantiles: Array) -> Field:
+    def deviation(quantiles: Array) -> PerStep:
         width = jax.lax.stop_gradient(quantiles[2] - quantiles[0]) / (2 * BAND_DEVIATIONS)
         return jnp.maximum(width, 0.05 * tolerance)
 
@@ -55,7 +55,7 @@ def streaming_terms(
         near = jnp.clip(truth - median, -10 * unit, 10 * unit)
         return masked_mean(pinball(quantiles - median, near) / unit, awake, 0)
 
-    def log_rms(miss: Field, unit: Field, steepest: float) -> Array:
+    def log_rms(miss: PerStep, unit: PerStep, steepest: float) -> Array:
         # Errors that no filter could avoid, as at a level shift, must not drown out the rest.
         error = miss / unit
         growth = 1 + (error / _ERROR_KNEE) ** 2
@@ -66,7 +66,7 @@ def streaming_terms(
         share = jax.lax.stop_gradient(steepest / jnp.maximum(slope, steepest))
         return (share * jnp.log(mean) + (1 - share) * jax.lax.stop_gradient(jnp.log(mean))) / 2
 
-    def noise(estimate: Field) -> Array:
+    def noise(estimate: PerStep) -> Array:
         ratio = jnp.where(awake, estimate, 1) / jnp.maximum(noise_std, 0.01 * output.scale + 1e-12)
         return masked_mean(smooth_l1(jnp.log(ratio), 0.3), awake, 0)
 

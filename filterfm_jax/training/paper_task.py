@@ -2,25 +2,26 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from filterfm_jax.contract import Params
 from filterfm_jax.model.storage import write_model
-from filterfm_jax.network import paper
 from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.paper import network as paper
+from filterfm_jax.network.paper.normalisation import Scaling, scalings
 from filterfm_jax.network.prototypes import orthogonality_penalty
 from filterfm_jax.requirements import require
 from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, pinball, smooth_l1
-from filterfm_jax.training.task import Batch, Metrics, Params, stack
+from filterfm_jax.training.task import Batch, Metrics, stack
 
 # Running statistics of the first few readings can put the state absurdly many deviations away.
 _LARGEST_TARGET = 10.0
@@ -69,7 +70,7 @@ class PaperTask:
     def frozen_params(self) -> Params:
         return {}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"steps_per_epoch": self._steps_per_epoch, **self.size.describe()}
 
     @functools.cached_property
@@ -88,7 +89,7 @@ class PaperTask:
         return paper.init_params(self.network, key)
 
     @functools.cached_property
-    def _epoch(self) -> Any:
+    def _epoch(self) -> Callable[[int], list[tuple[int, np.ndarray]]]:
         @functools.lru_cache(maxsize=2)
         def batches(epoch: int) -> list[tuple[int, np.ndarray]]:
             """Shuffles each bucket into full batches, topping up its last from its first."""
@@ -132,11 +133,12 @@ class PaperTask:
                 batch = self._pack([pairs[index % len(pairs)] for index in members], width)
                 yield {**batch, "counted": members < len(pairs)}
 
-    def _predict(self, params: Params, row: Batch) -> tuple[paper.Quantiles, paper.Scaling]:
-        inputs, outputs = paper.scalings(self.network, row["observations"], row["states"])
+    def _predict(self, params: Params, row: Batch) -> tuple[paper.Quantiles, Scaling]:
+        inputs, outputs = scalings(self.network, row["observations"], row["states"])
         key = {"dropout": jax.random.wrap_key_data(row["dropout"])} if "dropout" in row else {}
-        quantiles: Any = paper.PaperNetwork(self.network).apply(
-            {"params": params},
+        quantiles = paper.apply(
+            self.network,
+            params,
             inputs.apply(row["observations"]),
             row["observations_valid"],
             row["states"].shape[1],

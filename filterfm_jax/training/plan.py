@@ -2,11 +2,11 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 import jax
 
 from filterfm_jax.baselines.config import BaselineConfig
+from filterfm_jax.contract import Params
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, settings_of
 from filterfm_jax.systems.corpus import CorpusSize
@@ -16,7 +16,7 @@ from filterfm_jax.training.baseline_task import BaselineTask
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.paper_task import PaperTask
 from filterfm_jax.training.streaming_task import StreamingTask
-from filterfm_jax.training.task import Params, Task
+from filterfm_jax.training.task import Task
 
 _log = logging.getLogger(__name__)
 
@@ -60,6 +60,8 @@ def starting_params(config: TrainConfig) -> Params | None:
     if not config.init_from:
         return None
     stored = read_model(config.init_from)
+    if isinstance(config.model, BaselineConfig):
+        raise ValueError("init_from takes a model, and so is not for a baseline.")
     theirs, ours = settings_of(stored.config), settings_of(config.model)
     changes = [f"model.{key}" for key in ours if key != "dropout" and theirs.get(key) != ours[key]]
     if changes:
@@ -67,7 +69,7 @@ def starting_params(config: TrainConfig) -> Params | None:
     return stored.params
 
 
-def describe(config: TrainConfig, task: Task) -> dict[str, Any]:
+def describe(config: TrainConfig, task: Task) -> dict[str, object]:
     shapes = jax.eval_shape(task.init_params, jax.random.key(0))
     return {
         "preset": config.preset,

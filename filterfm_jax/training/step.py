@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,11 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from filterfm_jax.contract import Params
 from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.task import Batch, Metrics, Params, Task
+from filterfm_jax.training.task import Batch, Metrics, Task
 
 _ROWS = "rows"
 
@@ -23,7 +23,7 @@ _ROWS = "rows"
 @dataclasses.dataclass(frozen=True)
 class TrainState:
     params: Params
-    optimizer: Any
+    optimizer: optax.OptState
     skipped: Int[Array, ""]
     skipped_in_a_row: Int[Array, ""]
 
@@ -75,7 +75,7 @@ class Trainer:
         zero = jnp.zeros((), jnp.int32)
         return TrainState(params, self.optimizer.init(params), zero, zero)
 
-    def place(self, local: Any) -> Any:
+    def place(self, local: PyTree) -> PyTree:
         """This process's rows, as its part of a global batch."""
         return jax.tree.map(
             functools.partial(jax.make_array_from_process_local_data, self.by_rows), local
@@ -86,11 +86,11 @@ class Trainer:
         """An argument of the step: as constants, they would be compiled into it."""
         return jax.device_put(self.task.frozen_params, self.replicated)
 
-    def _summed_over_devices(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _summed_over_devices(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         if self.mesh.size == 1:
             return function
 
-        def summed(params: Params, local: Any) -> Any:
+        def summed(params: Params, local: PyTree) -> PyTree:
             # One message: on CPUs each of a hundred small ones would cost milliseconds.
             flat, restore = ravel_pytree(function(params, local))
             return restore(jax.lax.psum(flat, _ROWS))
@@ -125,7 +125,7 @@ class Trainer:
         )[0]
 
     @functools.cached_property
-    def gradients(self) -> Any:
+    def gradients(self) -> jax.stages.Wrapped:
         """`(params, frozen, batch, stop) -> (gradients, metrics)`; `stop` has one flag per device.
 
         Sharing the flags here lets every process leave the loop after the same step.
@@ -143,7 +143,7 @@ class Trainer:
         return jax.jit(gradients, in_shardings=shardings, out_shardings=self.replicated)
 
     @functools.cached_property
-    def _descend(self) -> Any:
+    def _descend(self) -> jax.stages.Wrapped:
         def descend(
             state: TrainState, gradients: Params, loss: Float[Array, ""], rate: Float[Array, ""]
         ) -> tuple[TrainState, Float[Array, ""]]:
@@ -169,5 +169,5 @@ class Trainer:
         return state, {**metrics, "gradient_norm": norm}
 
     @functools.cached_property
-    def score(self) -> Any:
+    def score(self) -> jax.stages.Wrapped:
         return jax.jit(self._summed_over_devices(self.task.score), out_shardings=self.replicated)

@@ -4,23 +4,24 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from filterfm_jax.contract import Params
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.network.config import StreamingConfig
-from filterfm_jax.network.experts.gauge import Reading
 from filterfm_jax.network.prototypes import orthogonality_penalty
-from filterfm_jax.network.stream import Stream
+from filterfm_jax.network.streaming.estimator import StreamingEstimator
+from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.requirements import require
 from filterfm_jax.systems.streams import PoolSize, Streams
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, streaming_terms
-from filterfm_jax.training.task import Batch, Metrics, Params, stack
+from filterfm_jax.training.task import Batch, Metrics, stack
 
 _WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.15, "noise": 0.05}
 
@@ -73,7 +74,7 @@ class StreamingTask:
     def frozen_params(self) -> Params:
         return {}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         sizes = [b.channels * b.steps * b.series for b in self._buckets]
         per_row = np.average(sizes, weights=[b.share for b in self._buckets])
         return {"values": round(per_row * self.config.batch_size * self.total_steps)}
@@ -83,7 +84,7 @@ class StreamingTask:
             _ = streams.flows, streams.benchmarks
 
     def init_params(self, key: PRNGKeyArray) -> Params:
-        return Stream(self.network, 1).init_params(key)
+        return StreamingEstimator(self.network, 1).init_params(key)
 
     def _draw(self, split: str, seed: int, step: int, rows: range) -> Batch:
         bucket, streams = self._bucket(step), self._streams[split]
@@ -105,12 +106,12 @@ class StreamingTask:
     def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
         rows, _, steps, channels = batch["readings"].shape
         lanes = {key: jnp.moveaxis(x, 2, 0).reshape(steps, -1) for key, x in batch.items()}
-        stream = Stream(self.network, channels)
+        stream = StreamingEstimator(self.network, channels)
         readings = lanes["readings"]
         _, output = stream.patches(
             params,
             stream.init(jnp.zeros(readings.shape[1], bool)),
-            Reading(readings, jnp.zeros_like(readings), lanes["dt"], lanes["hint"]),
+            Sample(readings, jnp.zeros_like(readings), lanes["dt"], lanes["hint"]),
         )
         terms, counted = streaming_terms(
             output, lanes["states"], lanes["rates"], lanes["noise_std"]

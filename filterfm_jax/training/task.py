@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-Params = Any
-Batch = dict[str, Any]
-"""Arrays whose first axis is the batch's rows."""
+from filterfm_jax.contract import Params
+
+Batch = dict[str, PyTree]
+"""Arrays whose first axis is the batch's rows: NumPy's on the host, and JAX's in the step."""
 Metrics = dict[str, Float[Array, ""]]
 
 
+@runtime_checkable
 class Task(Protocol):
     """Batches depend only on the step and the row, never on the devices or on earlier calls."""
 
@@ -26,7 +28,7 @@ class Task(Protocol):
     def frozen_params(self) -> Params:
         """Entries that join `params`, but are neither trained nor saved."""
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         """The size of the run, worked out without generating anything."""
 
     def prepare(self) -> None:
@@ -48,5 +50,5 @@ class Task(Protocol):
     def export(self, params: Params, folder: Path) -> None: ...
 
 
-def stack(rows: list[dict[str, Any]]) -> Batch:
+def stack(rows: list[Batch]) -> Batch:
     return {key: np.stack([row[key] for row in rows]) for key in rows[0]}

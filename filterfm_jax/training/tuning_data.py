@@ -1,46 +1,48 @@
 """The user's readings and states for fine-tuning: checked, split, and seen by the frozen model."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Bool, Float
+from tqdm import tqdm
 
 from filterfm_jax import arrays
 from filterfm_jax.contract import BAND_DEVIATIONS
+from filterfm_jax.intervals import typical_interval
 from filterfm_jax.model import options
-from filterfm_jax.model.model import Model, record
-from filterfm_jax.network.adapter import Evidence
+from filterfm_jax.model.recording import Recording
+from filterfm_jax.model.storage import Weights
+from filterfm_jax.network.streaming.adapter import Evidence
 
 MAX_COLUMNS = 1000
 MAX_VALUES = 50_000_000
 _LEAST_ROWS = 50
 _FEWEST_TO_HOLD_OUT = 5
 
-Batch = Float[np.ndarray, "series steps columns"]
+Runs = Float[np.ndarray, "series steps _"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     """`clock` counts periods. `period` is their length in the user's unit, or 0 without times."""
 
-    readings: Batch
-    states: Batch
+    readings: Runs
+    states: Runs
     clock: Float[np.ndarray, "series steps"]
     period: float
     held_out: Bool[np.ndarray, "series steps"]
 
 
-def checked(observations: Any, states: Any, times: Any) -> Examples:
+def checked(observations: npt.ArrayLike, states: npt.ArrayLike, times: object) -> Examples:
     y, x = (_as_batch(*pair) for pair in ((observations, "observations"), (states, "states")))
     if y.shape[:2] != x.shape[:2]:
         raise ValueError(
             "observations and states must have the same series and steps, but have shapes "
             f"{np.shape(observations)} and {np.shape(states)}."
         )
-    dt = options.intervals(times, *y.shape[:2])
-    period = float(np.median(dt[dt > 0])) if (dt > 0).any() else 0.0
+    dt = np.asarray(options.intervals(times, *y.shape[:2]))
+    period = float(np.nan_to_num(typical_interval(dt.ravel())))
     clock = np.cumsum(dt / period if period else np.nan_to_num(dt, nan=1.0), axis=1)
 
     labelled = np.isfinite(x).any(2)
@@ -58,7 +60,7 @@ def checked(observations: Any, states: Any, times: Any) -> Examples:
     return Examples(y, x, clock, period, held_out)
 
 
-def _as_batch(values: Any, name: str) -> Batch:
+def _as_batch(values: npt.ArrayLike, name: str) -> Runs:
     batch, _ = arrays.as_batch(values, name)
     if batch.shape[2] > MAX_COLUMNS or batch.size > MAX_VALUES:
         raise ValueError(
@@ -77,7 +79,7 @@ def _hold_out(labelled: Bool[np.ndarray, "series steps"]) -> Bool[np.ndarray, "s
     return labelled & (tenth % 5 == 4)
 
 
-def with_gaps(readings: Batch, rng: np.random.Generator) -> Batch:
+def with_gaps(readings: Runs, rng: np.random.Generator) -> Runs:
     """A copy with scattered losses and outages, so that the adapter has met some."""
     series, steps, channels = readings.shape
     blocks = rng.random((series, -(-steps // 16), 1)) < 0.15
@@ -87,11 +89,10 @@ def with_gaps(readings: Batch, rng: np.random.Generator) -> Batch:
 
 
 def evidence_of(
-    base: Model, readings: Batch, clock: np.ndarray, centre: np.ndarray, advance: Callable[..., Any]
+    base: Weights, readings: Runs, clock: np.ndarray, centre: np.ndarray, progress: tqdm
 ) -> Evidence:
     """What the adapter will be given, with series as the first axis."""
-    recording = record(base, readings, clock, 1.0, None, ())
-    found = dataclasses.replace(recording, advance=advance).filtered()[0]
+    found = Recording.checked(base, readings, clock, 1.0, progress=progress).filtered()[0]
     dt = np.diff(clock, axis=1, prepend=clock[:, :1] - 1)
     parts = (
         found.value - centre,

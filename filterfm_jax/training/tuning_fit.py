@@ -2,19 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
+from tqdm import tqdm
 
-from filterfm_jax.network.adapter import Adapter, Evidence, Scaling
+from filterfm_jax.contract import Params
+from filterfm_jax.network.streaming.adapter import Adapter, Calibration, Evidence
 from filterfm_jax.training.losses import masked_mean, pinball, smooth_l1
-
-Params = dict[str, Any]
 
 _WINDOW = 256
 _WARM_UP = 16
@@ -39,7 +38,7 @@ class Fit:
     """`gappy` is part of `training` again, with readings taken out."""
 
     adapter: Adapter
-    scaling: Scaling
+    scaling: Calibration
     training: Lesson
     gappy: Lesson
     validation: Lesson
@@ -62,7 +61,7 @@ class Fit:
         config = self.adapter.config
         return jnp.zeros((series * config.num_states, config.width), jnp.float32)
 
-    def _apply(self, params: Params, evidence: Evidence, hidden: Array) -> Any:
+    def _apply(self, params: Params, evidence: Evidence, hidden: Array) -> PyTree:
         by_step = jax.tree.map(lambda x: x.swapaxes(0, 1), evidence)
         return self.adapter.apply({"params": params}, self.scaling, by_step, hidden)
 
@@ -108,7 +107,7 @@ class Fit:
         return batch
 
     @functools.cached_property
-    def _predict(self) -> Any:
+    def _predict(self) -> jax.stages.Wrapped:
         return jax.jit(self._apply)
 
     def quantiles(self, params: Params) -> Float[np.ndarray, "3 series steps states"]:
@@ -130,13 +129,15 @@ class Fit:
         misses = (self.quantiles(params)[1] - self.validation.states) / self.scaling["state_spread"]
         return float(np.sqrt(np.mean(misses[np.isfinite(self.validation.states)] ** 2)))
 
-    def run(self, steps: int, seed: int, advance: Callable[[float], object]) -> Params:
-        """`advance` is told the best validation error after each step."""
+    def run(self, steps: int, seed: int, progress: tqdm) -> Params:
+        """`progress` shows the best validation error so far."""
         rng, optimizer = np.random.default_rng(seed), optax.contrib.muon(1.0, weight_decay=0.05)
         optimizer = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optimizer)
 
         @jax.jit
-        def update(params: Params, state: Any, batch: Lesson, rate: Array) -> tuple[Params, Any]:
+        def update(
+            params: Params, state: optax.OptState, batch: Lesson, rate: Array
+        ) -> tuple[Params, optax.OptState]:
             changes, state = optimizer.update(jax.grad(self._loss)(params, batch), state, params)
             return optax.tree.add_scale(params, rate, changes), state
 
@@ -152,5 +153,6 @@ class Fit:
             jax.block_until_ready(params)
             if (steps - 1 - step) % -(-steps // _CHECKS) == 0 and (e := self.error(params)) < least:
                 best, least = params, e
-            advance(least)
+            progress.set_postfix(best=f"{least:.4g}", refresh=False)
+            progress.update()
         return best

@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.network.adapter import Evidence, straightened
+from filterfm_jax.network.streaming.adapter import Evidence, straightened
 
-Columns = Float[np.ndarray, "columns"]
-Table = Float[np.ndarray, "rows columns"]
+Columns = Float[np.ndarray, "_"]
+Table = Float[np.ndarray, "_ _"]
 
 _MOST_ROWS = 30_000
 _RIDGES = (np.inf, 1.0, 1e-2, 1e-4, 1e-6)

@@ -4,18 +4,25 @@ import dataclasses
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
+from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
 from filterfm_jax.network.config import EXECUTION
 from filterfm_jax.training.config import OPERATIONAL, TrainConfig
 from filterfm_jax.training.step import TrainState
 
-FORMAT_VERSION = 1
+
+def _name_the_front_end(settings: dict[str, object]) -> dict[str, object]:
+    implied = {"model": v1.architecture()} if settings["preset"] == "streaming" else {}
+    return {**settings, **traverse_util.flatten_dict(implied, sep=".")}
+
+
+_MIGRATIONS = (_name_the_front_end,)
+FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Progress:
     validations_since_best: int = 0
 
 
-def identity(config: TrainConfig) -> dict[str, Any]:
+def identity(config: TrainConfig) -> dict[str, object]:
     """The settings that decide what a run computes."""
     flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
     ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
@@ -47,11 +54,10 @@ def check_settings(folder: Path, config: TrainConfig) -> None:
             raise ValueError(f"{folder} holds a model but no run; choose another --workdir.")
         return
     stored, settings = json.loads(path.read_text(encoding="utf-8")), identity(config)
-    if stored["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{folder} was written by a newer filterfm_jax.")
+    before = formats.upgraded(stored["settings"], stored["format_version"], _MIGRATIONS, path)
     changes = [
         f"{key} was {old!r} and is now {settings.get(key)!r}"
-        for key, old in stored["settings"].items()
+        for key, old in before.items()
         if settings.get(key) != old
     ]
     if changes:
@@ -105,7 +111,7 @@ class Workdir:
                 f"({cause}); earlier checkpoints are intact."
             ) from error
 
-    def log(self, record: dict[str, Any]) -> None:
+    def log(self, record: dict[str, float]) -> None:
         """Appends a line of strict JSON, in which a non-finite number is null."""
         if self.leader:
             clean = {key: x if math.isfinite(x) else None for key, x in record.items()}

@@ -1,5 +1,9 @@
 import dataclasses
 import json
+import shutil
+import sys
+import types
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 import safetensors.numpy
 import tokenizers
 
+import filterfm_jax as ffm
 from configs import studies
 from experiments.studies.learned import training_config
 from filterfm_jax.baselines.base import LearnedFilter
@@ -51,21 +56,36 @@ def backbone(tmp_path_factory):
     return str(folder)
 
 
-@pytest.mark.parametrize("name", TABLE_2)
-def test_learns_through_the_one_loop_and_filters_causally(name, backbone, tmp_path):
-    learning = dataclasses.replace(
-        studies.smoke().learning, steps=120, batch_size=4, backbone=backbone, width_share=0.06
+def decay():
+    """Easy: a smooth state that returns to zero, under noise about as large as its range."""
+    return ffm.System(
+        name="decay",
+        field=lambda x: -x,
+        dt=0.02,
+        process_var=0.01,
+        noise_var=0.5,
+        initial_mean=np.zeros(2),
+        initial_std=0.5,
     )
-    config = training_config(name, ("selkov",), learning)
+
+
+@pytest.mark.parametrize("name", TABLE_2)
+def test_learns_to_beat_the_sensor_and_filters_causally(name, backbone, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "easy", types.SimpleNamespace(decay=decay))
+    learning = dataclasses.replace(
+        studies.smoke().learning, steps=200, batch_size=4, backbone=backbone, width_share=0.06
+    )
+    config = training_config(name, ("easy:decay",), learning)
     config = dataclasses.replace(config, batch_size=4, learning_rate=3e-3, validate_every=1000)
     task = plan.make_task(config)
     loop.train(config, task, tmp_path)
-    trained, run = task.load(tmp_path / "model"), corpus.benchmark_runs("selkov", "test", 4)
+    trained, run = task.load(tmp_path / "model"), corpus.benchmark_runs("easy:decay", "test", 4)
     y, x = np.array(run["observations"]), run["states"]
     value = trained.filter(y).value
 
     blank = LearnedFilter(task.module, {**trained.params, **task.init_params(jax.random.key(0))})
     assert rmse(value, x) < rmse(trained._filter(blank.params, y).value, x)
+    assert rmse(value, x) < 0.8 * rmse(y, x)
     y[:, 100:] += 1
     np.testing.assert_array_equal(trained.filter(y).value[:, :100], value[:, :100])
     state = trained.init(2)
@@ -74,11 +94,32 @@ def test_learns_through_the_one_loop_and_filters_causally(name, backbone, tmp_pa
     np.testing.assert_allclose(estimate.value, value[0, 9], atol=1e-4)
 
 
-def test_a_cached_prompt_equals_one_pass_and_other_architectures_are_refused(backbone, tmp_path):
+def test_a_cached_prompt_equals_one_pass(backbone):
     llama, x = Llama.find(backbone), np.random.default_rng(1).normal(size=(7, 16))
     run, weights = jax.jit(llama.hidden_states), llama.weights()
     after_prompt = run(weights, x[5:], run(weights, x[:5])[1])[0]
     np.testing.assert_allclose(after_prompt, run(weights, x)[0][5:], atol=1e-5)
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
-    with pytest.raises(ValueError, match="not of the plain LLaMA architecture: it has gpt2"):
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "gpt2"}, "gpt2"),
+        ({"hidden_act": "gelu"}, "gelu"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+    ],
+)
+def test_other_architectures_are_refused(backbone, tmp_path, change, named):
+    config = json.loads((Path(backbone) / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | change))
+    with pytest.raises(ValueError, match=f"not of the plain LLaMA architecture: it has {named}"):
         Llama.find(str(tmp_path))
+
+
+def test_integer_weights_are_refused_even_if_the_config_is_silent(backbone, tmp_path):
+    shutil.copy(Path(backbone) / "config.json", tmp_path)
+    weights = safetensors.numpy.load_file(Path(backbone) / "model.safetensors")
+    rounded = {name: x.astype(np.int8) for name, x in weights.items()}
+    safetensors.numpy.save_file(rounded, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="is quantised"):
+        Llama.find(str(tmp_path)).weights()

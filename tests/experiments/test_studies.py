@@ -9,6 +9,7 @@ import pytest
 from experiments import launch
 from experiments.studies import cells
 from experiments.studies.ledger import Ledger, shown
+from filterfm_jax.settings import from_dict
 
 PLUGIN = """
 import dataclasses
@@ -51,7 +52,7 @@ def run(tmp_path, monkeypatch):
 def test_every_recipe_survives_the_trip_through_flags(name, kind, variant):
     settings = importlib.import_module("experiments.studies.settings")
     config = importlib.import_module(f"configs.{name}").get_config(variant)
-    assert type(settings.from_dict(getattr(settings, kind), config.to_dict())).__name__ == kind
+    assert type(from_dict(getattr(settings, kind), config.to_dict())).__name__ == kind
 
 
 def test_benchmark_takes_plugins_shows_divergence_and_skips_what_is_done(

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import filterfm_jax as ffm
-from filterfm_jax.model import driver
+from filterfm_jax.model.engines.protocol import Engine
 
 RNG = np.random.default_rng(0)
 CLEAN = np.sin(np.arange(300)[:, None] * [0.05, 0.11, 0.3, 0.02] + 1)
@@ -69,10 +69,10 @@ def test_constants_can_be_filtered_while_tracing(model):
 
 
 def test_the_future_changes_nothing_and_no_length_compiles_anew(model):
-    whole, compiled = model.filter(HOLED), driver._chunk._cache_size()
+    whole, compiled = model.filter(HOLED), Engine.run._cache_size()
     for length in (1, 4, 17, 209):
         assert_same(model.filter(HOLED[:length]), jax.tree.map(lambda x, n=length: x[:n], whole), 0)
-    assert driver._chunk._cache_size() == compiled
+    assert Engine.run._cache_size() == compiled
 
 
 def test_channel_order_offsets_and_units_do_not_matter(model):
@@ -166,7 +166,7 @@ def test_a_saved_state_resumes_exactly(model, tmp_path):
 def test_a_state_of_format_1_still_resumes_with_v1():
     """The file stands for what users have stored: if this fails, write a migration."""
     model = ffm.load("v1")
-    state = model.load_state(Path(__file__).with_name("v1-after-150-rows.state"))
+    state = model.load_state(Path(__file__).parents[1] / "released/format1/v1-after-150-rows.state")
     unbroken = jax.tree.map(lambda x: x[150:], model.filter(Y))
     assert_same(stepped(model, state, Y[150:])[1], unbroken)
 
@@ -228,15 +228,3 @@ np.save("value.npy", estimate["value"])
     np.testing.assert_allclose(
         np.load(tmp_path / "value.npy"), model.filter(Y).value[39], atol=2e-3
     )
-
-
-def test_importing_is_light_and_changes_no_setting():
-    program = """
-import sys, jax
-before = dict(jax.config.values)
-import filterfm_jax
-filterfm_jax.load()
-assert all(jax.config.values[key] == value for key, value in before.items())
-assert not {"pandas", "matplotlib", "diffrax", "grain", "orbax", "dysts"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -6,8 +6,10 @@ import numpy as np
 import optax
 import pytest
 
-from filterfm_jax.network import paper
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.attention import WindowedBlock
+from filterfm_jax.network.config import PaperConfig, StreamingConfig
+from filterfm_jax.network.paper import network as paper
+from filterfm_jax.network.paper.normalisation import running
 from filterfm_jax.network.prototypes import orthogonality_penalty
 from filterfm_jax.network.retrieve import own_channel
 from filterfm_jax.training.losses import pinball, smooth_l1
@@ -138,6 +140,17 @@ def test_loss_terms_by_hand():
 def test_running_statistics_use_only_the_past():
     y = np.random.default_rng(0).normal(100, 2, (30, 2)).astype(np.float32)
     y[3, 0] = np.nan
-    scaling = paper.running(y)
+    scaling = running(y)
     np.testing.assert_allclose(scaling.mean[9], np.nanmean(y[:10], 0), rtol=1e-5)
     np.testing.assert_allclose(scaling.std[9], np.nanstd(y[:10], 0), rtol=1e-3)
+
+
+def test_windowed_attention_is_the_same_in_blocks_and_step_by_step():
+    block = WindowedBlock(StreamingConfig(width=8, ffn_width=8))
+    x, cache = np.random.default_rng(0).normal(size=(2, 12, 8)), jnp.zeros((2, 4, 16))
+    params = jax.jit(block.init)(jax.random.key(0), x, cache, 0)
+    apply = jax.jit(block.apply)
+    whole = apply(params, x, cache, 0)[0]
+    for step in range(12):
+        single, cache = apply(params, x[:, step : step + 1], cache, step)
+        np.testing.assert_allclose(single[:, 0], whole[:, step], atol=1e-5)

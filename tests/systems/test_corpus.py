@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -26,6 +28,38 @@ def test_every_founder_traces_and_some_match_dysts():
             theirs = founder.flow.period * np.ravel(founder.flow.rhs(founder.flow.ic, 0.0))
             ours = jax.jit(founder.field)(founder.start, founder.parameters)
             np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+
+
+def test_no_founder_needs_the_time():
+    for founder in (f for split in SPLITS for f in founders(split)):
+        x = founder.start + 0.1
+        np.testing.assert_array_equal(founder.flow.rhs(x, 0.0), founder.flow.rhs(x, 0.37))
+
+
+def polynomial_terms(founder):
+    """Which monomials each equation has, whatever the variables' order; or else just its code."""
+    size = len(founder.start)
+    if size <= 4:
+        points = np.random.default_rng(0).uniform(-2, 2, (200, size))
+        rates = np.array([np.ravel(founder.flow.rhs(x, 0.0)) for x in points], float)
+        powers = [p for p in itertools.product(range(5), repeat=size) if sum(p) <= 4]
+        basis = np.stack([np.prod(points**p, axis=1) for p in powers], axis=1)
+        weights = np.linalg.lstsq(basis, np.nan_to_num(rates))[0]
+        if np.abs(basis @ weights - rates).max() < 1e-7:
+            terms = [(powers[k], i) for k, i in np.argwhere(np.abs(weights) > 1e-8)]
+            return min(
+                tuple(sorted((order.index(i), *(p[j] for j in order)) for p, i in terms))
+                for order in itertools.permutations(range(size))
+            )
+    return type(founder.flow).rhs, type(founder.flow)._rhs
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_held_out_founders_have_equations_that_training_lacks():
+    """docs/data.md discloses the two test founders that differ only in their coefficients."""
+    trained = {polynomial_terms(founder) for founder in founders("train")}
+    for split, known in (("validation", set()), ("test", {"QiChen", "ChenLee"})):
+        assert {f.name for f in founders(split) if polynomial_terms(f) in trained} == known
 
 
 def test_default_sizes_are_table_4():

@@ -10,7 +10,7 @@ NAN = np.nan
 
 def streamed(text, **choices):
     lines = enumerate(text.splitlines(keepends=True), 1)
-    reader, rows = RowReader.from_start(lines, Spelling(), lambda _: Choices(**choices))
+    reader, rows = RowReader.from_start(lines, Spelling(), Choices(**choices))
     return reader.selection.channels, [reader.read(line, None).values for _, line in rows]
 
 

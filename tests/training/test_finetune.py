@@ -10,7 +10,7 @@ import pytest
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
-from filterfm_jax.network import adapter
+from filterfm_jax.network.streaming import adapter
 from filterfm_jax.training.tuning_start import scaling_of
 
 STATES = ["position", "velocity", "square"]

@@ -27,6 +27,9 @@ class Fit:
     exported: object = None
     frozen_params: dict = dataclasses.field(default_factory=dict)
 
+    def describe(self):
+        return {}
+
     def prepare(self):
         pass
 

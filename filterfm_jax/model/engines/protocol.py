@@ -1,0 +1,138 @@
+"""What `Model` needs from a kind of model, and the few flat arrays in which calls travel.
+
+Passing 70 small arrays to XLA costs more than a step does, so a state is packed into one vector,
+and a `Sample` or `Results` is stacked along a new first axis.
+"""
+
+import abc
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from filterfm_jax.arrays import Numbers, is_traced
+from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.predictors.centring import Sample
+from filterfm_jax.predictors.protocol import Flags, Lanes
+
+Packed = Float[Array, "size"]
+"""Booleans, and integers below 2**24, survive packing exactly."""
+State = TypeVar("State")
+
+
+class Results(NamedTuple):
+    """Levels are offsets from `origin + residue`, which is NaN before a channel's first reading.
+
+    `prior_width` is that of the prior's band, and zero where there is no prior yet. Where states
+    and channels differ in number, a series has a lane for each of the more numerous.
+    """
+
+    origin: Numbers
+    residue: Numbers
+    lower: Numbers
+    value: Numbers
+    upper: Numbers
+    rate: Numbers
+    surprise: Numbers
+    noise_std: Numbers
+    prior: Numbers
+    prior_width: Numbers
+
+    def absolute(self, level: Numbers) -> Numbers:
+        """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
+        found = _widened(level)
+        found += self.residue
+        found += self.origin
+        return found
+
+    def estimate(self, states: int | None = None, channels: int | None = None) -> Estimate:
+        return Estimate(
+            value=self.absolute(self.value)[..., :states],
+            lower=self.absolute(self.lower)[..., :states],
+            upper=self.absolute(self.upper)[..., :states],
+            # NaN, like the rest, before a channel's first reading.
+            rate=_widened(self.rate + 0 * self.origin)[..., :states],
+            surprise=_widened(self.surprise)[..., :channels],
+        )
+
+
+def _widened(x: Numbers) -> Numbers:
+    return x.astype(np.float64) if isinstance(x, np.ndarray) else x
+
+
+@contextlib.contextmanager
+def default_settings() -> Iterator[None]:
+    """Traces in full float32, which a GPU would cut to TF32, and with NumPy's rules."""
+    with (
+        jax.enable_x64(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+def stacked_sample(
+    y: Float[Numbers, "*shape"], dt: Numbers | float, noise_std: Numbers | float
+) -> Float[Numbers, "4 *shape"]:
+    """Splits float64 readings into two halves."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        value = y.astype(np.float32)
+        parts = value, y - value, dt, noise_std
+        if is_traced(parts):
+            return jnp.stack(jnp.broadcast_arrays(*parts), dtype=np.float32)
+        # NumPy's own broadcasting and stacking are slow enough to show in a stream's step.
+        stacked = np.empty((len(parts), *y.shape), np.float32)
+        stacked[0], stacked[1], stacked[2], stacked[3] = parts
+    return stacked
+
+
+class Engine(abc.ABC, Generic[State]):
+    """Subclasses are frozen dataclasses, so that they can be static arguments."""
+
+    channels: int
+
+    @property
+    def states(self) -> int:
+        """How many states it estimates per series."""
+        return self.channels
+
+    @abc.abstractmethod
+    def check(self, steps: int, **given: object) -> None:
+        """Refuses more steps than it can take, and any option it lacks that is not None."""
+
+    @abc.abstractmethod
+    def init(self, wraps: Flags, period: Lanes) -> State:
+        """Lanes are series x channels. A `period` of NaN is to be found from the intervals."""
+
+    @abc.abstractmethod
+    def chunk_length(self, lanes: int) -> int: ...
+
+    @abc.abstractmethod
+    def advance(self, params: Params, state: State, rows: Sample) -> tuple[State, Results]:
+        """Takes one row, or `chunk_length` of them in a stream that has only had whole chunks."""
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @default_settings()
+    def start(self, wraps: Flags | np.ndarray, period: Lanes | np.ndarray) -> Packed:
+        return ravel_pytree(self.init(jnp.asarray(wraps), jnp.asarray(period)))[0]
+
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    @default_settings()
+    def unpack(self, packed: Packed, lanes: int) -> State:
+        blank = self.init(jnp.zeros(lanes, bool), jnp.zeros(lanes))
+        return ravel_pytree(blank)[1](packed)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @default_settings()
+    def run(
+        self, params: Params, packed: Packed, rows: Float[Array, "4 steps lanes"]
+    ) -> tuple[Packed, Float[Array, "results steps _"]]:
+        state, results = self.advance(params, self.unpack(packed, rows.shape[2]), Sample(*rows))
+        return ravel_pytree(state)[0], jnp.stack(results)

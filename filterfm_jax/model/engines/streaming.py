@@ -1,0 +1,74 @@
+"""Runs the streaming preset on the caller's clock."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from filterfm_jax.contract import Params
+from filterfm_jax.model.engines import period as periods
+from filterfm_jax.model.engines.protocol import Engine, Results
+from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.network.streaming.estimator import Carry, StreamingEstimator
+from filterfm_jax.predictors.centring import Sample
+from filterfm_jax.predictors.protocol import Flags, Lanes
+
+
+class Clocked(NamedTuple):
+    clock: periods.Clock
+    carry: Carry
+    adapter: Array | None
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamingEngine(Engine[Clocked]):
+    config: StreamingConfig
+    channels: int
+
+    def check(self, steps: int, **given: object) -> None:
+        """It takes any length and every option."""
+
+    def init(self, wraps: Flags, period: Lanes) -> Clocked:
+        carry = StreamingEstimator(self.config, self.channels).init(wraps)
+        return Clocked(periods.init(period[:: self.channels]), carry, None)
+
+    def chunk_length(self, lanes: int) -> int:
+        """Long enough to hide the call's overhead, and short enough to stay in cache."""
+        return self.config.patch_length * min(max(100 // lanes, 1), 13)
+
+    def advance(self, params: Params, state: Clocked, rows: Sample) -> tuple[Clocked, Results]:
+        estimator, steps = StreamingEstimator(self.config, self.channels), len(rows.value)
+        age = state.carry.position + jnp.arange(steps)[:, None]
+        intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, :: self.channels])
+        clock, dt, period = periods.advance(state.clock, intervals)
+        rows = rows._replace(dt=jnp.repeat(dt, self.channels, axis=1))
+        carry, out = (estimator.step if steps == 1 else estimator.patches)(
+            params, state.carry, rows
+        )
+        results = Results(
+            origin=out.origin,
+            residue=out.residue,
+            lower=out.posterior[0],
+            value=out.posterior[1],
+            upper=out.posterior[2],
+            rate=out.rate,
+            surprise=out.surprise,
+            noise_std=out.noise_std,
+            prior=out.prior[1],
+            prior_width=out.prior[2] - out.prior[0],
+        )
+        adapter, results = self.refine(params, state.adapter, results, rows, age)
+        period = jnp.repeat(period, results.rate.shape[1] // period.shape[1], axis=1)
+        return Clocked(clock, carry, adapter), results._replace(rate=results.rate / period)
+
+    def refine(
+        self,
+        params: Params,
+        hidden: Array | None,
+        results: Results,
+        rows: Sample,
+        age: Int[Array, "steps 1"],
+    ) -> tuple[Array | None, Results]:
+        """Where a fine-tuned model turns estimates of the channels into those of its states."""
+        return hidden, results

@@ -1,0 +1,77 @@
+"""Runs a fine-tuned model: the streaming preset, then the adapter on what it found."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from filterfm_jax.contract import BAND_DEVIATIONS, Params
+from filterfm_jax.model.engines.protocol import Results
+from filterfm_jax.model.engines.streaming import Clocked, StreamingEngine
+from filterfm_jax.network.config import TunedConfig
+from filterfm_jax.network.streaming.adapter import Evidence, adapter_for
+from filterfm_jax.predictors.centring import Sample
+from filterfm_jax.predictors.protocol import Flags, Lanes
+
+
+@dataclasses.dataclass(frozen=True)
+class TunedEngine(StreamingEngine):
+    config: TunedConfig
+
+    def __post_init__(self) -> None:
+        config = self.config
+        if self.channels != config.num_channels:
+            names = f" ({', '.join(config.channel_names)})" if config.channel_names else ""
+            raise ValueError(
+                f"This model was fine-tuned on {config.num_channels} channels{names}, "
+                f"but was given {self.channels}."
+            )
+
+    @property
+    def states(self) -> int:
+        return self.config.num_states
+
+    def check(self, steps: int, **given: object) -> None:
+        for name in ("angles", "quaternions", "smoothing"):
+            if given.get(name) is not None:
+                raise ValueError(f"A fine-tuned model does not support {name}.")
+
+    def init(self, wraps: Flags, period: Lanes) -> Clocked:
+        tokens = len(wraps) // self.channels * self.states
+        hidden = jnp.zeros((tokens, self.config.adapter_width), jnp.float32)
+        return super().init(wraps, period)._replace(adapter=hidden)
+
+    def refine(
+        self,
+        params: Params,
+        hidden: Array | None,
+        results: Results,
+        rows: Sample,
+        age: Int[Array, "steps 1"],
+    ) -> tuple[Array | None, Results]:
+        scaling, steps = params["scaling"], len(age)
+        found, rows = jax.tree.map(lambda x: x.reshape(steps, -1, self.channels), (results, rows))
+        high, low = scaling["centre"]
+        evidence = Evidence(
+            value=(found.origin - high) + (found.residue - low) + found.value,
+            reading=(rows.value - high) + (rows.residue - low),
+            deviation=(found.upper - found.lower) / (2 * BAND_DEVIATIONS),
+            rate=found.rate,
+            dt=rows.dt[..., 0],
+            age=jnp.broadcast_to(age, rows.dt.shape[:2]),
+        )
+        outputs: PyTree = adapter_for(self.config).apply(
+            {"params": params["adapter"]}, scaling, evidence, hidden
+        )
+        (lower, value, upper), rate, hidden = outputs
+        origin, residue = jnp.broadcast_to(scaling["state_centre"][:, None, None], (2, *rate.shape))
+        found = found._replace(
+            origin=origin, residue=residue, lower=lower, value=value, upper=upper, rate=rate
+        )
+
+        def as_lanes(x: Float[Array, "steps series columns"]) -> Float[Array, "steps lanes"]:
+            spare = max(self.states, self.channels) - x.shape[2]
+            return jnp.pad(x, ((0, 0), (0, 0), (0, spare))).reshape(steps, -1)
+
+        return hidden, jax.tree.map(as_lanes, found)

@@ -1,0 +1,48 @@
+"""The prior-to-posterior update (Eqs. 8 and 9) and the quantile heads (D.5)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.network.layers import Layer
+from filterfm_jax.network.quantiles import ordered_quantiles
+from filterfm_jax.network.retrieve import Retrieve, own_channel
+
+States = Float[Array, "steps states width"]
+
+
+class Reconstruction(Layer):
+    """Returns the prior and posterior tokens. The direct variant has no prior of its own."""
+
+    config: PaperConfig
+
+    @nn.compact
+    def __call__(
+        self,
+        past_query: States,
+        query: States | None,
+        memory: Float[Array, "steps channels width"],
+        valid: Bool[Array, "channels"],
+    ) -> tuple[States, States]:
+        """`query` is the last block's posterior, which the prior must not see, or None."""
+        config = self.config
+        bias = own_channel(config.own_channel, past_query.shape[1], valid)
+        if not config.prior_to_posterior:
+            query = past_query if query is None else query
+            return past_query, Retrieve(config, name="evidence")(query, memory, valid, bias)
+        shifted = jnp.concatenate([jnp.zeros_like(memory[:1]), memory[:-1]])
+        prior = Retrieve(config, name="prior")(past_query, shifted, valid, bias)
+        start = prior if query is None else query + (prior - past_query)
+        evidence = Retrieve(config, name="evidence")(start, memory, valid, bias)
+        both = jnp.concatenate([start, evidence, evidence - start], axis=-1)
+        gate = jax.nn.sigmoid(self.mlp(both, "gate", bias=config.gate_bias))
+        return prior, start + gate * self.mlp(both, "update")
+
+
+class QuantileHead(Layer):
+    @nn.compact
+    def __call__(self, tokens: States) -> Float[Array, "3 steps states"]:
+        outputs = nn.Dense(3, name="project")(self.norm(tokens, "norm").astype(jnp.float32))
+        return ordered_quantiles(*jnp.unstack(outputs, axis=-1))

@@ -1,0 +1,1 @@
+"""The shipped model: a small network that judges and mixes the predictors."""

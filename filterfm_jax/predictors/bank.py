@@ -1,0 +1,209 @@
+"""Runs a list of predictors side by side, scores each one, and blends them by their scores."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from filterfm_jax.predictors.protocol import (
+    Context,
+    Correction,
+    Flags,
+    Lanes,
+    Predictor,
+    Reading,
+    Sizes,
+    Stack,
+    restarted,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """A score is a running mean of squared errors, in innovation variances. Lower is better.
+
+    Attributes:
+        spans: The readings over which the fast and the slow score are averaged.
+        worst: The most that one error counts for.
+        fast_share: How much of the fast score joins the slow one in the blend.
+        sharpness: A prediction's weight in the blend is its score to minus this power.
+        first_sharpness: The power at a stream's start, when scores are still chance.
+        sharpening: What each reading adds to it.
+        muted_handicap: What is added to the log of a muted predictor's score.
+    """
+
+    spans: tuple[float, float] = (12.0, 200.0)
+    worst: float = 50.0
+    fast_share: float = 0.1
+    sharpness: float = 16.0
+    first_sharpness: float = 2.0
+    sharpening: float = 0.5
+    muted_handicap: float = 10.0
+
+
+class BankState(NamedTuple):
+    """`scores` has the predictions first, then the regressions."""
+
+    predictors: tuple[PyTree, ...]
+    scores: Float[Array, "2 scored lanes"]
+
+
+class Blend(NamedTuple):
+    """All the predictions, and their weighted means. The weights are those that have velocities."""
+
+    levels: Stack
+    level: Lanes
+    rate: Lanes
+    relative_variance: Lanes
+    velocity_weights: Stack
+
+
+class Candidates(NamedTuple):
+    """What the predictors offer the network, in the order of their list. See `Correction`.
+
+    Levels are offsets from `blend`, and `rates` from `rate`.
+    """
+
+    blend: Lanes
+    rate: Lanes
+    scored: Stack
+    scores: Float[Array, "2 scored lanes"]
+    corrected: Stack
+    rates: Stack
+    variances: Float[Array, "_ 2 lanes"]
+    features: Stack
+
+
+def _joined(parts: Iterable[Stack | None], lanes: int) -> Stack:
+    return jnp.concatenate([jnp.zeros((0, lanes)), *(x for x in parts if x is not None)])
+
+
+def _mean(weights: Stack, values: Stack) -> Lanes:
+    return (weights * values).sum(0) / weights.sum(0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Bank:
+    """`muted` names predictors that an ablation hides from the network."""
+
+    predictors: tuple[Predictor, ...]
+    scoring: Scoring
+    muted: tuple[str, ...] = ()
+
+    @property
+    def num_predictions(self) -> int:
+        return sum(predictor.num_predictions for predictor in self.predictors)
+
+    @property
+    def audible(self) -> Float[np.ndarray, "scored 1"]:
+        """One for each scored estimate, or zero if its predictor is muted."""
+        heard = [self._heard(predictor) for predictor in self.predictors]
+        counts = [p.num_predictions for p in self.predictors]
+        counts += [p.num_regressions for p in self.predictors]
+        return np.repeat(2 * heard, counts).astype(np.float32)[:, None]
+
+    def _heard(self, predictor: Predictor) -> bool:
+        return predictor.name not in self.muted
+
+    def init(self, sizes: Sizes) -> BankState:
+        states = tuple(predictor.init(sizes) for predictor in self.predictors)
+        return BankState(states, jnp.ones((2, len(self.audible), sizes.lanes), jnp.float32))
+
+    def _handicaps(self, scores: Float[Array, "2 scored lanes"]) -> Stack:
+        fast, slow = scores[:, : self.num_predictions]
+        muted = 1 - self.audible[: self.num_predictions]
+        log_score = jnp.log(slow + self.scoring.fast_share * fast + 1e-6)
+        return log_score + self.scoring.muted_handicap * muted
+
+    def predict(self, state: BankState, context: Context) -> tuple[BankState, Blend]:
+        pairs = zip(self.predictors, state.predictors, strict=True)
+        states, found = zip(*(p.predict(own, context) for p, own in pairs), strict=True)
+        scoring, lanes = self.scoring, context.sizes.lanes
+        edges = np.cumsum([p.num_predictions for p in self.predictors])[:-1].tolist()
+
+        def steady(stack: Stack) -> Stack:
+            """The rows of the predictors that always answer."""
+            parts = zip(jnp.split(stack, edges), found, strict=True)
+            return _joined((part for part, x in parts if x.active is None), lanes)
+
+        handicaps = self._handicaps(state.scores)
+        power = scoring.first_sharpness + scoring.sharpening * context.taken
+        lead = (steady(handicaps).min(0) - handicaps).clip(max=1)
+        weights = jnp.exp(jnp.minimum(power, scoring.sharpness) * lead) + 1e-20
+        shares = jnp.split(weights, edges)
+
+        # Where a predictor has no answer, the blend of the steady ones takes its place.
+        level = fallback = _mean(steady(weights), steady(_joined((x.levels for x in found), lanes)))
+        levels = []
+        for predictor, prediction, share in zip(self.predictors, found, shares, strict=True):
+            own = prediction.levels
+            if prediction.active is not None:
+                own = jnp.where(prediction.active & self._heard(predictor), own, fallback)
+                level += (share / weights.sum(0) * (own - fallback)).sum(0)
+            levels.append(own)
+
+        moving = [share for share, x in zip(shares, found, strict=True) if x.velocities is not None]
+        by_velocity = _joined(moving, lanes)
+        return state._replace(predictors=states), Blend(
+            levels=_joined(levels, lanes),
+            level=level,
+            rate=_mean(by_velocity, _joined((x.velocities for x in found), lanes)),
+            relative_variance=_mean(
+                by_velocity, _joined((x.relative_variances for x in found), lanes)
+            ),
+            velocity_weights=by_velocity,
+        )
+
+    def update(
+        self, state: BankState, context: Context, blend: Blend, reading: Reading, growth: Lanes
+    ) -> tuple[BankState, Candidates]:
+        pairs = zip(self.predictors, state.predictors, strict=True)
+        states, found = zip(*(p.update(own, context, reading) for p, own in pairs), strict=True)
+        lanes = context.sizes.lanes
+        scored = _joined([blend.levels, *(x.regressions for x in found)], lanes)
+        errors = (reading.value - scored) ** 2 / (reading.variance * growth)
+        spans = jnp.array(self.scoring.spans)[:, None, None]
+        scores = reading.averaged(state.scores, jnp.minimum(errors, self.scoring.worst), spans)
+
+        rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), lanes))
+        offers = [
+            _as_offsets(correction, blend.level, rate, self._heard(predictor))
+            for predictor, correction in zip(self.predictors, found, strict=True)
+        ]
+        return BankState(states, scores), Candidates(
+            blend=blend.level,
+            rate=rate,
+            scored=self.audible * (scored - blend.level),
+            scores=scores,
+            corrected=_joined((x.levels for x in offers), lanes),
+            rates=_joined((x.rates for x in offers), lanes),
+            variances=_joined((x.variances for x in offers), lanes).reshape(-1, 2, lanes),
+            features=_joined((x.features for x in offers), lanes),
+        )
+
+    def refresh(self, state: BankState, context: Context) -> BankState:
+        pairs = zip(self.predictors, state.predictors, strict=True)
+        return state._replace(predictors=tuple(p.refresh(own, context) for p, own in pairs))
+
+    def restart(self, state: BankState, sizes: Sizes, lanes: Flags) -> BankState:
+        pairs = zip(self.predictors, state.predictors, strict=True)
+        states = tuple(p.restart(own, sizes, lanes) for p, own in pairs)
+        return BankState(states, restarted(lanes, jnp.ones_like(state.scores), state.scores))
+
+
+def _as_offsets(correction: Correction, level: Lanes, rate: Lanes, heard: bool) -> Correction:
+    """Measures a correction from the blend. What is inactive or muted comes out as zero."""
+    active = heard if correction.active is None else correction.active & heard
+
+    def offset(part: Stack | None, origin: Lanes | float = 0.0) -> Stack | None:
+        return None if part is None else jnp.where(active, part - origin, 0)
+
+    return Correction(
+        levels=offset(correction.levels, level),
+        rates=offset(correction.rates, rate),
+        variances=offset(correction.variances),
+        features=offset(correction.features),
+    )

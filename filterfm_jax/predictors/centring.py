@@ -1,0 +1,112 @@
+"""Turns raw readings into steps from the last trusted one, so offsets and units never matter."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from filterfm_jax.predictors.protocol import Flags, Lanes
+
+_LARGEST_STEP = 1e9  # In units. Its square, times any gain, stays within float32.
+
+
+class Sample(NamedTuple):
+    """One row of input, or several with steps as a leading axis.
+
+    Attributes:
+        value: The reading; NaN or infinite where there is none.
+        residue: What float32 rounded off `value`, where the caller had float64.
+        dt: The time since the row before.
+        noise_std: The reading's noise, or NaN where it is unknown.
+    """
+
+    value: Float[Array, "*steps lanes"]
+    residue: Float[Array, "*steps lanes"]
+    dt: Float[Array, "*steps lanes"]
+    noise_std: Float[Array, "*steps lanes"]
+
+
+class CentringState(NamedTuple):
+    """`origin` is the last trusted reading; `unit` stays zero until the channel first changes.
+
+    `run` counts the rows for which the last value has stood, and `hold` how many it is expected to.
+    """
+
+    origin: Lanes
+    origin_residue: Lanes
+    unit: Lanes
+    last: Lanes
+    last_residue: Lanes
+    run: Lanes
+    last_run: Lanes
+    hold: Lanes
+
+
+class Centred(NamedTuple):
+    """A reading as a `step` from the origin, in units. `fresh` excludes a held value."""
+
+    step: Lanes
+    present: Flags
+    repeat: Flags
+    fresh: Flags
+    awake: Flags
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Centring:
+    """Centres, scales and unwraps each channel.
+
+    Attributes:
+        longest_hold: Values that repeat in steady runs of up to this many rows are a slow
+            sensor's, and only the first of each run counts as a reading.
+    """
+
+    longest_hold: int = 32
+
+    def init(self, lanes: int) -> CentringState:
+        zero = jnp.zeros(lanes, jnp.float32)
+        unseen = zero + jnp.nan
+        return CentringState(unseen, zero, zero, unseen, zero, zero, zero, zero)
+
+    def centre(
+        self, state: CentringState, sample: Sample, wraps: Flags
+    ) -> tuple[CentringState, Centred]:
+        value, residue = sample.value, sample.residue
+        present = jnp.isfinite(value)
+        first = present & jnp.isnan(state.origin)
+        origin = jnp.where(first, value, state.origin)
+        origin_residue = jnp.where(first, residue, state.origin_residue)
+        step = jnp.where(present, (value - origin) + (residue - origin_residue), 0)
+        step = jnp.where(wraps, step - 2 * jnp.pi * jnp.round(step / (2 * jnp.pi)), step)
+
+        # Two readings with the hinted noise differ by root two times that noise.
+        waking = (state.unit == 0) & (step != 0)
+        unit = jnp.where(waking, jnp.fmax(jnp.abs(step), 2**0.5 * sample.noise_std), state.unit)
+        awake = unit > 0
+
+        # A held value repeats for a steady number of rows; a quantised one does not keep that up.
+        repeat = (value == state.last) & (residue == state.last_residue)
+        changed = present & ~repeat & ~first
+        held = repeat & (state.run < state.hold)
+        shorter = jnp.minimum(state.run, state.last_run)
+        longer = jnp.maximum(state.run, state.last_run)
+        steady = (longer <= self.longest_hold) & ((longer - shorter <= 1) | (longer == 2 * shorter))
+        updated = CentringState(
+            origin=origin,
+            origin_residue=origin_residue,
+            unit=unit,
+            last=jnp.where(present, value, state.last),
+            last_residue=jnp.where(present, residue, state.last_residue),
+            run=jnp.where(changed, 1, jnp.minimum(state.run + present, self.longest_hold + 1)),
+            last_run=jnp.where(changed, state.run, state.last_run),
+            hold=jnp.where(changed, steady * shorter, state.hold),
+        )
+        step = jnp.clip(step / jnp.where(awake, unit, 1), -_LARGEST_STEP, _LARGEST_STEP)
+        return updated, Centred(step, present, repeat & present, present & awake & ~held, awake)
+
+    def move_origin(self, state: CentringState, sample: Sample, trusted: Flags) -> CentringState:
+        return state._replace(
+            origin=jnp.where(trusted, sample.value, state.origin),
+            origin_residue=jnp.where(trusted, sample.residue, state.origin_residue),
+        )

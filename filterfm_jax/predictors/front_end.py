@@ -1,0 +1,169 @@
+"""One row's way to the network: centring, prediction, the outlier gate, and the updates."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from filterfm_jax.predictors.bank import Bank, BankState, Candidates
+from filterfm_jax.predictors.centring import Centred, CentringState, Sample
+from filterfm_jax.predictors.config import FrontEndConfig
+from filterfm_jax.predictors.moments import MomentsState
+from filterfm_jax.predictors.outlier_gate import GateState, Verdict
+from filterfm_jax.predictors.protocol import Context, Flags, Lanes, Reading, Sizes, restarted
+
+_RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
+
+
+class FrontEndState(NamedTuple):
+    wraps: Flags
+    centring: CentringState
+    gate: GateState
+    moments: MomentsState
+    bank: BankState
+
+
+class Spread(NamedTuple):
+    """The innovations' variance before and after a row, over each span, and this row's growth."""
+
+    before: Lanes
+    after: Lanes
+    by_span: Float[Array, "3 lanes"]
+    growth: Lanes
+
+
+class Findings(NamedTuple):
+    """What each part found in one row. A level x stands for `origin + origin_residue + unit * x`.
+
+    `recent` holds the two readings before this one. `before` and `after` are the running moments.
+    """
+
+    sample: Sample
+    centring: CentringState
+    centred: Centred
+    recent: Float[Array, "2 lanes"]
+    verdict: Verdict
+    spread: Spread
+    before: MomentsState
+    after: MomentsState
+    candidates: Candidates
+
+
+@dataclasses.dataclass(frozen=True)
+class FrontEnd:
+    """Pure functions for series of `channels` channels, refreshed every `patch` rows.
+
+    The recursions lose their definiteness in a GPU's default TF32, so they ask for full float32.
+    """
+
+    config: FrontEndConfig
+    channels: int
+    patch: int
+    muted: tuple[str, ...] = ()
+
+    @property
+    def bank(self) -> Bank:
+        return Bank(self.config.predictors, self.config.scoring, self.muted)
+
+    def _sizes(self, lanes: int) -> Sizes:
+        return Sizes(lanes, self.channels, self.patch)
+
+    def init(self, wraps: Flags) -> FrontEndState:
+        config, lanes = self.config, len(wraps)
+        return FrontEndState(
+            wraps=wraps,
+            centring=config.centring.init(lanes),
+            gate=config.gate.init(lanes),
+            moments=config.moments.init(lanes),
+            bank=self.bank.init(self._sizes(lanes)),
+        )
+
+    def _context(self, state: FrontEndState, position: Int[Array, ""], dt: Lanes) -> Context:
+        moments = state.moments
+        return Context(
+            sizes=self._sizes(len(dt)),
+            position=position,
+            dt=dt,
+            gap=moments.gap,
+            variance=self.config.gate.variance(state.gate),
+            steady_variance=self.config.gate.steady_variance(state.gate),
+            baseline=moments.baseline,
+            taken=moments.taken,
+            mean=moments.mean,
+            spread=moments.spread,
+            motion=moments.motion,
+        )
+
+    @jax.default_matmul_precision("highest")
+    def step(
+        self, state: FrontEndState, sample: Sample, position: Int[Array, ""]
+    ) -> tuple[FrontEndState, Findings]:
+        """Takes in the stream's row number `position`."""
+        config, context = self.config, self._context(state, position, sample.dt)
+        centring, centred = config.centring.centre(state.centring, sample, state.wraps)
+        bank, blend = self.bank.predict(state.bank, context)
+
+        expectation = config.moments.expect(state.moments, sample, blend.relative_variance)
+        growth = expectation.growth
+        verdict = config.gate.judge(state.gate, centred, blend.level, growth, self.channels)
+        gate = config.gate.update(state.gate, centred, verdict, growth)
+        reading = Reading(
+            value=blend.level + verdict.innovation,
+            fresh=centred.fresh,
+            trusted=verdict.trusted,
+            taken=config.moments.counted(state.moments, centred.fresh),
+            relative_noise=expectation.relative_noise,
+            variance=config.gate.variance(gate),
+            innovation=verdict.innovation / jnp.sqrt(growth),
+            blend=blend.level,
+            rate=blend.rate,
+            # A trusted reading becomes the origin. Every level follows, except by a level shift.
+            origin_step=verdict.trusted * jnp.where(verdict.shift == 0, centred.step, blend.level),
+        )
+
+        bank, candidates = self.bank.update(bank, context, blend, reading, growth)
+        moments = config.moments.update(
+            state.moments, sample, centred, expectation, reading, candidates.rate
+        )
+        findings = Findings(
+            sample=sample,
+            centring=centring,
+            centred=centred,
+            recent=state.gate.recent,
+            verdict=verdict,
+            spread=Spread(context.variance, reading.variance, gate.variances, growth),
+            before=state.moments,
+            after=moments,
+            candidates=candidates,
+        )
+        centring = config.centring.move_origin(centring, sample, verdict.trusted)
+        updated = FrontEndState(state.wraps, centring, gate, moments, bank)
+        # Until a channel first changes, each of its readings counts as its first.
+        lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < _RUNAWAY)
+        return self._restart(updated, lost), findings
+
+    def _restart(self, state: FrontEndState, lost: Flags) -> FrontEndState:
+        """Starts `lost` lanes again, and any whose unit was set by a spike."""
+        config, lanes = self.config, len(lost)
+        spoiled, true_step = config.gate.false_start(state.gate)
+        unit, again = state.centring.unit, lost | spoiled
+        centring = state.centring._replace(unit=jnp.where(spoiled, unit * true_step, unit))
+
+        def restart() -> tuple[GateState, MomentsState, BankState]:
+            return (
+                restarted(again, config.gate.init(lanes), state.gate),
+                restarted(again, config.moments.init(lanes), state.moments),
+                self.bank.restart(state.bank, self._sizes(lanes), again),
+            )
+
+        # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
+        kept = jax.lax.cond(again.any(), restart, lambda: (state.gate, state.moments, state.bank))
+        return FrontEndState(state.wraps, centring, *kept)
+
+    @jax.default_matmul_precision("highest")
+    def refresh(self, state: FrontEndState, position: Int[Array, ""]) -> FrontEndState:
+        """The work that is due once per patch, `position` rows into the stream."""
+        context = self._context(state, position, jnp.zeros_like(state.moments.gap))
+        return state._replace(bank=self.bank.refresh(state.bank, context))

@@ -1,0 +1,173 @@
+"""What a predictor is told, what it answers, and the protocol that every one follows.
+
+Levels are offsets from the origin, which is the last trusted reading, in the channel's own unit
+(see `centring`). Variances are in that unit squared, and times are in periods.
+"""
+
+import abc
+import dataclasses
+import functools
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+Lanes = Float[Array, "lanes"]
+Flags = Bool[Array, "lanes"]
+Stack = Float[Array, "_ lanes"]
+"""Any number of values for each lane."""
+State = TypeVar("State")
+
+
+class Sizes(NamedTuple):
+    """Each `channels` consecutive lanes are one series. `patch` rows pass between refreshes."""
+
+    lanes: int
+    channels: int
+    patch: int
+
+
+class Context(NamedTuple):
+    """What is known before a row's readings.
+
+    Attributes:
+        position: How many rows came before. Late in a stream only its phase is kept.
+        dt: The time since the row before.
+        gap: The time from the channel's last reading to the row before.
+        variance: The recent variance of the innovations.
+        steady_variance: The same, drawn towards its long-run value.
+        baseline: A slow running level, to centre the signal on.
+        taken: How many readings the channel has had, up to a limit.
+        mean: The running mean of the readings.
+        spread: Their running variance.
+        motion: The running mean of the squared rate.
+    """
+
+    sizes: Sizes
+    position: Int[Array, ""]
+    dt: Lanes
+    gap: Lanes
+    variance: Lanes
+    steady_variance: Lanes
+    baseline: Lanes
+    taken: Lanes
+    mean: Lanes
+    spread: Lanes
+    motion: Lanes
+
+
+class Reading(NamedTuple):
+    """A conditioned row.
+
+    Attributes:
+        value: The reading, drawn to `blend` as far as it is doubted; `blend` where there is none.
+        fresh: Whether there is a reading that is not a slow sensor's held value.
+        trusted: Whether it also passed the outlier gate.
+        taken: How many readings the channel has had, with this one.
+        relative_noise: Its noise's variance over the usual one, by the caller's hint; else 1.
+        variance: The recent variance of the innovations, with this one.
+        innovation: `value - blend`, scaled to what it would be after a usual interval.
+        blend: The predictions, weighted by their scores.
+        rate: The predicted velocities, weighted likewise.
+        origin_step: How far the origin moves after this row. Subtract it from any stored level.
+    """
+
+    value: Lanes
+    fresh: Flags
+    trusted: Flags
+    taken: Lanes
+    relative_noise: Lanes
+    variance: Lanes
+    innovation: Lanes
+    blend: Lanes
+    rate: Lanes
+    origin_step: Lanes
+
+    def averaged(self, old: Array, new: Array, span: Array | float) -> Array:
+        """A running mean of the fresh readings: all of them at first, later the last `span`."""
+        return old + self.fresh * (new - old) / jnp.clip(self.taken, 1, span)
+
+
+class Prediction(NamedTuple):
+    """From earlier rows alone.
+
+    Attributes:
+        levels: `num_predictions` guesses at the state. Each is scored, and offered to the network.
+        velocities: The rate that goes with each level.
+        relative_variances: Each level's variance over the noise's. It goes with `velocities`.
+        active: Where the levels hold, for a predictor that does not always have an answer.
+    """
+
+    levels: Stack | None = None
+    velocities: Stack | None = None
+    relative_variances: Stack | None = None
+    active: Flags | None = None
+
+
+class Correction(NamedTuple):
+    """Once the row's readings are in.
+
+    Attributes:
+        regressions: `num_regressions` estimates that use the row's other channels, but not the
+            lane's own reading. They are scored like predictions.
+        levels: Estimates that use the lane's own reading, and so cannot be scored.
+        velocities: The prediction's velocities, updated.
+        rates: Estimates of the rate, for the network to mix.
+        variances: The state's variance before and after the row, or zero where it is unknown.
+        features: Anything else that the network should see, free of units and of about unit size.
+        active: Where `levels` and `rates` hold, as in a `Prediction`.
+    """
+
+    regressions: Stack | None = None
+    levels: Stack | None = None
+    velocities: Stack | None = None
+    rates: Stack | None = None
+    variances: Float[Array, "2 lanes"] | None = None
+    features: Stack | None = None
+    active: Flags | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor(abc.ABC, Generic[State]):
+    """A frozen dataclass of pure functions. Its name and fields are its entry in `config.json`."""
+
+    num_regressions: ClassVar[int] = 0
+
+    name: str = dataclasses.field(default="", init=False, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = cls.__name__
+
+    @property
+    def num_predictions(self) -> int:
+        return 1
+
+    @property
+    def cycle(self) -> int:
+        """The position's remainder by this stays true however long a stream runs."""
+        return 1
+
+    @abc.abstractmethod
+    def init(self, sizes: Sizes) -> State:
+        """The state just after a first reading of zero: a pytree of float32 arrays."""
+
+    @abc.abstractmethod
+    def predict(self, state: State, context: Context) -> tuple[State, Prediction]: ...
+
+    @abc.abstractmethod
+    def update(self, state: State, context: Context, reading: Reading) -> tuple[State, Correction]:
+        """It is called on every row, whether or not the row has a reading."""
+
+    def refresh(self, state: State, context: Context) -> State:
+        """Costly work, done once after each patch."""
+        return state
+
+    def restart(self, state: State, sizes: Sizes, lanes: Flags) -> State:
+        """Forgets lanes whose unit has changed. This default needs lanes as the last axis."""
+        return restarted(lanes, self.init(sizes), state)
+
+
+def restarted(lanes: Flags, blank: State, state: State) -> State:
+    return jax.tree.map(functools.partial(jnp.where, lanes), blank, state)

@@ -1,0 +1,114 @@
+"""What was released keeps its answers, and what it stored still opens. See `record_format1.py`."""
+
+import dataclasses
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import calls
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import filterfm_jax as ffm
+from configs import pretrain, studies
+from experiments.studies.learned import training_config
+from experiments.studies.ledger import Ledger
+from filterfm_jax.baselines.config import TABLE_2
+from filterfm_jax.predictors.outlier_gate import OutlierGate
+from filterfm_jax.training import loop, plan
+from filterfm_jax.training.workdir import check_settings
+
+STORED = Path(__file__).with_name("format1")
+ANSWERS = dict(np.load(STORED / "answers.npz"))
+Y, TIMES = calls.recording(3)
+
+
+def assert_pinned(actual, expected):
+    """To a five-hundredth of the noise."""
+    np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-6)
+
+
+def with_another_gate(config):
+    front_end = dataclasses.replace(config.front_end, gate=OutlierGate(threshold=2.0))
+    return dataclasses.replace(config, front_end=front_end)
+
+
+@pytest.fixture(scope="module")
+def v1():
+    return ffm.load("v1")
+
+
+@pytest.mark.parametrize("channels", calls.CHANNELS)
+@pytest.mark.parametrize("call", calls.CALLS)
+def test_v1_keeps_its_answers(v1, call, channels):
+    assert_pinned(calls.answer(v1, call, channels), ANSWERS[f"{call}{channels}"])
+
+
+@pytest.mark.parametrize("name", ["streaming", "paper", "tuned"])
+def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tmp_path):
+    model, expected = ffm.load(STORED / name), ANSWERS[name]
+    model.save_state(model.load_state(STORED / f"{name}.state"), tmp_path / "state")
+    model.save(tmp_path / "model")
+    assert ffm.load(tmp_path / "model").config == model.config
+    state = ffm.load(tmp_path / "model").load_state(tmp_path / "state")
+    for row in range(len(expected) // 2, len(expected)):
+        state, estimate = model.step(state, Y[row])
+        assert_pinned(calls.stacked(estimate), expected[row])
+
+
+def test_the_command_resumes_a_stored_stream(tmp_path):
+    shutil.copy(STORED / "live.state", tmp_path)
+    rows = pd.DataFrame(Y, TIMES, list("abc"))[40 : calls.STEPPED :].to_csv(index_label="t")
+    command = [sys.executable, "-m", "filterfm_jax.cli", "filter", "-", "--state", "live.state"]
+    printed = subprocess.check_output(command, input=rows, text=True, cwd=tmp_path)
+    assert_pinned(pd.read_csv(io.StringIO(printed)).filter(like="_est"), ANSWERS["step3"][40:, :3])
+
+
+def test_the_front_end_comes_from_the_file_and_is_in_the_fingerprint(v1, tmp_path):
+    ffm.Model(v1.params, with_another_gate(v1.config), "").save(tmp_path / "other")
+    other = ffm.load(tmp_path / "other")
+    assert other.config.front_end.gate.threshold == 2
+    assert other.fingerprint != v1.fingerprint
+    v1.save_state(v1.init(3), tmp_path / "state")
+    for state in (tmp_path / "state", STORED / "live.state"):
+        with pytest.raises(ValueError, match="was saved with weights"):
+            other.load_state(state)
+
+
+def test_the_shipped_config_leaves_no_setting_to_a_default(v1, tmp_path):
+    v1.save(tmp_path)
+    shipped = Path(ffm.__file__).parent / "model/weights/v1"
+    assert json.loads((shipped / "config.json").read_text()) == json.loads(
+        (tmp_path / "config.json").read_text()
+    )
+
+
+@pytest.mark.parametrize("name", sorted(set(TABLE_2) - {"llmfilter"}))
+def test_a_stored_baseline_keeps_its_answers(name):
+    learning = dataclasses.replace(studies.smoke().learning, width_share=0.06)
+    task = plan.make_task(training_config(name, ("selkov",), learning))
+    found = task.load(STORED / name).filter(0.1 * np.sin(np.arange(60)[:, None] * [0.1, 0.2]))
+    np.testing.assert_allclose(found.value, ANSWERS[name], atol=1e-4, rtol=1e-3)
+
+
+def test_a_stored_run_is_restored_and_knows_its_front_end(tmp_path):
+    shutil.unpack_archive(STORED / "run.zip", tmp_path)
+    model = ffm.load(tmp_path / "model")
+    config = dataclasses.replace(pretrain.smoke(), model=model.config, steps=4, optimizer="adamw")
+    trainer = loop.Trainer(plan.make_task(config), loop.make_optimizer(config))
+    state, progress = loop._start(config, trainer, loop.Workdir(tmp_path, config))
+    assert progress.step == 4
+    jax.tree.map(np.testing.assert_array_equal, state.params, model.params)
+    with pytest.raises(ValueError, match=r"front_end.gate.threshold was 4.5 and is now 2"):
+        check_settings(tmp_path, dataclasses.replace(config, model=with_another_gate(model.config)))
+
+
+def test_stored_results_are_not_computed_again(tmp_path):
+    shutil.copytree(STORED / "experiment", tmp_path, dirs_exist_ok=True)
+    labels = {"method": "raw", "protocol": "causal", "setting": "tuned"}
+    assert Ledger(tmp_path).cell(labels, [20], pytest.fail)["rmse"] == 2
