@@ -7,10 +7,7 @@ import jaxtyping
 import pytest
 from hypothesis import settings
 
-# Every annotated shape and type in the package is checked on every call that the tests make.
-jaxtyping.install_import_hook(
-    "filterfm_jax", "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
-)
+jaxtyping.install_import_hook("filterfm_jax", "typechecker.check")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

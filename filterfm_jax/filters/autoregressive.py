@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from filterfm_jax.filters.model_free import ChannelEstimate, ChannelFilter, Scalar
 
@@ -53,7 +53,7 @@ def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Chan
     )
 
 
-def autoregression(noise_std: Float[ArrayLike, "#channels"]) -> ChannelFilter:
+def autoregression(noise_std: npt.ArrayLike) -> ChannelFilter:
     """Moves each reading towards its prediction, by the share of the error that is noise."""
     settings = np.reshape(np.asarray(noise_std, float), (-1, 1))
     if not (np.isfinite(settings) & (settings > 0)).all():
