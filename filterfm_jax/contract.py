@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
@@ -16,7 +16,17 @@ BAND_DEVIATIONS = 1.2815515655446004
 
 Params = dict[str, PyTree]
 """A network's weights, nested by the names of its modules."""
-Duration = npt.ArrayLike | datetime.timedelta
+
+
+@runtime_checkable
+class _Offset(Protocol):
+    """A fixed pandas offset, such as an index's `freq`."""
+
+    @property
+    def nanos(self) -> int: ...
+
+
+Duration = npt.ArrayLike | datetime.timedelta | _Offset
 """A number in the unit of the times, or a duration, which counts in seconds."""
 State = TypeVar("State")
 Result = TypeVar("Result")

@@ -1,31 +1,54 @@
-"""The typical time between rows, for a whole record on the host or a window under `jit`."""
+"""The rhythm of a clock, for a whole record on the host or for a window under `jit`."""
 
 from types import ModuleType
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-Intervals = TypeVar("Intervals", bound=npt.ArrayLike)
+if TYPE_CHECKING:
+    from filterfm_jax.arrays import Numbers
+else:  # Reading a table must not import JAX.
+    Numbers = object
 
-_ROWS_PER_OUTAGE = 40
-_BURSTINESS = 8
+BURSTINESS = 8
+_ROWS_PER_OUTAGE = 64
 
 
-def typical_interval(intervals: Intervals, xp: ModuleType = np) -> Intervals:
-    """The median of the positive intervals along the last axis, or NaN if there is none.
+class Rhythm(NamedTuple):
+    """Each is NaN, or false, where no interval is positive.
 
-    Rows that are stamped in bursts as they arrive have a median far below their true period. So
-    the mean is taken where it is 8 times larger, even with one outage in 40 rows cut down to size.
+    Attributes:
+        median: Of the positive intervals.
+        in_bursts: Whether the mean interval is 8 times the median of all, zeros included, even
+            with the longest few cut down to `pause`.
+        pause: The longest interval, leaving aside one outage and another for every 64 rows.
+        mean: Over whole bursts.
     """
-    count = (xp.asarray(intervals) > 0).sum(-1, keepdims=True)
-    ordered = xp.sort(xp.where(xp.asarray(intervals) > 0, intervals, xp.inf))
 
-    def at(rank: Intervals) -> Intervals:
-        return xp.take_along_axis(ordered, xp.maximum(rank, 0), -1)
+    median: Numbers
+    in_bursts: Numbers
+    pause: Numbers
+    mean: Numbers
 
-    median = xp.add(at((count - 1) // 2), at(count // 2)) / 2
-    longest = at(count - 2 - count // _ROWS_PER_OUTAGE)
-    total = xp.where(ordered < xp.inf, xp.minimum(ordered, longest), 0).sum(-1, keepdims=True)
-    mean = total / xp.maximum(count, 1)
-    return xp.where(count > 0, xp.where(mean > _BURSTINESS * median, mean, median), xp.nan)[..., 0]
+
+def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
+    """Along the last axis. NaN stands for no interval."""
+    known = intervals >= 0
+    count, zeros = known.sum(-1, keepdims=True), (intervals == 0).sum(-1, keepdims=True)
+    ordered = xp.sort(xp.where(known, intervals, xp.inf))
+
+    def at(rank: Numbers) -> Numbers:
+        found = xp.take_along_axis(ordered, xp.clip(rank, 0, ordered.shape[-1] - 1), -1)
+        return xp.where(count > zeros, found, xp.nan)
+
+    def median_from(first: Numbers | int) -> Numbers:
+        return at((first + count - 1) // 2) / 2 + at((first + count) // 2) / 2
+
+    pause = at(count - 2 - count // _ROWS_PER_OUTAGE)
+    cut = xp.where(known, xp.minimum(intervals, pause), 0)
+    plain_mean = cut.sum(-1, keepdims=True) / xp.maximum(count, 1)
+    pauses = xp.cumsum(cut > plain_mean, -1)
+    whole = known & (pauses > 0) & (pauses < pauses[..., -1:])
+    mean = (cut * whole).sum(-1, keepdims=True) / xp.maximum(whole.sum(-1, keepdims=True), 1)
+    in_bursts = (plain_mean > BURSTINESS * median_from(0)) & (mean > 0)
+    return Rhythm._make(x[..., 0] for x in (median_from(zeros), in_bursts, pause, mean))

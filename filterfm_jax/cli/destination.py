@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from filterfm_jax.atomic import staged
+from filterfm_jax.atomic import require_writable, staged
 
 
 def check_outputs(source: Path | None, **outputs: Path | None) -> None:
@@ -21,10 +21,9 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
                 path.exists() and other.exists() and path.samefile(other)
             ):
                 raise ValueError(f"--{flag} would overwrite {other}; choose another name.")
-        if not path.resolve().parent.is_dir():
-            raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
         if path.exists() and not path.is_file():
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
+        require_writable(path)
         taken.append(path)
     output = outputs.get("output")
     if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npy"):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from filterfm_jax.atomic import require_writable
 from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.cli import flags
-from filterfm_jax.cli.filter_file import describe
+from filterfm_jax.cli import flags, reading
 from filterfm_jax.model.model import load
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.names import resolved
@@ -22,8 +22,7 @@ def run(options: Namespace) -> None:
     folder: Path = options.output
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise ValueError(f"{folder} already exists; choose another name for the new model.")
-    if not folder.resolve().parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {folder}: its folder does not exist.")
+    require_writable(folder)
     model = load(options.model)
     table = read_table(Path(options.input), flags.spelling(options))
     choices = flags.choices(options)
@@ -31,10 +30,12 @@ def run(options: Namespace) -> None:
     if both := set(states) & set(choices.columns or ()):
         raise ValueError(f"Column {both.pop()!r} cannot be both a channel and a state.")
     sensors = select(table, dataclasses.replace(choices, exclude=[*choices.exclude, *states]))
-    clock = dataclasses.replace(choices, time=sensors.time_columns, columns=states, exclude=())
+    clock = dataclasses.replace(
+        choices, time=sensors.time_columns, columns=states, exclude=(), group=sensors.group_columns
+    )
     truth = select(table, clock)
     unused = {name: why for name, why in sensors.left_alone.items() if name not in states}
-    describe(dataclasses.replace(sensors, left_alone=unused), "channels")
+    flags.say(*reading.described(dataclasses.replace(sensors, left_alone=unused), "channels"))
     flags.say(f"states: {', '.join(states)}")
 
     rows, filler = _by_series(sensors, max(len(sensors.channels), len(states)))

@@ -6,22 +6,24 @@ import sys
 from argparse import Namespace
 from collections.abc import Hashable
 
-from filterfm_jax.model.frames import BASIC_FIELDS, Hints
-from filterfm_jax.tables.files import Spelling
+import pandas as pd
+
+from filterfm_jax.tables import numbers
+from filterfm_jax.tables.delimited import Spelling
+from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import Choices
 
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180}
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def say(*lines: str) -> None:
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
-def listed(text: str | None) -> list[str]:
-    """A comma-separated list. A name with commas in it may be quoted, or given alone."""
-    if not text:
-        return []
-    return next(csv.reader([text], skipinitialspace=True))
+def listed(*texts: str | None) -> list[str]:
+    """Comma-separated lists, joined. A name with commas in it may be quoted, or given alone."""
+    rows = csv.reader(filter(None, texts), skipinitialspace=True)
+    return [item for row in rows for item in row]
 
 
 def spelling(options: Namespace) -> Spelling:
@@ -38,21 +40,27 @@ def spelling(options: Namespace) -> Spelling:
 
 
 def choices(options: Namespace) -> Choices:
-    if options.time and options.no_time:
-        raise ValueError("--time and --no-time contradict each other.")
+    for name in ("time", "group"):
+        if getattr(options, name) and getattr(options, f"no_{name}"):
+            raise ValueError(f"--{name} and --no-{name} contradict each other.")
     return Choices(
         time=() if options.no_time else listed(options.time) or None,
         time_format=options.time_format,
-        group=listed(options.group),
+        group=() if options.no_group else listed(*options.group or ()) or None,
         columns=listed(options.columns) or None,
         exclude=listed(options.exclude),
-        na_values=listed(options.na_values),
+        na_values=listed(*options.na_values or ()),
         sort=options.sort,
     )
 
 
 def fields(options: Namespace) -> tuple[str, ...]:
-    return BASIC_FIELDS + tuple(name for name in ("rate", "surprise") if getattr(options, name))
+    return (
+        "value",
+        "lower",
+        "upper",
+        *(name for name in ("rate", "surprise") if getattr(options, name)),
+    )
 
 
 def hints(options: Namespace) -> Hints:
@@ -69,4 +77,21 @@ def hints(options: Namespace) -> Hints:
         raise ValueError("--noise-std must be a number, or NAME=NUMBER pairs.") from error
     if "" in noise and len(items) > 1:
         raise ValueError("--noise-std takes one number for all columns, or NAME=NUMBER pairs.")
-    return Hints(noise_std=noise.get("", noise), angles=angles)
+    quaternions = [listed(text) for text in options.quaternion or ()]
+    if any(len(names) != 4 for names in quaternions):
+        raise ValueError("--quaternion takes four columns; repeat the flag for each rotation.")
+    period = None if options.period is None else _period(options.period)
+    return Hints(
+        noise_std=noise.get("", noise), angles=angles, quaternions=quaternions, period=period
+    )
+
+
+def _period(text: str) -> float:
+    """A number, or a duration in seconds."""
+    try:
+        period = float(text) if numbers.is_number(text) else pd.Timedelta(text) / pd.Timedelta("1s")
+    except (OverflowError, ValueError):
+        period = math.nan
+    if not 0 < period < math.inf:
+        raise ValueError(f"--period must be positive, as in 0.02, 20ms or 5min, but is {text!r}.")
+    return period

@@ -1,99 +1,165 @@
 """`filterfm filter -`: one estimate per row as it arrives, in constant memory."""
 
-import csv
+import contextlib
 import dataclasses
 import io
-import json
-import signal
+import itertools
+import math
 import sys
-import time
+import threading
 from argparse import Namespace
+from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 
-import numpy as np
+import filelock
 
 from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.cli import flags
+from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import check_outputs, text_output
-from filterfm_jax.cli.filter_file import describe
+from filterfm_jax.cli.follower import Follower, Place
+from filterfm_jax.cli.journal import Journal
 from filterfm_jax.model import frames
-from filterfm_jax.model.model import Model, load
-from filterfm_jax.model.state import StreamState, read_state, write_state
-from filterfm_jax.tables.output import defused
-from filterfm_jax.tables.rows import RowReader
+from filterfm_jax.model.model import load
+from filterfm_jax.tables.limits import bounded_lines
+from filterfm_jax.tables.output import csv_line, defused
+from filterfm_jax.tables.rows import Row, RowReader
 
 _SAVE_EVERY_SECONDS = 5.0
 
-
-@dataclasses.dataclass(frozen=True)
-class _Place:
-    """Where a stream has got to. `last_time` is exact, in the reader's ticks."""
-
-    state: StreamState
-    last_time: str | None = None
+Rows = Iterator[tuple[int, Row]]
 
 
-def _resume(model: Model, path: Path | None, columns: str, fresh: StreamState) -> _Place:
-    if path is None or not path.exists():
-        return _Place(fresh)
-    state, metadata = read_state(path, model)
-    if metadata.get("columns") != columns:
-        raise ValueError(f"{path} was saved for {metadata.get('columns')}, not for {columns}.")
-    return _Place(state, metadata["last_time"] or None)
+class _Saver:
+    """Saves the latest place from a thread of its own, so that an idle stream is saved too."""
+
+    def __init__(
+        self, follower: Follower, place: Place, path: Path | None, journal: Journal | None
+    ) -> None:
+        self.place, self._follower, self._path, self._journal = place, follower, path, journal
+        self._saved: Place | None = None
+        self._done, self._thread = threading.Event(), threading.Thread(target=self._keep_saving)
+
+    def start(self) -> None:
+        self._save()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._done.set()
+        self._thread.join()
+        self._save()
+
+    def _save(self) -> None:
+        place = self.place
+        if place is not self._saved:
+            if self._journal:
+                self._journal.sync()  # A state must never be ahead of the output.
+            if self._path:
+                self._follower.save(self._path, place)
+            self._saved = place
+
+    def _keep_saving(self) -> None:
+        while not self._done.wait(_SAVE_EVERY_SECONDS):
+            try:
+                self._save()
+            except OSError as error:
+                flags.say(f"warning: the state could not be saved ({error}); trying again.")
+
+
+@contextlib.contextmanager
+def _alone_with(path: Path) -> Iterator[None]:
+    """The system releases the lock however the process ends."""
+    try:
+        lock = filelock.FileLock(f"{path.resolve()}.lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise ValueError(f"{path} is in use by another process.") from error
+    with lock:
+        yield
+
+
+def _caught_up(follower: Follower, place: Place, journal: Journal) -> Place:
+    """Takes in the rows that were answered after the last save, which the output still holds."""
+    width = len(follower.reader.names)
+    for cells in journal.rows(place.written) if place.output == str(journal.path) else ():
+        row = follower.reader.parse((cells + [""] * width)[:width])
+        moved, results, _ = follower.advance(place, row)
+        # A garbled row was filled out with blanks, and now only looks whole.
+        garbled = not any(cells[width:]) and results is not None and not math.isnan(results.max())
+        place = place if garbled else moved
+    return dataclasses.replace(place, output=str(journal.path), written=journal.size)
+
+
+def _unanswered(rows: Rows, place: Place, journal: Journal) -> Rows:
+    """Skips the rows that a restarted source sends again. Only their times can identify them."""
+    answered: Iterator[list[str]] | None = None
+    for number, row in rows:
+        cells = [str(defused(cell)) for cell in row.cells]
+        if answered is None:
+            if row.time is None or not place.clock.last or row.time > Decimal(place.clock.last):
+                return itertools.chain([(number, row)], rows)
+            answered = itertools.dropwhile(lambda x, c=cells: x[: len(c)] != c, journal.rows())  # type: ignore[misc]
+        if next(answered, [])[: len(cells)] != cells:
+            return itertools.chain([(number, row)], rows)
+    return rows
+
+
+def _start(options: Namespace) -> tuple[Follower, Rows]:
+    spelling, hints, model = flags.spelling(options), flags.hints(options), load(options.model)
+    text = io.TextIOWrapper(sys.stdin.buffer, encoding=spelling.encoding, errors="replace")
+    lines = ((number, line) for number, line in enumerate(bounded_lines(text), 1) if line.strip())
+    choices = frames.for_model(flags.choices(options), model)
+    reader, rest = RowReader.from_start(lines, spelling, choices)
+    binding = frames.Binding.of(model, reader.selection.channels, hints)
+    rows = ((number, row) for number, line in rest if (row := reader.read(line)) is not None)
+    return Follower(model, reader, binding, flags.fields(options)), rows
 
 
 def run(options: Namespace) -> None:
-    use_compilation_cache()
     for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast"):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
     check_outputs(Path("/dev/stdin"), output=options.output, state=options.state)
-    model = load(options.model)
-    text = io.TextIOWrapper(sys.stdin.buffer, encoding=options.encoding, errors="replace")
-    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    choices = frames.for_model(flags.choices(options), model)
-    reader, rows = RowReader.from_start(lines, flags.spelling(options), choices)
-    channels, fields = reader.selection.channels, flags.fields(options)
-    binding = frames.Binding.of(model, channels, flags.hints(options))
-    header = [*reader.names, *binding.result_names(reader.names, fields)]
-    angles = [channels[index] for index in binding.angles]
-    columns = json.dumps(
-        {"time": reader.selection.time_columns, "filtered": channels, "angles": angles}
-    )
-    place = _resume(model, options.state, columns, model.init(len(channels), angles=binding.angles))
-    describe(reader.selection)
-
-    def save() -> None:
+    use_compilation_cache()
+    with contextlib.ExitStack() as stack:
         if options.state:
-            notes = {"columns": columns, "last_time": place.last_time or ""}
-            write_state(options.state, model, place.state, notes)
+            stack.enter_context(_alone_with(options.state))
+        follower, rows = _start(options)
+        names, selection = follower.reader.names, follower.reader.selection
+        added = follower.binding.result_names(names, follower.fields)
+        resuming = bool(options.state and options.state.exists())
+        place = follower.load(options.state) if resuming else follower.start()
+        flags.say(*reading.described(selection), *reading.doubts(selection, flags.hints(options)))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    saved_at = time.monotonic()
-    with text_output(options.output) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(defused, header))
+        journal = None
+        if options.output:
+            journal = Journal(options.output, [*names, *added], resuming)
+            stack.callback(journal.close)
+            place = _caught_up(follower, place, journal)
+        else:
+            file = stack.enter_context(text_output(None))
+            file.write(csv_line([*names, *added]))
+            place = dataclasses.replace(place, output="", written=0)
+        saver = _Saver(follower, place, options.state, journal)
+        saver.start()
         try:
-            for number, line in rows:
-                row = reader.read(line, place.last_time)
-                if row is None:
-                    continue
-                if row.fault:
-                    flags.say(f"warning: line {number} {row.fault}; taken as missing.")
-                found = np.full(len(header) - len(reader.names), np.nan)
-                state = place.state
-                if row.placed:
-                    noise = binding.noise_std
-                    state, estimate = model.step(state, row.values * binding.factor, row.dt, noise)
-                    found = frames.result_values(binding.in_table_units(estimate), fields)
-                place = _Place(state, row.time)
-                results = ("" if np.isnan(x) else x for x in found.tolist())
-                writer.writerow([*map(defused, row.cells), *results])
-                file.flush()
-                if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                    save()
-                    saved_at = time.monotonic()
+            for number, row in _unanswered(rows, place, journal) if journal else rows:
+                with options.stops.deferred():
+                    was_stuck = place.clock.is_stuck
+                    place, results, fault = follower.advance(place, row)
+                    if fault:
+                        flags.say(f"warning: line {number} {fault}; taken as missing.")
+                    if place.clock.is_stuck and not was_stuck:
+                        flags.say("warning: the clock does not advance; rows are evenly spaced.")
+                    found = [math.nan] * len(added) if results is None else results.tolist()
+                    line = csv_line([*row.cells, *("" if math.isnan(x) else x for x in found)])
+                    if journal:
+                        journal.append(line)
+                        place = dataclasses.replace(place, written=journal.size)
+                    else:
+                        print(line, end="", file=file, flush=True)
+                    saver.place = place
         except KeyboardInterrupt:
             pass  # Ctrl-C and SIGTERM are how a live stream ends.
         finally:
-            save()
+            with contextlib.suppress(KeyboardInterrupt), options.stops.deferred():
+                saver.stop()

@@ -1,26 +1,42 @@
 """The command's arguments, and its one place for turning errors into sentences."""
 
 import argparse
+import contextlib
 import importlib
 import importlib.metadata
+import io
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO, cast
+
+from filterfm_jax.cli.stops import Stops
+
+_FILE = "a CSV, TSV, .xlsx, .parquet, .npy, JSON-lines or GPX file"
+
+
+def _add_hint_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("what you know").add_argument
+    add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
+    add("--quaternion", metavar="A,B,C,D", action="append", help="four columns of one rotation")
+    add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise")
+    add("--period", metavar="P", help="the usual interval: in the clock's unit, or such as 20ms")
 
 
 def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("columns").add_argument
-    add("--time", metavar="COL", help="the time column, or DATE,TIME; found by default")
+    add("--time", metavar="COL", help="the time column, or a list of its parts; found by default")
     add("--no-time", action="store_true", help="treat the rows as evenly spaced")
     add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
     add("--sort", action="store_true", help="filter in time order; rows keep their places")
     add("--columns", metavar="A,B", help="the columns to filter; all numeric ones by default")
     add("--exclude", metavar="A,B", help="columns to leave alone")
-    add("--group", metavar="COL", help="a column that tells separate series apart")
+    add("--group", metavar="A,B", action="append", help="columns that tell separate series apart")
+    add("--no-group", action="store_true", help="take the table as one series")
 
     add = command.add_argument_group("spelling").add_argument
-    add("--na-values", metavar="X,Y", help="cells that mean no reading, as in --na-values=-200")
+    add("--na-values", metavar="X,Y", action="append", help="cells that mean no reading")
     add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
     add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -40,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("filter", help="filter a table, or a live stream")
     add = command.add_argument
-    add("input", help="a CSV, TSV, .xlsx, .parquet or .npy file, or - for a live stream")
+    add("input", help=f"{_FILE}, or - for a live stream")
     add("-o", "--output", type=Path, help="a CSV file; standard output by default")
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
     add("--model", help="a model folder or a name such as v1; the newest weights by default")
@@ -49,9 +65,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--smooth", action="store_true", help="also use later rows; the result is not causal")
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
+    _add_hint_flags(command)
+    _add_table_flags(command)
 
-    add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
-    add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise, where you know it")
+    command = commands.add_parser("inspect", help="show how a table would be read")
+    command.add_argument("input", help=_FILE)
+    _add_hint_flags(command)
     _add_table_flags(command)
 
     command = commands.add_parser("finetune", help="learn states from a table that records them")
@@ -65,20 +84,46 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Messages(io.TextIOBase):
+    """Standard error, which may lose its reader without that ending the work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            _silence(self._stream)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+
+def _silence(stream: TextIO) -> None:
+    """Python flushes the stream again at exit, which must not fail a second time."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    try:
-        module = options.command
-        if module == "filter":
-            module = "live" if options.input == "-" else "filter_file"
-        # Each command loads only what it needs, and --help loads none of them.
-        importlib.import_module(f"filterfm_jax.cli.{module}").run(options)
-    except BrokenPipeError:
-        # Python flushes standard output again at exit, which must not fail a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        return 130
-    except (ImportError, OSError, ValueError) as error:
-        print(f"filterfm: error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 1
+    module = options.command
+    if module == "filter":
+        module = "live" if options.input == "-" else "filter_file"
+    with contextlib.redirect_stderr(cast(TextIO, _Messages(sys.stderr))), Stops() as options.stops:
+        try:
+            # Each command loads only what it needs, and --help loads none of them.
+            importlib.import_module(f"filterfm_jax.cli.{module}").run(options)
+        except BrokenPipeError:
+            _silence(sys.stdout)
+        except KeyboardInterrupt:
+            return 128 + options.stops.received
+        except (ImportError, OSError, ValueError) as error:
+            print(f"filterfm: error: {' '.join(str(error).split())}", file=sys.stderr)
+            return 1
     return 0

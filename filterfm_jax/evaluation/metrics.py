@@ -3,26 +3,29 @@
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import ArrayLike
+import numpy.typing as npt
 
 from filterfm_jax.contract import Estimate
 
 
 def rmse(
-    estimate: ArrayLike, truth: ArrayLike, axis: int | tuple[int, ...] | None = None
+    estimate: npt.ArrayLike, truth: npt.ArrayLike, axis: int | tuple[int, ...] | None = None
 ) -> np.ndarray:
     """Pooled over `axis`, or over everything. A NaN estimate gives NaN; it is never dropped."""
-    return np.sqrt(np.mean((np.asarray(estimate, float) - np.asarray(truth)) ** 2, axis=axis))
+    errors = np.asarray(estimate, float) - np.asarray(truth)
+    return np.asarray(np.sqrt(np.mean(errors**2, axis=axis)))
 
 
-def normalised_rmse(estimate: ArrayLike, truth: ArrayLike) -> np.ndarray:
+def normalised_rmse(estimate: npt.ArrayLike, truth: npt.ArrayLike) -> np.ndarray:
     """One error per [steps, channels] series, with each channel in its own true deviation."""
+    truth = np.asarray(truth)
     spread = np.maximum(np.std(truth, axis=-2, keepdims=True), 1e-6)
-    return rmse(estimate / spread, truth / spread, axis=(-2, -1))
+    return rmse(np.asarray(estimate) / spread, truth / spread, axis=(-2, -1))
 
 
-def coverage(estimate: Estimate, truth: ArrayLike) -> float:
+def coverage(estimate: Estimate, truth: npt.ArrayLike) -> float:
     """The share of true values inside the 80% band."""
+    truth = np.asarray(truth)
     return float(np.mean((estimate.lower <= truth) & (truth <= estimate.upper)))
 
 

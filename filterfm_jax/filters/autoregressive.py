@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array, Float
 
 from filterfm_jax.filters.model_free import ChannelEstimate, ChannelFilter, Scalar
@@ -57,5 +58,5 @@ def autoregression(noise_std: npt.ArrayLike) -> ChannelFilter:
     """Moves each reading towards its prediction, by the share of the error that is noise."""
     settings = np.reshape(np.asarray(noise_std, float), (-1, 1))
     if not (np.isfinite(settings) & (settings > 0)).all():
-        raise ValueError(f"noise_std must be positive and finite, but is {noise_std}.")
+        raise ValueError(f"noise_std must be positive and finite, but is {noise_std!r}.")
     return ChannelFilter(settings, _start, _advance)

@@ -17,21 +17,12 @@ from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.storage import Weights
 from filterfm_jax.network.config import TunedConfig
 from filterfm_jax.tables import clock
+from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import resolved
 from filterfm_jax.tables.selection import Choices, Selection, select
 
 SUFFIXES = {"value": "est", "lower": "q10", "upper": "q90", "rate": "rate", "surprise": "surprise"}
 BASIC_FIELDS = ("value", "lower", "upper")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Hints:
-    """What the user says of the channels, by name. `angles` gives each one's radians per unit."""
-
-    noise_std: float | Mapping[Hashable, float] | None = None
-    angles: Mapping[Hashable, float] = dataclasses.field(default_factory=dict)
-    quaternions: Sequence[Sequence[Hashable]] = ()
-    period: float | None = None
 
 
 def for_model(choices: Choices, weights: Weights) -> Choices:
@@ -101,7 +92,8 @@ class Binding:
         self, selection: Selection, rows: np.ndarray, progress: tqdm | None = None
     ) -> Recording:
         times = None if selection.times is None else selection.times[rows]
-        period = self.weights.period(self.period) or clock.usual_interval(times)
+        usual = None if clock.in_bursts(times) else clock.usual_interval(times)
+        period = self.weights.period(self.period) or usual
         given = times, period, self.noise_std, self.angles, self.quaternions
         y = selection.readings[rows] * self.factor
         return Recording.checked(self.weights, y, *given, progress)
@@ -163,7 +155,8 @@ def filter_frame(
             times = [name]
         if name in (*times, *groups) and name not in table.columns:
             table[name] = values
-    choices = Choices(time=times or None, group=groups, columns=_listed(columns) or None)
+    split = None if group is None else groups
+    choices = Choices(time=times or None, group=split, columns=_listed(columns) or None)
     selection = select(table.reset_index(drop=True), for_model(choices, weights))
     hints = Hints(
         noise_std=noise_std,

@@ -50,7 +50,7 @@ class Model(storage.Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int] = (),
+        angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
     ) -> Estimate:
         """Estimates the state at every row, from that row and the ones before it.
@@ -75,7 +75,7 @@ class Model(storage.Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int] = (),
+        angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
     ) -> Estimate:
         """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
@@ -90,7 +90,7 @@ class Model(storage.Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int] = (),
+        angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
     ) -> Estimate:
         """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
@@ -127,7 +127,7 @@ class Model(storage.Weights):
         self,
         num_channels: int,
         period: Duration | None = None,
-        angles: Iterable[int] = (),
+        angles: Iterable[int | np.generic] = (),
         *,
         quaternions: Iterable[Iterable[int]] = (),
     ) -> StreamState:

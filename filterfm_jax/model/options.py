@@ -1,7 +1,6 @@
 """Checks the inputs of `filter` and `step`. Traced values can only be checked in shape."""
 
 import datetime
-import operator
 import warnings
 from collections.abc import Iterable
 
@@ -22,15 +21,14 @@ def checked_count(value: object, name: str, most: int) -> int:
     return int(value)
 
 
-def angle_mask(angles: Iterable[int], channels: int) -> Bool[np.ndarray, "channels"]:
+def angle_mask(angles: Iterable[int | np.generic], channels: int) -> Bool[np.ndarray, "channels"]:
     """From channel numbers, or from one boolean per channel."""
     mask = np.zeros(channels, bool)
     try:
-        given = list(angles)
-        flags = [isinstance(angle, bool | np.bool_) for angle in given]
-        if any(flags) != all(flags) and given:
-            raise TypeError("booleans among numbers")
-        mask[given if any(flags) else [operator.index(angle) for angle in given]] = True
+        given = np.array(listed := list(angles))
+        if len({isinstance(angle, bool | np.bool_) for angle in listed}) > 1 or given.ndim > 1:
+            raise TypeError("booleans among numbers, or lists")
+        mask[given if listed else []] = True
     except (IndexError, TypeError) as error:
         raise ValueError(
             f"angles must list channel numbers below {channels}, or hold one boolean per channel, "

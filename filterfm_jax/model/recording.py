@@ -15,11 +15,12 @@ from tqdm import tqdm
 from filterfm_jax import arrays
 from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import Estimate, Params
-from filterfm_jax.intervals import typical_interval
+from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import driver, options, smoothing
 from filterfm_jax.model import quaternions as rotations
 from filterfm_jax.model.driver import Inputs, Kept
 from filterfm_jax.model.engines import engine_for
+from filterfm_jax.model.engines.period import ODD_START, far
 from filterfm_jax.model.engines.protocol import Engine, Results
 from filterfm_jax.model.storage import Weights
 
@@ -47,7 +48,7 @@ class Recording:
         times: object = None,
         period: object = None,
         noise_std: object = None,
-        angles: Iterable[int] = (),
+        angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
         progress: tqdm | None = None,
     ) -> "Recording":
@@ -100,23 +101,32 @@ class Recording:
         if arrays.is_traced(self.params, self.inputs):
             raise TypeError("smooth runs on the host, so it cannot be used under jit or vmap.")
         y, dt, hint, period, wraps = map(np.asarray, self.inputs)
-        period = np.where(np.isnan(period), typical_interval(dt), period)
+        free, passes = np.isnan(period), []
+        found = rhythm(dt)  # Only the readings can tell the period of bursts.
+        period = np.where(free & ~found.in_bursts, found.median, period)
         after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
-        forward = self._run(Inputs(y, dt, hint, period, wraps), lambda x: x)
-        backward = self._run(Inputs(y[:, ::-1], after, hint[:, ::-1], period, wraps), lambda x: x)
+        for order, intervals in ((1, dt.copy()), (-1, after)):
+            # As in `filter`, an odd first interval is one period, and so sets no scale.
+            first = intervals[:, 1:2]
+            first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
+            inputs = Inputs(y[:, ::order], intervals, hint[:, ::order], period, wraps)
+            passes.append(self._run(inputs, lambda results: results))
+        forward, backward = passes
         return self._finished(smoothing.combine(y, forward, backward, wraps)), forward.noise_std
 
-    def forecast(self, steps: int) -> Estimate:
-        """Filters on through `steps` empty rows, and lets the band only widen."""
+    def forecast(self, steps: int, interval: float = np.nan) -> Estimate:
+        """Filters `steps` empty rows, a period apart by default. The band only widens."""
         steps = options.checked_count(steps, "steps", MAX_FORECAST)
         self.engine.check(self.inputs.y.shape[1] + steps)
 
-        def extended(x: Numbers) -> Numbers:
+        def extended(x: Numbers, fill: float = np.nan) -> Numbers:
             padding = ((0, 0), (0, steps), (0, 0))[: x.ndim]
-            return arrays.namespace(x).pad(x, padding, constant_values=np.nan)
+            return arrays.namespace(x).pad(x, padding, constant_values=fill)
 
         y, dt, hint, period, wraps = self.inputs
-        results = self._run(Inputs(extended(y), extended(dt), extended(hint), period, wraps), tuple)
+        results = self._run(
+            Inputs(extended(y), extended(dt, interval), extended(hint), period, wraps), tuple
+        )
         found = self._estimate(Results(*(x[:, -steps:] for x in results)))
         widest = arrays.namespace(found).maximum.accumulate
         lower = found.value - widest(found.value - found.lower, axis=1)

@@ -55,7 +55,9 @@ class Layer(nn.Module):
         return x + self.drop(self.mlp(self.norm(x, "ffn_norm"), "ffn", self.config.ffn_width))
 
     @nn.nowrap
-    def gated_add(self, x: Vectors, normed: Vectors, found: Vectors) -> Vectors:
+    def gated_add(
+        self, x: Vectors, normed: Vectors, found: Float[Array, "*#tokens width"]
+    ) -> Vectors:
         """x + sigmoid(MLP([x; found])) * W found, shared by Eqs. 5 and 6.
 
         `found` may have length-1 axes where `x` does not, and is then projected only once.

@@ -17,7 +17,7 @@ class PrototypeInteraction(Layer):
     """Channels write to a few shared slots, the slots confer, and channels read them back."""
 
     @nn.compact
-    def __call__(self, x: Channels, valid: Bool[Array, "*batch channels"]) -> Channels:
+    def __call__(self, x: Channels, valid: Bool[Array, "*#batch channels"]) -> Channels:
         config = self.config
         scale = config.width**-0.5
         keys = self.param(_KEYS, nn.initializers.normal(1.0), (2, config.slots, config.width))

@@ -87,9 +87,11 @@ def _collect(found: list[tuple[str, np.ndarray]], per_system: int, num_steps: in
 
 
 def _integrator(founder: Founder) -> Callable[..., Array]:
-    def trajectory(start: Array, parameters: dict[str, Array], push: Array, substeps: int) -> Array:
+    def trajectory(
+        start: Array, parameters: dict[str, Array], push: Array, substeps: Array
+    ) -> Array:
         def sample(x: Array, force: Array) -> tuple[Array, Array]:
-            def substep(_: int, x: Array) -> Array:
+            def substep(_: Array, x: Array) -> Array:
                 dt = 1 / (SAMPLES_PER_PERIOD * substeps)
                 return diffrax_step(lambda z: founder.field(z, parameters) + force, x, dt)
 
@@ -151,7 +153,7 @@ def _respond(
     per_system: int,
     quota: int,
     rng: np.random.Generator,
-) -> list[Float[np.ndarray, "per_system steps states"]]:
+) -> list[Float[np.ndarray, "per_system recorded states"]]:
     """Up to `quota` usable mutants of one founder, each under a random driver."""
     founder, orbits, lanes = response.founder, response.orbits, max(_LANES, per_system)
     size, count = orbits.shape[-1], lanes // per_system

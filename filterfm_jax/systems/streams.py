@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from numpy.random import Generator
 
 from filterfm_jax.requirements import require_at_least
@@ -47,7 +47,9 @@ class Example:
     noise_std: Signals
 
 
-def resample(x: Signals, times: Float[np.ndarray, "rows"]) -> tuple[Signals, Signals]:
+def resample(
+    x: Signals, times: Real[np.ndarray, "rows"]
+) -> tuple[Float[np.ndarray, "rows channels"], Float[np.ndarray, "rows channels"]]:
     """A signal and its slope at fractional row numbers, by cubic Hermite interpolation."""
     x = np.asarray(x, float)
     slope = np.gradient(x, axis=0)
@@ -60,7 +62,11 @@ def resample(x: Signals, times: Float[np.ndarray, "rows"]) -> tuple[Signals, Sig
 
 
 def flow_window(
-    flows: skew.Flows, row: int, times: np.ndarray, samples_per_period: float, rng: Generator
+    flows: skew.Flows,
+    row: int | np.integer,
+    times: np.ndarray,
+    samples_per_period: float,
+    rng: Generator,
 ) -> tuple[Signals, Signals]:
     """A random stretch of one flow and its rate, slowed down if the record is too short."""
     length = flows.states.shape[1]

@@ -4,46 +4,60 @@ import collections
 import csv
 import dataclasses
 import re
+from _csv import Reader
 from collections.abc import Sequence
 
-from filterfm_jax.tables import numbers
+from filterfm_jax.tables import conventions, headers, limits, numbers
 
 SAMPLE_LINES = 400
+_SAMPLE_CELLS = 200_000
+_SAMPLE_WIDTH = 20_000  # Characters. Cut at the wrong separator, a wide line is one huge field.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|[^a-z]*|(?:[munkµ]|milli|micro)?(?:[smgvaw]|hz|pa|sec|second|volt|amp|meter|metre)s?"
-    r"|deg\w*|rad|bar|ppm|rpm|min|ts|rn|smp|avg|.*[°/%²].*",
-    re.IGNORECASE,
-)
-_DATE = re.compile(r"\s*(?:\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|\d{1,2}:\d\d)")
+_DATE = re.compile(r"\s*(?:\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|\d{1,6}:\d\d)")
 
-Row = Sequence[str]
+Cells = Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Column names, and the index of the first row of data."""
+    """Column names, the index of the first row of data, and the columns that hold values."""
 
     names: list[str]
     first_row: int
     has_header: bool
+    valued: list[int]
+
+    def is_data(self, row: Cells) -> bool:
+        return _is_data(row, self.valued)
+
+    def is_comment(self, row: Cells) -> bool:
+        """A row of data may start with #, if its first column is text or it is #N/A."""
+        if not row[0].startswith("#") or numbers.is_missing(row[0]):
+            return False
+        has_value = any(_is_value(row[i]) for i in self.valued if i < len(row))
+        return 0 in self.valued or not has_value
+
+
+def reader(lines: Sequence[str], separator: str) -> Reader:
+    if separator == " ":
+        lines = [line.strip() for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def split(lines: Sequence[str], separator: str) -> list[list[str]]:
-    if separator == " ":
-        lines = [line.strip() for line in lines]
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    return list(reader(lines, separator))
 
 
 def find_separator(lines: Sequence[str]) -> str:
     """The first candidate that cuts most of the later lines into several fields, some numeric."""
-    filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    filled = [x[:_SAMPLE_WIDTH] for x in lines if x.strip() and not x.startswith("#")]
     body = filled[len(filled) // 2 :]
     lone_column = len(filled) > 1 and "," not in filled[0] and not numbers.is_number(filled[0])
     if lone_column and all(numbers.is_number(x) or numbers.is_missing(x) for x in filled[1:]):
         return ";"  # One named column: any commas in it are decimal commas.
     for separator in _SEPARATORS:
-        cut = [len(row) > 1 and any(map(numbers.is_number, row)) for row in split(body, separator)]
+        rows = (split([line], separator)[0] for line in body)
+        cut = [len(row) > 1 and any(map(numbers.is_number, row)) for row in rows]
         if sum(cut) > len(body) / 2:
             return separator
     return max(",;\t", key="".join(filled).count)
@@ -53,65 +67,92 @@ def _is_value(cell: str) -> bool:
     return numbers.is_number(cell) or bool(_DATE.match(cell))
 
 
-def _filled(row: Row) -> int:
+def _filled(row: Cells) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _is_missing_row(row: Row) -> bool:
+def _is_missing_row(row: Cells) -> bool:
     """A row of NaNs is data. A row of dashes under the header says that there are no units."""
     return all(map(numbers.is_missing, row)) and any(cell.strip(" -") for cell in row)
 
 
-def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout:
+def _is_data(row: Cells, valued: list[int]) -> bool:
+    """A title such as "Rate,100" has a word where the data has a value."""
+    cells = [row[i] for i in valued if i < len(row) and not numbers.is_missing(row[i])]
+    words = [cell for cell in cells if not _is_value(cell)]
+    doubtful = len(words) < len(cells) and all(map(conventions.NO_READING.fullmatch, words))
+    return len(row) > max(valued, default=0) - 1 and bool(cells) and (not words or doubtful)
+
+
+def _header_row(rows: Sequence[Cells], start: int, first: int, used: int) -> int | None:
+    """The lowest row of names between `start` and the data, which has `used` columns."""
+    full = [i for i in range(start, first) if _filled(rows[i]) >= max(used - 1, min(used, 2))]
+    most = [i for i in range(start, first) if 2 * _filled(rows[i]) > used]
+    # A row that names every marker's axes, but not the frame or the time, may follow a summary.
+    apart = full and most and any(map(_filled, rows[full[-1] + 1 : most[-1]]))
+    above = most if not full or (apart and any(map(_is_value, rows[full[-1]]))) else full
+    # Rows just above the first clean one may be units, or data with a bad or missing cell.
+    while len(above) > 1 and _is_below_header(rows[above[-1]], rows[above[-2]]):
+        above.pop()
+    return above[-1] if above else None
+
+
+def find_layout(rows: Sequence[Cells], header_row: int | None = None) -> Layout:
     """Skips titles above the header and units below it. `header_row` settles which is which."""
-    filled = [row for row in rows if _filled(row)]
+    # A file has one preamble, or one of its own and one of its first segment's.
+    ends = [i for i, x in enumerate(rows) if x and conventions.PREAMBLE_END.fullmatch(x[0].strip())]
+    start = ends[:2][-1] + 1 if ends else 0
+    filled = [row for row in rows[start:] if _filled(row)]
     if not filled:
         raise ValueError("The table is empty.")
-    body = filled[len(filled) // 2 :]
+    uncommented = [row for row in filled if not row[0].startswith("#")] or filled
+    body = uncommented[len(uncommented) // 2 :]
     width = collections.Counter(map(len, body)).most_common(1)[0][0]
+    limits.check_size(0, width)
+    body = body[: _SAMPLE_CELLS // width]
     columns = [[row[i] for row in body if i < len(row) and row[i].strip()] for i in range(width)]
     valued = [i for i, cells in enumerate(columns) if 2 * sum(map(_is_value, cells)) > len(cells)]
-    used = sum(map(bool, columns))
 
-    def is_data(row: Row) -> bool:
-        cells = [row[i] for i in valued if i < len(row) and not numbers.is_missing(row[i])]
-        numbered = len(row) > 1 and [cell.strip() for cell in row if cell.strip()] == [
-            str(i) for i in range(_filled(row))
-        ]
-        if numbered and _filled(row) > 1 and row is filled[0]:
-            return False  # pandas names columns 0, 1, 2.
-        # A title such as "Rate,100" has a word where the data has a value.
-        return len(row) > max(valued, default=0) - 1 and bool(cells) and all(map(_is_value, cells))
+    def is_first(row: Cells) -> bool:
+        """pandas names columns 0, 1, 2."""
+        cells = [cell.strip() for cell in row if cell.strip()]
+        numbered = row is filled[0] and len(cells) > 1 and cells == [*map(str, range(len(cells)))]
+        return not numbered and _is_data(row, valued)
 
-    start = 0 if header_row is None else header_row + 1
-    first = next((i for i in range(start, len(rows)) if is_data(rows[i])), None)
+    below = range(start if header_row is None else header_row + 1, len(rows))
+    first = next((i for i in below if is_first(rows[i])), None)
     if first is None:
         raise ValueError("No rows of numbers were found.")
-
-    above = [i for i in range(first) if _filled(rows[i]) >= max(used - 1, min(used, 2))]
-    above = above or [i for i in range(first) if 2 * _filled(rows[i]) > used]
+    settled = header_row is not None
     if header_row is None:
-        # Rows just above the first clean one may be units, or data with a bad or missing cell.
-        while len(above) > 1 and _is_below_header(rows[above[-1]], rows[above[-2]]):
-            above.pop()
-        header_row = above[-1] if above else None
+        header_row = _header_row(rows, start, first, sum(map(bool, columns)))
     if header_row is None:
-        first = next((i for i in range(first) if _is_missing_row(rows[i])), first)
-        return Layout([f"column{i + 1}" for i in range(width)], first, False)
+        first = next((i for i in range(start, first) if _is_missing_row(rows[i])), first)
+        return Layout([f"column{i + 1}" for i in range(width)], first, False, valued)
     below = range(header_row + 1, first + 1)
     first = next(i for i in below if any(map(_is_value, rows[i])) or _is_missing_row(rows[i]))
-    names = [cell.strip() for cell in rows[header_row]]
-    if len(names) == width + 1 and names[0] == "#" and len(rows[first]) == width:
+
+    names = [cell.strip() for cell in rows[header_row]] or [""]
+    if len(names) == width + 1 and names[0] in ("#", "%") and len(rows[first]) == width:
         names = names[1:]  # numpy.savetxt comments its header out.
     names[0] = re.sub(r"^#\s+(?=\S)", "", names[0])
-    return Layout(names + [""] * (width - len(names)), first, True)
+    size = max(width, len(names))
+    top = header_row if settled and len(set(names)) == len(names) else start
+    block = [[cell.strip() for cell in row[:size]] for row in (*rows[top:header_row], names)]
+    padded = [row + [""] * (size - len(row)) for row in block]
+    names = headers.joined(padded, {i for i, cells in enumerate(columns) if cells})
+    if not names[0] and first > header_row + 1 and _filled(rows[first - 1]) == 1:
+        names[0] = rows[first - 1][0].strip()  # pandas gives the index's name a row of its own.
+    return Layout(names, first, True, valued)
 
 
-def _is_below_header(row: Row, previous: Row) -> bool:
+def _is_below_header(row: Cells, previous: Cells) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
     if _filled(previous) < len(cells) or any(map(numbers.is_number, previous[1:2])) > (
         len(cells) > 2
     ):
         return False
-    units = sum(bool(_UNIT.fullmatch(cell)) or numbers.is_missing(cell) for cell in cells)
+    units = sum(
+        bool(conventions.UNIT.fullmatch(cell)) or numbers.is_missing(cell) for cell in cells
+    )
     return 2 * units > len(cells) or 2 * sum(map(_is_value, cells)) >= len(cells)

@@ -5,12 +5,14 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 MISSING = frozenset(
     {"", "-", "--", "---", "?", "na", "n/a", "nan", "-nan", "nat", "none", "null", "<na>"}
-    | {"#n/a", "#value!", "#div/0!", "#num!", "#ref!"}
+    | {"#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
 )
+MARK = "decimal mark"
+"""The key under which a table read from text keeps its decimal mark, in `attrs`."""
 _GROUPING = " '\u00a0\u202f\u2019"
 
 
@@ -47,17 +49,39 @@ def respelled(cell: str, mark: str) -> str:
     return text.translate(str.maketrans(mark + "\u2212", ".-", dropped))
 
 
+def mostly_numbers(column: pd.Series) -> bool:
+    """Judged on a sample of its distinct cells, so that one frequent word does not outvote them."""
+    cells = [x for x in pd.unique(column.to_numpy())[:200] if not is_missing(x)]
+    return 2 * sum(map(is_number, cells)) >= len(cells)
+
+
+def plain(column: pd.Series) -> pd.Series:
+    """A column with its numbers respelled, if it came from a text file."""
+    mark = column.attrs.get(MARK)
+    if mark is None or set("".join(column.to_numpy())) <= set(
+        "0123456789+-eE" + "." * (mark == ".")
+    ):
+        return column
+    found = column.map(lambda cell: respelled(cell, mark))
+    found.attrs = {}
+    return found
+
+
 def parse(
     column: pd.Series, na_values: Collection[str] = ()
-) -> tuple[Float[np.ndarray, "rows"], np.ndarray]:
+) -> tuple[Float[np.ndarray, "rows"], Bool[np.ndarray, "rows"]]:
     """A column's numbers, NaN where it has none, and which cells hold something else."""
     text = np.zeros(len(column), bool)
+    sentinels = [float(respelled(x, evident_mark(x) or ".")) for x in na_values if is_number(x)]
     if column.dtype.kind in "fiu":
         values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
+        if column.dtype.kind == "f":  # In float32, -999.9 is another number.
+            with np.errstate(over="ignore"):
+                sentinels += np.array(sentinels, f"f{column.dtype.itemsize}").tolist()
     elif column.dtype.kind in "bmMc":
         return np.full(len(column), np.nan), ~text
     else:
-        cells = column.to_numpy(object, na_value="")
+        cells = plain(column).astype(object).to_numpy(object, na_value="")
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
             spelled = str(cell)
@@ -65,6 +89,5 @@ def parse(
                 values[row] = float(spelled.replace("_", "x"))  # Python alone reads 1_0 as 10.
             except ValueError:
                 text[row] = not is_missing(spelled) and spelled.strip() not in na_values
-    sentinels = [float(respelled(x, evident_mark(x) or ".")) for x in na_values if is_number(x)]
     values[np.isin(values, sentinels)] = np.nan
     return values, text

@@ -2,36 +2,42 @@
 
 import csv
 import dataclasses
-import decimal
 import itertools
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from filterfm_jax.tables import clock, layout, numbers
-from filterfm_jax.tables.files import Spelling
-from filterfm_jax.tables.selection import Choices, Selection, select
+from filterfm_jax.tables import (
+    clock,
+    conventions,
+    date_parts,
+    dates,
+    keyed,
+    layout,
+    limits,
+    numbers,
+)
+from filterfm_jax.tables.delimited import Spelling
+from filterfm_jax.tables.names import matches
+from filterfm_jax.tables.selection import Choices, Selection, flag, select
 
 Line = tuple[int, str]
 
 _MOST_GARBLED_AT_START = 20
+_LARGEST_TIME = Decimal("1e30")
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One line. It is not `placed` if it should have a time and has no usable one.
-
-    `time` is an exact decimal, so that a restart finds the same interval as an unbroken run.
-    """
+    """One line. `time` is None if the stream has no clock, or the line no usable time."""
 
     cells: list[str]
     values: Float[np.ndarray, "channels"]
-    time: str | None
-    dt: float | None
-    placed: bool
+    time: Decimal | None
     fault: str
 
 
@@ -75,87 +81,144 @@ def _up_to_second_row(lines: Iterator[Line], separator: str, width: int) -> Iter
             return
 
 
+def _delimited_start(
+    first: Line, lines: Iterator[Line], spelling: Spelling
+) -> tuple[str, list[str], list[Line], Iterator[Line]]:
+    """The separator, the names, the rows up to the first whole one, and the rest."""
+    separator = spelling.separator or next((s for s in "\t;|," if s in first[1]), None)
+    separator = separator or (" " if all(map(numbers.is_number, first[1].split())) else ",")
+    names = [name.strip() for name in _fields(first[1], separator)]
+    limits.check_size(0, len(names))
+    if not any(map(numbers.is_number, names)):
+        return separator, names, _up_to_whole_row(lines, separator, len(names)), lines
+    width = len(layout.split([first[1]], separator)[0])
+    rest = itertools.chain(_up_to_second_row(lines, separator, width), lines)
+    return separator, [f"column{index + 1}" for index in range(width)], [first], rest
+
+
 @dataclasses.dataclass(frozen=True)
 class RowReader:
+    """`separator` is None where each line names its own cells. `first` is the first whole row."""
+
     names: list[str]
-    separator: str
+    separator: str | None
     mark: str
     choices: Choices
     selection: Selection
+    first: dict[str, str]
 
     @classmethod
     def from_start(
         cls, lines: Iterator[Line], spelling: Spelling, choices: Choices
     ) -> tuple["RowReader", Iterator[Line]]:
         """Reads the header, if there is one, and up to the first whole row. Returns all rows."""
-        first = next(lines, None)
-        if first is None:
+        line = next(lines, None)
+        if line is None:
             raise ValueError("Standard input is empty.")
-        separator = spelling.separator or next((s for s in "\t;|," if s in first[1]), None)
-        separator = separator or (" " if all(map(numbers.is_number, first[1].split())) else ",")
-        names = [name.strip() for name in _fields(first[1], separator)]
-        if any(map(numbers.is_number, names)):
-            width = len(layout.split([first[1]], separator)[0])
-            names, taken = [f"column{index + 1}" for index in range(width)], [first]
-            lines = itertools.chain(_up_to_second_row(lines, separator, width), lines)
-        else:
-            taken = _up_to_whole_row(lines, separator, len(names))
-        cells = _fields(taken[-1][1], separator, len(names))
-        mark = spelling.decimal or next(filter(None, map(numbers.evident_mark, cells)), ".")
+        separator, taken = None, [line]
+        if not (first := keyed.cells_of(line[1])):
+            separator, names, taken, lines = _delimited_start(line, lines, spelling)
+            cells = _fields(taken[-1][1], separator, len(names))
+            if len(first := dict(zip(names, cells, strict=True))) < len(names):
+                raise ValueError("Two columns of the stream have the same name.")
+        names = list(first)
+        mark = spelling.decimal or next(
+            filter(None, map(numbers.evident_mark, first.values())), "."
+        )
         # A reading that is missing from the first row, or was asked for, may still come later.
-        asked = choices.columns or choices.learned
-        cells = [
-            "0" if name in asked or numbers.is_missing(x) or x in choices.na_values else x
-            for name, x in zip(names, cells, strict=True)
-        ]
-        cells = [numbers.respelled(cell, mark) for cell in cells]
-        sample = pd.DataFrame([cells], columns=names, index=[taken[-1][0]], dtype=object)
-        selection = select(sample, choices)
-        stamp = sample[selection.time_columns[0]] if selection.time_columns else None
-        if stamp is not None and choices.time_format is None:
-            is_plain = numbers.is_number(stamp.iloc[0]) or re.match(r"\d{4}-", stamp.iloc[0])
-            if not is_plain and not clock.holds_clock_times(stamp):
-                raise ValueError(
-                    f"A live stream needs --time-format for times like {stamp.iloc[0]!r}."
-                )
-        return cls(names, separator, mark, choices, selection), itertools.chain(taken, lines)
+        asked = [x for name in choices.columns or choices.learned for x in matches(names, name)]
 
-    def read(self, line: str, last_time: str | None) -> Row | None:
+        def stand_in(name: str, cell: str) -> str:
+            # M alone is as often a label.
+            word = cell.strip() != "M" and conventions.NO_READING.fullmatch(cell.strip())
+            absent = word or numbers.is_missing(cell)
+            return "0" if name in asked or absent or cell in choices.na_values else cell
+
+        cells = [numbers.respelled(stand_in(*item), mark) for item in first.items()]
+        sample = pd.DataFrame([cells], columns=names, index=[taken[-1][0]], dtype=object)
+        reader = cls(names, separator, mark, choices, select(sample, choices), first)
+        columns = reader.selection.time_columns
+        if columns and reader._time(dict(zip(names, cells, strict=True))) is None:
+            stamp = sample[columns[0]].iloc[0]
+            raise ValueError(f"A live stream needs --time-format for times like {stamp!r}.")
+        return reader, itertools.chain(taken, lines)
+
+    def read(self, line: str) -> Row | None:
         """None for a repeated header, as a restarted sensor sends."""
         width = len(self.names)
+        if self.separator is None:
+            found = keyed.cells_of(line)
+            cells = [(found or {}).get(name, "") for name in self.names]
+            # A row of the output is one line, so that a torn one can be cut off.
+            cells = [cell.replace("\r", "\\r").replace("\n", "\\n") for cell in cells]
+            new = [name for name in found or () if name not in self.first]
+            row = self.parse(cells, "" if found else "is garbled")
+            fault = f"has {new[0]!r}, which the first line lacked" if new else row.fault
+            return dataclasses.replace(row, fault=fault)
         cells = _fields(line, self.separator, width)
         if [cell.strip() for cell in cells] == self.names:
             return None
-        miscounted = len(cells) != width
-        fault = f"has {len(cells)} fields, not {width}" if miscounted else ""
-        cells = [numbers.respelled(cell, self.mark) for cell in (cells + [""] * width)[:width]]
-        by_name = dict(zip(self.names, cells, strict=True))
-        chosen = [by_name[str(name)] for name in self.selection.channels]
+        fault = f"has {len(cells)} fields, not {width}" if len(cells) != width else ""
+        return self.parse((cells + [""] * width)[:width], fault, self.mark)
+
+    def parse(self, cells: list[str], fault: str = "", mark: str = ".") -> Row:
+        """A row with a `fault` has neither readings nor a time."""
+        by_name, selection = dict(zip(self.names, cells, strict=True)), self.selection
+        used = {*selection.channels, *selection.time_columns}
+        for name in self.names if mark == "," else map(str, used):
+            by_name[name] = numbers.respelled(by_name[name], mark)
+        chosen = [by_name[str(name)] for name in selection.channels]
         values, text = numbers.parse(pd.Series(chosen, dtype=object), self.choices.na_values)
+        cells = list(by_name.values())
         if fault:
-            values[:] = np.nan
-        elif text.any():
-            fault = f"holds {chosen[text.argmax()]!r}"
-        if not self.selection.time_columns:
-            return Row(cells, values, None, None, True, fault)
+            return Row(cells, values * np.nan, None, fault)
+        self._require_one_series(by_name)
+        if text.any():
+            word = chosen[text.argmax()].strip()[:80]
+            fault = f"holds {word!r} ({flag('na-values', [word])} would accept it)"
+        now = self._time(by_name) if selection.time_columns else None
+        if selection.time_columns and now is None:
+            fault = fault or "has no readable time"
+        return Row(cells, values, now, fault)
 
-        now = self._time(
-            " ".join(by_name[str(name)].strip() for name in self.selection.time_columns)
-        )
-        dt = None if now is None or last_time is None else float(now - decimal.Decimal(last_time))
-        if now is None or miscounted:
-            return Row(cells, values, last_time, None, False, fault or "has no readable time")
-        if dt is not None and dt < 0:
-            # The clock goes on from here, so that one wild time or a reset cannot end the stream.
-            return Row(cells, values, str(now), None, False, "goes back in time")
-        return Row(cells, values, str(now), dt, True, fault)
+    def _require_one_series(self, by_name: dict[str, str]) -> None:
+        for name in map(str, self.selection.left_alone if self.choices.group is None else ()):
+            changed = by_name[name] not in ("", self.first[name])
+            if changed and conventions.SERIES_NAME.fullmatch(conventions.words(name)):
+                raise ValueError(
+                    f"The stream holds several series, told apart by {name!r}: pipe each to its "
+                    f"own command, or filter a file with {flag('group', [name])} (or --no-group)."
+                )
 
-    def _time(self, text: str) -> decimal.Decimal | None:
+    def _time(self, by_name: dict[str, str]) -> Decimal | None:
         time_format = self.choices.time_format
-        if time_format is None and numbers.is_number(text):
-            number = decimal.Decimal(text) if numbers.evident_mark(text) != "," else None
-            return number if number is not None and number.is_finite() else None
-        if time_format is None and re.match(r"\d\d?:", text):
-            text = f"2000-01-01 {text}"
-        moment = pd.to_datetime(text, format=time_format or "ISO8601", errors="coerce", utc=True)
-        return None if pd.isna(moment) else decimal.Decimal(moment.value).scaleb(-9)
+        cells = {name: by_name[str(name)].strip() for name in self.selection.time_columns}
+        text = " ".join(cells.values())[:100]
+        unit, offset = 1, Decimal(0)
+        if time_format is None and numbers.is_number(text) and len(cells) == 1:
+            dated = clock.packed_date(pd.Series([self.first[str(*cells)]]))
+            if dated is None:
+                number = Decimal(text) if re.fullmatch(r"[-+\d.]+(?:[eE].{1,4})?", text) else None
+                return number if number is not None and abs(number) < _LARGEST_TIME else None
+            time_format, unit = dated
+        if time_format is None and all(map(numbers.is_number, cells.values())):
+            table = pd.DataFrame([cells])
+            if len(parts := date_parts.find(table, list(cells))) < len(cells):
+                return None
+            whole, rest = (float(x[0]) for x in date_parts.joined(table, parts))
+            return Decimal(whole) + Decimal(f"{rest:.9f}") if abs(whole + rest) < 1e30 else None
+        if time_format is None and re.fullmatch(dates.CLOCK, text):
+            stopwatch = re.fullmatch(r"\d+:\d\d\.\d+", text)
+            found = dates.time_of_day(pd.Series(["0:" + text if stopwatch else text]))[0]
+            # Stored streams count a time of day from the first midnight of 2000.
+            return Decimal(f"{found:.9f}") + 946_684_800 if np.isfinite(found) else None
+        if time_format is None:
+            text, zone = dates.without_zone(text)
+            offset = Decimal(0 if isinstance(zone, str) else zone)
+            # Only a month's name beside a whole year leaves no doubt about the order.
+            named = re.search("[a-z]{2}", text) and re.search(r"\b\d{4}\b", text)
+            time_format = "mixed" if named and re.fullmatch(dates.DATE, text) else "ISO8601"
+        moment = pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
+        if pd.isna(moment) or not 1678 <= moment.year < 2262:
+            return None
+        return (Decimal(moment.value).scaleb(-9) - offset) / unit

@@ -1,23 +1,32 @@
 """Decides which columns of a table are time, which are channels, and which are left alone."""
 
+import csv
 import dataclasses
-from collections.abc import Hashable, Sequence
+import io
+import shlex
+from collections.abc import Hashable, Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
-from filterfm_jax.tables import clock, numbers
+from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, roles
 from filterfm_jax.tables.names import matches, resolved
+
+_MOST_WORDS = 12
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Choices:
-    """What the user says of the columns. `time=None` looks for one; `time=()` uses none."""
+    """What the user says of the columns. For `time` and `group`, None looks and () means none.
+
+    `learned` are a fine-tuned model's channels, which stand in for `columns`.
+    """
 
     time: Sequence[Hashable] | None = None
     time_format: str | None = None
-    group: Sequence[Hashable] = ()
+    group: Sequence[Hashable] | None = None
     columns: Sequence[Hashable] | None = None
     exclude: Sequence[Hashable] = ()
     na_values: Sequence[str] = ()
@@ -33,8 +42,17 @@ class Selection:
     readings: Float[np.ndarray, "rows channels"]
     time_columns: list[Hashable]
     times: Float[np.ndarray, "rows"] | None
-    series: list[Int[np.ndarray, "members"]]
+    group_columns: list[Hashable]
+    series: roles.Series
     left_alone: dict[Hashable, str]
+
+
+def flag(name: str, items: Iterable[object]) -> str:
+    """A flag and its list, ready to paste into a shell."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    text = line.getvalue()
+    return f"--{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
@@ -49,120 +67,170 @@ def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
     return dataclasses.replace(
         choices,
         time=choices.time and resolved(names, choices.time),
-        group=resolved(names, choices.group),
+        group=choices.group and resolved(names, choices.group),
         columns=choices.columns and resolved(names, choices.columns),
         exclude=resolved(names, choices.exclude),
     )
 
 
+@np.errstate(all="ignore")
 def select(table: pd.DataFrame, choices: Choices) -> Selection:
+    """Stops where the table is ambiguous, with every flag that would settle it."""
     if not table.columns.is_unique:
         raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
     choices = _spelled_as_in(table, choices)
-    named = [*(choices.time or ()), *choices.group, *(choices.columns or ()), *choices.exclude]
-    groups = np.zeros(len(table), int)
-    if choices.group:
-        groups = table.groupby(list(choices.group), sort=False, dropna=False).ngroup().to_numpy()
-    time_columns = _find_time(table, named) if choices.time is None else list(choices.time)
-    times = _times(table[time_columns], choices, groups) if time_columns else None
-
-    order = np.lexsort((times, groups)) if times is not None and choices.sort else None
-    order = np.argsort(groups, kind="stable") if order is None else order
-    series = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    if times is not None:
-        _require_forwards(times, series, table[time_columns[0]])
+    group, asked = list(choices.group or ()), set(choices.columns or ())
+    codes = np.zeros(len(table), int)
+    if group:
+        codes = table.groupby(group, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    named = {*group, *asked, *choices.exclude}
+    free = [name for name in table.columns if name not in named]
+    time_columns = roles.find_clock(table, free) if choices.time is None else list(choices.time)
+    times = _times(table[time_columns], choices, codes) if time_columns else None
+    series = _series(codes, times, choices.sort)
+    if clash := asked.intersection([*time_columns, *group]):
+        raise ValueError(f"Column {clash.pop()!r} cannot be filtered: it is the time or the group.")
 
     channels: dict[Hashable, np.ndarray] = {}
     left_alone: dict[Hashable, str] = {}
-    for name in table.columns:
-        asked = choices.columns is not None and name in choices.columns
-        if asked and name in (*time_columns, *choices.group):
-            raise ValueError(f"Column {name!r} cannot be filtered: it is the time or the group.")
-        if name in (*time_columns, *choices.group):
+    labels: dict[Hashable, pd.Series] = {}
+    words: dict[Hashable, pd.Series] = {}
+    parts, skipped = set(date_parts.find(table, free).values()), {*time_columns, *group}
+    for name, column in table.items():
+        if name in skipped:
             continue
-        if name in choices.exclude or (choices.columns is not None and not asked):
-            left_alone[name] = "not chosen"
-            continue
-        values, reason = _channel(table[name], choices.na_values, asked, series)
+        values, text = numbers.parse(column, choices.na_values)
+        wanted = name in asked if asked else name not in named
+        if wanted and text.any() and (name in asked or _is_numeric(column, values, text)):
+            words[name], text = column[text], np.zeros_like(text)
+        if text.any():
+            labels[name] = column
+        elif name not in asked and (values % 1 == 0).all():
+            labels[name] = pd.Series(values)
+        reason = "" if wanted else "not chosen"
+        if wanted and name not in asked:
+            reason = "times" if name in parts else _reason(column, values, text, series)
         if reason:
             left_alone[name] = reason
         else:
             channels[name] = values
+
+    doubts = [_about_words(words, choices.na_values)] if words else []
+    if choices.group is None or choices.group:
+        signal = next((x for name, x in channels.items() if name not in labels), None)
+        signal = next(reversed(channels.values()), codes * 1.0) if signal is None else signal
+        if more := long_form.series_columns(labels, codes, times, signal):
+            doubts.insert(
+                0,
+                f"The table holds several series, told apart by {' and '.join(map(repr, more))}: "
+                f"pass {flag('group', [*group, *more])} (or --no-group, if it is one series).",
+            )
+    if times is not None and not (doubts and "--group" in doubts[0]):
+        doubts += _about_order(times, series, table[time_columns[0]])
+    if doubts:
+        raise ValueError(" ".join(doubts))
     if not channels:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_alone.items())[:8])
         raise ValueError(f"There is no numeric column to filter ({reasons or 'only time'}).")
     names = list(dict.fromkeys(choices.columns or channels))
     readings = np.stack([channels[name] for name in names], axis=1)
-    return Selection(names, readings, time_columns, times, series, left_alone)
+    return Selection(names, readings, time_columns, times, group, series, left_alone)
 
 
-def later_rows(
-    table: pd.DataFrame, selection: Selection, rows: np.ndarray, choices: Choices, count: int
-) -> pd.DataFrame:
-    """Empty rows that continue one series: its group, and its time if that is one column."""
-    later = pd.DataFrame("", range(count), table.columns, object)
-    for name in choices.group:
-        later[name] = table[name].iloc[rows[-1]]
-    if selection.times is not None and len(selection.time_columns) == 1:
-        (name,) = selection.time_columns
-        last, step = table[name].iloc[rows[-1:]], clock.written_interval(selection.times[rows])
-        later[name] = clock.continued(last, choices.time_format, step, count)
-    return later
-
-
-def _find_time(table: pd.DataFrame, taken: Sequence[Hashable]) -> list[Hashable]:
-    free = [name for name in table.columns if name not in taken]
-    dates = [name for name in free if clock.holds_dates(table[name])]
-    clocks = [name for name in free if clock.holds_clock_times(table[name])]
-    if dates:
-        first = str(table[dates[0]].iloc[0]).removesuffix(" 00:00:00")
-        return dates[:1] + ([] if ":" in first else clocks[:1])
-    # Alone, "T" is as often a temperature; as a time it comes first.
-    named = [n for n in free if clock.is_time_name(n) and (n != "T" or _is_rising(table[n]))]
-    return clocks[:1] or named[:1]
-
-
-def _is_rising(column: pd.Series) -> bool:
-    return bool((np.diff(numbers.parse(column)[0]) > 0).all())
-
-
-def _times(columns: pd.DataFrame, choices: Choices, groups: np.ndarray) -> np.ndarray:
-    times = clock.read_times(columns, choices.time_format, groups)
+def _times(columns: pd.DataFrame, choices: Choices, codes: np.ndarray) -> np.ndarray:
+    times, name = clock.read_times(columns, choices.time_format, codes), columns.columns[0]
     if not np.isfinite(times).all():
         row = np.isfinite(times).argmin()
         raise ValueError(
-            f"Row {columns.index[row]} has no readable time in column {columns.columns[0]!r} "
-            f"({' '.join(map(str, columns.iloc[row]))!r}); use --time-format, or --no-time."
+            f"Row {columns.index[row]} has no readable time in column {name!r} "
+            f"({' '.join(map(str, columns.iloc[row]))[:100]!r}); use --time-format, or --no-time."
         )
+    if np.bincount(codes).max() > 2 and np.ptp(times) == 0:
+        raise ValueError(f"Column {name!r} never advances; name another with --time, or --no-time.")
     return times
 
 
-def _require_forwards(times: np.ndarray, series: list[np.ndarray], column: pd.Series) -> None:
+def _series(codes: np.ndarray, times: np.ndarray | None, sort: bool) -> roles.Series:
+    order = np.argsort(codes, kind="stable")
+    series = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    if times is None:
+        return series
+
+    def oldest_first(rows: np.ndarray) -> np.ndarray:
+        if sort:
+            return rows[np.argsort(times[rows], kind="stable")]
+        steps = np.diff(times[rows])
+        # One step back between two runs of equal stamps is a clock that was reset.
+        newest_first = (steps <= 0).all() and (steps < 0).sum() > (len(steps) > 1)
+        return rows[::-1] if newest_first else rows
+
+    return [oldest_first(rows) for rows in series]
+
+
+def _is_numeric(column: pd.Series, values: np.ndarray, text: Bool[np.ndarray, "rows"]) -> bool:
+    count = np.isfinite(values).sum()
+    if count == 0 or count > text.sum():
+        return bool(count)
+    return all(
+        conventions.NO_READING.fullmatch(str(x).strip()) for x in set(map(str, column[text]))
+    )
+
+
+def _reason(column: pd.Series, values: np.ndarray, text: np.ndarray, series: roles.Series) -> str:
+    if text.any():
+        return "times" if clock.holds_dates(column) else "text"
+    return roles.reason_to_leave(column, values, series) if np.isfinite(values).any() else "empty"
+
+
+def _about_words(words: dict[Hashable, pd.Series], known: Sequence[str]) -> str:
+    name, cells = next(iter(words.items()))
+    found = dict.fromkeys(str(cell).strip() for each in words.values() for cell in each)
+    start = (
+        f"Column {name!r} is not numeric: row {cells.index[0]} holds {str(cells.iloc[0])[:80]!r}"
+    )
+    if len(found) > _MOST_WORDS or max(map(len, found)) > 80:
+        return f"{start}, among many other words; list them in --na-values, or leave it out."
+    return f"{start}; if that means no reading, pass {flag('na-values', [*known, *found])}."
+
+
+def _about_order(times: np.ndarray, series: roles.Series, column: pd.Series) -> list[str]:
     for rows in series:
-        backwards = rows[1:][np.diff(times[rows]) < 0]
-        if len(backwards):
-            raise ValueError(
+        if len(backwards := rows[1:][np.diff(times[rows]) < 0]):
+            return [
                 f"Time goes backwards at row {column.index[backwards[0]]} of column "
                 f"{column.name!r}; use --sort, --group for several series, or --no-time."
-            )
+            ]
+    return []
 
 
-def _channel(
-    column: pd.Series, na_values: Sequence[str], asked: bool, series: list[np.ndarray]
-) -> tuple[np.ndarray, str]:
-    """A column's readings, and the reason to leave it alone, if there is one."""
-    values, text = numbers.parse(column, na_values)
-    count = np.isfinite(values).sum()
-    if text.any() and (asked or count > text.sum()):
-        row = text.argmax()
-        raise ValueError(
-            f"Column {column.name!r} is not numeric: row {column.index[row]} holds "
-            f"{column.iloc[row]!r}; list it in --na-values, or leave the column out."
-        )
-    if asked:
-        return values, ""
-    if text.any() or count == 0:
-        return values, "text" if text.any() else "empty"
-    steps = np.concatenate([np.diff(values[rows]) for rows in series])
-    counts = (steps == 1).all() or (np.diff(values) == 1).all()
-    return values, "row counter" if len(steps) > 1 and counts and values[0] % 1 == 0 else ""
+def as_written_out(table: pd.DataFrame, selection: Selection) -> pd.DataFrame:
+    """Numbers that were used, or have a decimal comma, get a point. Other cells are untouched."""
+    if numbers.MARK not in table.attrs:
+        return table
+    used, comma = {*selection.channels, *selection.time_columns}, table.attrs[numbers.MARK] == ","
+
+    def written(name: Hashable, column: pd.Series) -> np.ndarray:
+        numeric = name in used or (comma and not numbers.parse(column)[1].any())
+        return (numbers.plain(column) if numeric else column).to_numpy()
+
+    cells = np.stack([written(*item) for item in table.items()], axis=1)
+    return pd.DataFrame(cells, table.index, table.columns, object)
+
+
+def later_rows(
+    table: pd.DataFrame,
+    selection: Selection,
+    rows: np.ndarray,
+    choices: Choices,
+    count: int,
+    period: float | None = None,
+) -> pd.DataFrame:
+    """Empty rows that continue one series: its group, and its time if that is one column."""
+    later = pd.DataFrame("", range(count), table.columns, object)
+    for name in selection.group_columns:
+        later[name] = table[name].iloc[rows[-1]]
+    if selection.times is not None and len(selection.time_columns) == 1:
+        (name,), step = selection.time_columns, clock.written_interval(selection.times[rows])
+        step = Decimal(str(period)) if period else step
+        later[name] = clock.continued(table[name], int(rows[-1]), choices.time_format, step, count)
+    return later

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from filterfm_jax import arrays
 from filterfm_jax.contract import BAND_DEVIATIONS
-from filterfm_jax.intervals import typical_interval
+from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import options
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.storage import Weights
@@ -42,7 +42,7 @@ def checked(observations: npt.ArrayLike, states: npt.ArrayLike, times: object) -
             f"{np.shape(observations)} and {np.shape(states)}."
         )
     dt = np.asarray(options.intervals(times, *y.shape[:2]))
-    period = float(np.nan_to_num(typical_interval(dt.ravel())))
+    period = float(np.nan_to_num(rhythm(dt.ravel()).median))
     clock = np.cumsum(dt / period if period else np.nan_to_num(dt, nan=1.0), axis=1)
 
     labelled = np.isfinite(x).any(2)

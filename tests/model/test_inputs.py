@@ -28,13 +28,20 @@ def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval):
         assert errors[0] < 1.1 * errors[1]
 
 
-@pytest.mark.parametrize("burst", [4, 10])
-def test_rows_stamped_in_bursts_give_the_true_rate(model, burst):
-    rows = np.arange(400)
-    found = model.filter(Y, times=rows // burst * burst / 50 + rows % burst * 1e-4)
-    assert rmse(found.rate[50:], np.cos(TIMES[50:])) < 1.5 * rmse(
-        model.filter(Y, times=TIMES).rate[50:], np.cos(TIMES[50:])
-    )
+@pytest.mark.parametrize("call", ["filter", "smooth"])
+@pytest.mark.parametrize(("burst", "within"), [(4, 1e-4), (10, 1e-4), (10, 0), (25, 1e-4)])
+def test_rows_stamped_in_bursts_give_the_true_rate(model, call, burst, within):
+    rows, run = np.arange(400), getattr(model, call)
+    stamps = rows // burst * burst / 50 + rows % burst * within
+    errors = [rmse(run(Y, times=t).rate[100:300], np.cos(TIMES[100:300])) for t in (stamps, TIMES)]
+    assert errors[0] < 1.5 * errors[1]
+
+
+def test_bursts_that_were_really_read_so_keep_their_times(model):
+    times = np.arange(400) // 10 * 3.0 + np.arange(400) % 10 * 0.02
+    y = np.sin(times) + Y - TRUTH
+    found, told = (model.filter(y, times=times, period=period) for period in (None, 0.02))
+    np.testing.assert_allclose(found.value, told.value, atol=1e-4)
 
 
 def test_the_period_follows_a_lasting_change_but_not_outages(model):
@@ -109,7 +116,7 @@ def test_booleans_as_angles_are_a_mask(model):
             model.filter(y, angles=wrong)
 
 
-@pytest.mark.parametrize("scale", [1e300, 1e-300, 1e40, 1e-40])
+@pytest.mark.parametrize("scale", [1e300, 1e-300, 1e42, 1e-42])
 def test_scales_beyond_float32_are_named(model, scale):
     for options in ({"y": scale * Y}, {"times": scale * TIMES}, {"period": scale}):
         with pytest.raises(ValueError, match=r"size \de.*change the unit"):

@@ -23,7 +23,7 @@ def streams(draw):
     channels, rng = draw(st.sampled_from([1, 3, 12])), np.random.default_rng(draw(st.integers(0)))
     intervals = rng.choice(draw(st.sampled_from([[1], [0, 1, 1, 2], [1e-3] * 3 + [4]])), ROWS)
     intervals = intervals * np.where(np.arange(ROWS) == 1, draw(st.sampled_from([1, 1e-3, 50])), 1)
-    times = np.cumsum(intervals)
+    times = np.cumsum(intervals, dtype=float)
     waves = np.sin(np.arange(ROWS)[:, None] * rng.uniform(0.02, 0.6, 3))
     y = 4 * waves @ rng.standard_normal((3, channels)) + rng.standard_normal((ROWS, channels))
     y += 40 * (rng.random(y.shape) < draw(st.sampled_from([0, 0.03])))

@@ -109,7 +109,7 @@ def test_times(tmp_path, header, stamps, seconds):
     ("text", "message", "spelling", "choices"),
     [
         ("d,v\n01/02/2026,1\n01/03/2026,5\n", "--time-format", {}, {"time_format": "%d/%m/%Y"}),
-        ("t,v\n2,1\n1,5\n", "backwards at row 3.*--sort", {}, {"sort": True}),
+        ("t,v\n2,1\n1,5\n3,4\n", "backwards at row 3.*--sort", {}, {"sort": True}),
         ("t,v\n1,1\n,5\n2,3\n", "Row 3 has no readable time", {}, {"time": ()}),
         ("t;v\n1;1,234\n2;5,678\n", "--decimal", {"decimal": ","}, {}),
         ("t,v\n1,ERR\n2,1\n3,5\n4,2\n", "row 2 holds 'ERR'", {}, {"na_values": ["ERR"]}),

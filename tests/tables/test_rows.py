@@ -11,7 +11,7 @@ NAN = np.nan
 def streamed(text, **choices):
     lines = enumerate(text.splitlines(keepends=True), 1)
     reader, rows = RowReader.from_start(lines, Spelling(), Choices(**choices))
-    return reader.selection.channels, [reader.read(line, None).values for _, line in rows]
+    return reader.selection.channels, [reader.read(line).values for _, line in rows]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """Turns intervals into periods, causally, so that a stream and a whole array agree.
 
 Unless the caller gives one, the period is the first positive interval for as long as that is near
-the typical recent one, and then moves to that.
+the median of the recent ones, and then moves to that.
+
+Rows that are stamped as they arrive, in bursts, were read evenly: each counts as one period of the
+mean interval. Where the readings move more across a pause than within a burst, the stamps are true.
 """
 
 from typing import NamedTuple
@@ -10,12 +13,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.intervals import typical_interval
+from filterfm_jax.intervals import BURSTINESS, rhythm
+from filterfm_jax.predictors.centring import Sample
 
 _TOLERANCE = 3.0  # The corpus misstates the period by up to this factor.
-_RECENT = 64
+_RECENT = 128
 _FEWEST = 3  # Of two intervals that disagree, either may be the odd one.
+ODD_START = 10.0  # Until there are three, one that is off by more counts as one period.
+_TRUE_PAUSE = 2.5  # How much more the readings move across it. By chance, seldom this much.
 _LONGEST_GAP = 1e6
 
 PerSeries = Float[Array, "series"]
@@ -23,40 +30,81 @@ PerRow = Float[Array, "steps series"]
 
 
 class Clock(NamedTuple):
-    """`period` is NaN until it is known. `recent` holds the latest positive intervals, or zeros."""
+    """What a batch of streams remembers of its times.
+
+    Attributes:
+        period: NaN until it is known.
+        recent: The latest intervals, newest first, and NaN before the first.
+        pause: The usual interval between bursts, or zero if the stamps are taken as true.
+        last: The row before, in two halves.
+        moves: The readings' total change and its count, within bursts and across pauses.
+    """
 
     period: PerSeries
     given: Bool[Array, "series"]
     recent: Float[Array, "series recent"]
+    pause: PerSeries
+    last: Float[Array, "2 series channels"]
+    moves: Float[Array, "2 2 series channels"]
 
 
-def init(period: PerSeries) -> Clock:
-    return Clock(period, jnp.isfinite(period), jnp.zeros((len(period), _RECENT), jnp.float32))
+def init(period: PerSeries, channels: int) -> Clock:
+    recent = jnp.full((len(period), _RECENT), jnp.nan, jnp.float32)
+    moves = jnp.zeros((2, 2, len(period), channels), jnp.float32)
+    return Clock(period, jnp.isfinite(period), recent, moves[0, 0, :, 0], moves[0] * jnp.nan, moves)
 
 
-def _far(interval: PerSeries, period: PerSeries) -> Bool[Array, "series"]:
-    return (interval > _TOLERANCE * period) | (period > _TOLERANCE * interval)
+def far(interval: Numbers, period: Numbers, factor: float = _TOLERANCE) -> Numbers:
+    return (interval > factor * period) | (period > factor * interval)
 
 
-def _tick(clock: Clock, interval: PerSeries) -> tuple[Clock, PerSeries]:
-    telling = (interval > 0) & ~clock.given
-    period = jnp.where(telling & jnp.isnan(clock.period), interval, clock.period)
+def _noted(clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]) -> Clock:
+    timed, paused = interval >= 0, interval > BURSTINESS * clock.recent[:, 0]
+    change = jnp.abs((row - clock.last).sum(0))
+    counted = jnp.stack([timed & ~paused, paused])[..., None] & jnp.isfinite(change)
+    added = jnp.stack([jnp.where(counted, change, 0), counted], axis=1)
     shifted = jnp.concatenate([interval[:, None], clock.recent[:, :-1]], axis=1)
-    recent = jnp.where(telling[:, None], shifted, clock.recent)
-    doubted = telling & _far(interval, period) & (recent[:, _FEWEST - 1] > 0)
+    return clock._replace(
+        period=jnp.where((interval > 0) & jnp.isnan(clock.period), interval, clock.period),
+        recent=jnp.where(timed[:, None], shifted, clock.recent),
+        last=row,
+        moves=clock.moves * (1 - 1 / _RECENT) + added,
+    )
 
-    def reconsidered() -> PerSeries:
-        typical = typical_interval(recent, jnp)
-        return jnp.where(doubted & _far(typical, period), typical, period)
 
+def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeries, PerSeries]:
+    """The period and the pause."""
+    found, (within, across) = rhythm(clock.recent, jnp), clock.moves[:, 0] / clock.moves[:, 1]
+    true_stamps = jnp.nanmean(jnp.minimum(across / within, 2 * _TRUE_PAUSE), -1) > _TRUE_PAUSE
+    evened = found.in_bursts & ~true_stamps & ~(clock.given & far(found.mean, clock.period))
+    moved = far(found.median, clock.period) & ((clock.recent > 0).sum(-1) >= _FEWEST)
+    moved |= (clock.pause > 0) & (found.median > 0)
+    period = jnp.where(evened, found.mean, jnp.where(moved, found.median, clock.period))
+    return (
+        jnp.where(doubted & ~clock.given, period, clock.period),
+        jnp.where(doubted, jnp.where(evened, found.pause, 0), clock.pause),
+    )
+
+
+def _tick(
+    clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]
+) -> tuple[Clock, tuple[PerSeries, PerSeries]]:
+    clock = _noted(clock, interval, row)
+    doubted = (interval >= 0) & (far(interval, clock.period) | (clock.pause > 0))
     # Sorting is slow, and a steady clock never needs it.
-    kept = jax.lax.cond(doubted.any(), reconsidered, lambda: period)
-    return Clock(kept, clock.given, recent), kept
+    period, pause = jax.lax.cond(
+        doubted.any(), _reconsidered, lambda *_: (clock.period, clock.pause), clock, doubted
+    )
+    early = ~clock.given & ((clock.recent > 0).sum(-1) < _FEWEST) & (pause == 0)
+    odd = early & (interval > 0) & far(interval, period, ODD_START)
+    usual = jnp.where(odd, interval, jnp.where(jnp.isnan(period), 1, period))
+    even = jnp.isnan(interval) | (interval < _TOLERANCE * pause)
+    dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, _LONGEST_GAP))
+    return clock._replace(period=period, pause=pause), (dt, usual)
 
 
-def advance(clock: Clock, intervals: PerRow) -> tuple[Clock, PerRow, PerRow]:
+def advance(clock: Clock, intervals: PerRow, rows: Sample) -> tuple[Clock, PerRow, PerRow]:
     """Each row's interval in periods, and its period. An interval of NaN is one period."""
-    clock, periods = scan_steps(_tick, clock, intervals)
-    periods = jnp.where(jnp.isnan(periods), 1, periods)
-    dt = jnp.where(jnp.isnan(intervals), 1, jnp.clip(intervals / periods, 0, _LONGEST_GAP))
-    return clock, dt, periods
+    halves = jnp.stack([rows.value, rows.residue], axis=1).reshape(-1, *clock.last.shape)
+    clock, found = scan_steps(_tick, clock, intervals, jax.lax.stop_gradient(halves))
+    return clock, *found

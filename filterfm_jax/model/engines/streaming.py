@@ -31,7 +31,7 @@ class StreamingEngine(Engine[Clocked]):
 
     def init(self, wraps: Flags, period: Lanes) -> Clocked:
         carry = StreamingEstimator(self.config, self.channels).init(wraps)
-        return Clocked(periods.init(period[:: self.channels]), carry, None)
+        return Clocked(periods.init(period[:: self.channels], self.channels), carry, None)
 
     def chunk_length(self, lanes: int) -> int:
         """Long enough to hide the call's overhead, and short enough to stay in cache."""
@@ -41,7 +41,7 @@ class StreamingEngine(Engine[Clocked]):
         estimator, steps = StreamingEstimator(self.config, self.channels), len(rows.value)
         age = state.carry.position + jnp.arange(steps)[:, None]
         intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, :: self.channels])
-        clock, dt, period = periods.advance(state.clock, intervals)
+        clock, dt, period = periods.advance(state.clock, intervals, rows)
         rows = rows._replace(dt=jnp.repeat(dt, self.channels, axis=1))
         carry, out = (estimator.step if steps == 1 else estimator.patches)(
             params, state.carry, rows

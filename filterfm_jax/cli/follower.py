@@ -1,0 +1,75 @@
+"""Follows a live stream with a model: one row in, one row of results out, and its state file."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+
+from filterfm_jax.model import frames
+from filterfm_jax.model.model import Model
+from filterfm_jax.model.state import StreamState, read_state, write_state
+from filterfm_jax.tables.live_clock import LiveClock
+from filterfm_jax.tables.rows import Row, RowReader
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """Where a stream has got to. `written` is how many bytes of the file `output` that took."""
+
+    state: StreamState
+    clock: LiveClock = LiveClock()
+    output: str = ""
+    written: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Follower:
+    model: Model
+    reader: RowReader
+    binding: frames.Binding
+    fields: tuple[str, ...]
+
+    @property
+    def _columns(self) -> str:
+        """What a saved state must agree with."""
+        binding, channels = self.binding, self.binding.channels
+        angles = [channels[index] for index in sorted(binding.angles)]
+        columns = {"time": self.reader.selection.time_columns, "filtered": channels}
+        extras = {"quaternions": binding.quaternions, "period": binding.period}
+        return json.dumps({**columns, "angles": angles, **{k: x for k, x in extras.items() if x}})
+
+    def start(self) -> Place:
+        binding = self.binding
+        given = len(binding.channels), binding.period, binding.angles
+        return Place(self.model.init(*given, quaternions=binding.quaternions))
+
+    def load(self, path: Path) -> Place:
+        state, notes = read_state(path, self.model)
+        if notes.get("columns") != self._columns:
+            raise ValueError(
+                f"{path} was saved for {notes.get('columns')}, not for {self._columns}."
+            )
+        # Format 1 noted only the last time.
+        clock = json.loads(notes.get("clock", "null")) or {"last": notes["last_time"] or None}
+        clock = LiveClock(**clock | {"recent": tuple(clock.get("recent", ()))})
+        return Place(state, clock, notes.get("output", ""), int(notes.get("written", 0)))
+
+    def save(self, path: Path, place: Place) -> None:
+        notes = {"columns": self._columns, "clock": json.dumps(vars(place.clock))}
+        notes |= {"output": place.output, "written": str(place.written)}
+        write_state(path, self.model, place.state, notes)
+
+    def advance(self, place: Place, row: Row) -> tuple[Place, np.ndarray | None, str]:
+        """The next place; the results, unless the row has no place in time; and any fault."""
+        clock, dt, binding = place.clock, None, self.binding
+        if self.reader.selection.time_columns:
+            if row.time is None:
+                return place, None, row.fault
+            clock, placed, dt = clock.placed(row.time)
+            if not placed:
+                return dataclasses.replace(place, clock=clock), None, "goes back in time"
+        y = row.values * binding.factor
+        state, estimate = self.model.step(place.state, y, dt, binding.noise_std)
+        results = frames.result_values(binding.in_table_units(estimate), self.fields)
+        return dataclasses.replace(place, state=state, clock=clock), results, row.fault

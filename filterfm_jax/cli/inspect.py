@@ -1,0 +1,46 @@
+"""`filterfm inspect FILE`: how a file would be read, without loading a model."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from filterfm_jax.cli import flags, reading
+from filterfm_jax.cli.destination import text_output
+from filterfm_jax.tables import clock
+from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.selection import Selection, select
+
+
+def run(options: Namespace) -> None:
+    table, hints = read_table(Path(options.input), flags.spelling(options)), flags.hints(options)
+    with text_output(None) as file:
+        # This much is worth knowing even if the table turns out to be ambiguous.
+        print(f"rows: {len(table):,}, from line {table.index[0]}", file=file)
+        print(f"columns: {reading.some(table.columns)}", file=file, flush=True)
+        selection = select(table, flags.choices(options))
+        time, *channels = reading.described(selection, "channels", most=None)
+        timing = _timing(table, selection, hints.period, bool(options.time_format))
+        print(time, *timing, *channels, *reading.doubts(selection, hints), sep="\n", file=file)
+
+
+def _timing(
+    table: pd.DataFrame, selection: Selection, given: float | None, formatted: bool
+) -> Iterator[str]:
+    series, times = selection.series, selection.times
+    found = [] if times is None else [clock.usual_interval(times[rows]) for rows in series]
+    usual = sorted({float(f"{x:.6g}") for x in ([given] if given else found) if x})
+    in_seconds = formatted or reading.counts_seconds(table, selection)
+    if usual:
+        span = f"{usual[0]:g}" + (f" to {usual[-1]:g}" if len(usual) > 1 else "")
+        yield f"period: {span} {'s' if in_seconds else 'in the unit of the clock'}"
+    else:
+        yield "period: one row"
+    if times is not None and usual:
+        intervals = np.concatenate([np.diff(times[rows]) for rows in series])
+        yield f"intervals: {intervals.min():g} to {intervals.max():g}"
+    names = " + ".join(map(str, selection.group_columns))
+    keys = (" ".join(map(str, table[selection.group_columns].iloc[rows[0]])) for rows in series)
+    yield f"series: {len(series)}" + (f", by {names}: {reading.some(keys)}" if names else "")

@@ -1,0 +1,52 @@
+"""Says how a table was read, so that a misreading cannot be silent."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from filterfm_jax.tables import clock, suspects
+from filterfm_jax.tables.hints import Hints
+from filterfm_jax.tables.names import resolved
+from filterfm_jax.tables.selection import Selection
+
+_MOST_LISTED = 24
+
+
+def some(items: Iterable[object], most: int | None = _MOST_LISTED) -> str:
+    texts = list(map(str, items))
+    more = len(texts) - len(texts[:most])
+    return ", ".join(texts[:most]) + (f" and {more} more" if more else "")
+
+
+def described(
+    selection: Selection, role: str = "filtered", most: int | None = _MOST_LISTED
+) -> Iterator[str]:
+    time = " + ".join(map(str, selection.time_columns))
+    turned = any(len(rows) > 1 and (np.diff(rows) < 0).all() for rows in selection.series)
+    yield f"time: {time or 'none; rows are taken as evenly spaced'}{' (newest first)' * turned}"
+    times = selection.times
+    if times is not None and any(clock.in_bursts(times[rows]) for rows in selection.series):
+        yield "rows come in bursts, and count as evenly spaced unless the readings show otherwise"
+    series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""
+    yield f"{role}{series}: {some(selection.channels, most)}"
+    if selection.left_alone:
+        reasons = (f"{name} ({reason})" for name, reason in selection.left_alone.items())
+        yield f"left alone: {some(reasons, most)}"
+
+
+def doubts(selection: Selection, hints: Hints) -> Iterator[str]:
+    def numbers(names: Iterable[Hashable]) -> list[int]:
+        return [selection.channels.index(x) for x in resolved(selection.channels, list(names))]
+
+    rotating = [number for group in hints.quaternions for number in numbers(group)]
+    for doubt in suspects.warnings_about(selection, numbers(hints.angles), rotating):
+        yield f"warning: {doubt}"
+
+
+def counts_seconds(table: pd.DataFrame, selection: Selection) -> bool:
+    """Whether the clock is one of dates or times of day, rather than a number in its own unit."""
+    if len(selection.time_columns) != 1:
+        return bool(selection.time_columns)
+    column = table[selection.time_columns[0]]
+    return clock.holds_dates(column) or clock.holds_clock_times(column)

@@ -1,0 +1,144 @@
+"""Formats that a library parses: NumPy arrays, Parquet, Excel sheets and GPX tracks.
+
+A few bytes in one can stand for billions of cells, so each is measured before it is loaded.
+"""
+
+import contextlib
+import datetime
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from filterfm_jax.tables import limits
+
+
+@contextlib.contextmanager
+def _parsing(kind: str) -> Iterator[None]:
+    """These libraries raise errors of any type on a damaged file. Ours are plain ValueErrors."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        if type(error) is ValueError or isinstance(error, ImportError):
+            raise
+        raise ValueError(f"it is a damaged {kind} ({type(error).__name__}: {error}).") from error
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+@_parsing(".npy file")
+def read_array(path: Path) -> pd.DataFrame:
+    with path.open("rb") as file:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(file)
+    if len(shape) not in (1, 2):
+        raise ValueError(f"it has shape {shape}, but [T] or [T, M] is needed.")
+    columns = math.prod(shape[1:]) * len(dtype.names or "1")
+    limits.check_size(shape[0], columns, math.prod(shape) * dtype.itemsize)
+    array = np.load(path, allow_pickle=False)
+    table = _numbered(pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False)))
+    return table if array.dtype.names else table.rename(columns=lambda i: f"column{i + 1}")
+
+
+@_parsing("Parquet file")
+def read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet, types
+
+    about, schema = parquet.read_metadata(path), parquet.read_schema(path)
+    groups = [about.row_group(index) for index in range(about.num_row_groups)]
+    rows = sum(
+        max([group.num_rows, *(group.column(i).num_values for i in range(group.num_columns))])
+        for group in groups
+    )
+    unpacked = sum(group.total_byte_size for group in groups)
+    limits.check_size(max(rows, about.num_rows), about.num_columns, unpacked)
+    # One long string, repeated, is then held once.
+    texts = [f.name for f in schema if types.is_string(f.type) or types.is_large_string(f.type)]
+    stored = parquet.read_table(path, read_dictionary=texts)
+    table = stored.to_pandas(integer_object_nulls=True)
+    for name in set(texts) & set(table.columns):
+        table[name] = table[name].astype(object)
+    for name, column in table.items():
+        if isinstance(column.dtype, pd.PeriodDtype):
+            table[name] = column.dt.to_timestamp()
+    index = table.index
+    if isinstance(index, pd.PeriodIndex):
+        table.index = index = index.to_timestamp()
+    # Small whole numbers are only row numbers, perhaps with rows taken out.
+    kind = index.dtype.kind
+    timed = kind == "f" or (kind in "iu" and len(index) > 0 and index.min() > 10**8)
+    if timed and index.name is None and "time" not in table.columns:
+        table = table.rename_axis("time")
+    kept = any(table.index.names) or timed or kind not in "iu"
+    return _numbered(table.reset_index(drop=not kept).rename(columns=str))
+
+
+def _cell_text(value: object, number_format: str | None) -> str:
+    if isinstance(value, datetime.datetime) and not re.search("[yd]", str(number_format).lower()):
+        # A duration of a day or more, which a format with no date in it turns into one in 1900.
+        elapsed = value - datetime.datetime(1899, 12, 31 if value.month < 3 else 30)
+        value = elapsed if value.year == 1900 else value
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(abs(value).total_seconds(), 60)
+        text = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".removesuffix(".000000")
+        return "-" * (value.days < 0) + text
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value)
+
+
+@_parsing("workbook")
+def read_sheet(path: Path) -> pd.DataFrame:
+    """The first sheet's cells as text, indexed by row from zero."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        limits.check_size(0, 0, sum(member.file_size for member in archive.infolist()))
+    rows, width = {}, 0
+    book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+    with contextlib.closing(book):
+        sheet = book.worksheets[0]
+        sheet.reset_dimensions()  # Some programs write them wrongly.
+        for index, row in enumerate(sheet.rows):
+            limits.check_size(index, 1)
+            cells = ["" if x.value is None else _cell_text(x.value, x.number_format) for x in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows[index], width = cells, max(width, len(cells))
+                limits.check_size(index + 1, width)
+    table = pd.DataFrame([row + [""] * (width - len(row)) for row in rows.values()], list(rows))
+    # In a single column, an empty row is a missing reading.
+    return table.reindex(range(max(rows) + 1), fill_value="") if width == 1 else table
+
+
+@_parsing("GPX file")
+def read_track(path: Path, encoding: str) -> pd.DataFrame:
+    """The points of the tracks; or else of the routes; or else the waypoints."""
+    import gpxpy.gpx
+
+    Point = gpxpy.gpx.GPXTrackPoint | gpxpy.gpx.GPXRoutePoint | gpxpy.gpx.GPXWaypoint
+
+    text = path.read_text(encoding=encoding).lstrip()
+    limits.check_size(text.count("<"), 5)  # The parser takes five cells' memory for each tag.
+    found = gpxpy.parse(text)
+    tracks = [[point for part in x.segments for point in part.points] for x in found.tracks]
+    lines: Sequence[Sequence[Point]] = tracks or [route.points for route in found.routes]
+    paths = [points for points in lines if points] or [found.waypoints]
+    rows = [
+        (f"track{number}", x.time and x.time.isoformat(), x.latitude, x.longitude, x.elevation)
+        for number, points in enumerate(paths, 1)
+        for x in points
+    ]
+    table = pd.DataFrame(rows, columns=["track", "time", "latitude", "longitude", "elevation"])
+    return _numbered(table.dropna(axis=1, how="all").iloc[:, int(len(paths) == 1) :])

@@ -1,0 +1,164 @@
+"""Dates and times of day, written as text, as seconds from the earliest of them."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from filterfm_jax.tables import conventions
+
+Times = Float[np.ndarray, "rows"]
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = f"(?i:{'|'.join(_MONTHS)})"
+_THREE_PARTS = rf"(\d{{1,4}})[-/.](\d{{1,2}}|{_MONTH})[-/.](\d{{1,4}})(?:[ T,]+(.*))?"
+DATE = rf"{_THREE_PARTS}|(?=.*\d.*\W\d\d)(?:.*[\W\d])?{_MONTH}[a-z]*\W.*"
+CLOCK = (
+    r"(?:\d+ days?,? |-)?\d{1,6}:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[APap][Mm])?"
+    r"|\d{1,2}[:.]\d\d\.\d\d(?:[.,]\d+)?(?: ?[APap][Mm])?"
+)
+_CLOCK_PARTS = (
+    r"^(?:(\d+) days?,? |(-))?(\d{1,6})[:.]([0-5]\d)(?:[:.]((?:[0-5]\d|60)(?:[.,]\d+)?))?"
+    r" ?([APap][Mm])?$"
+)
+_ZONE = re.compile(
+    r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?) ?(?![AP]M\b)(?:(?:GMT|UTC)? ?([+-])(\d\d?):?(\d\d)?"
+    r"(?: [A-Z]{2,5})?|([A-Z]{1,5}))(?: \(.*\))?(?= \d{4}$|$)"
+)
+_HOURS_EAST = {name: x for x, names in conventions.ZONES.items() for name in names.split()}
+_ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1, 2)}
+_DAY = 86_400
+
+
+def seconds(moments: pd.Series) -> Times:
+    """pandas cannot subtract dates that lie over 292 years apart, so this counts their ticks."""
+    stamps = np.asarray(moments.values)
+    known, per_second = (
+        ~np.isnat(stamps),
+        np.timedelta64(1, "s").astype(f"m8{stamps.dtype.str[3:]}"),
+    )
+    ticks = np.where(known, stamps.view(np.int64), 0)
+    whole, part = np.divmod(ticks, int(per_second.astype(int)))
+    first = np.flatnonzero(known)[ticks[known].argmin()] if known.any() else 0
+    return np.where(
+        known, whole - whole[first] + (part - part[first]) / per_second.astype(int), np.nan
+    )
+
+
+def day_numbers(year: Times, month: Times, day: Times) -> Times:
+    """Days since 1970, or NaN for a date that does not exist. Two-digit years start at 1969."""
+    year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    valid = (year >= 100) & (year < 10_000) & (month >= 1) & (month <= 12) & (day >= 1)
+    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("M8[M]")
+    start, end = (x.astype("M8[D]").astype(int) for x in (months, months + 1))
+    return np.where(valid & (day <= end - start), start + day - 1, np.nan)
+
+
+def without_zone(cell: str) -> tuple[str, str | float]:
+    """The local time, and its offset in seconds, or the zone's name if that is not known.
+
+    dateutil would read GMT+0200 as two hours west, and drop CET.
+    """
+    zone = _ZONE.search(cell)
+    if zone is None:
+        return cell, 0.0
+    before, sign, hours, minutes, name = zone.groups()
+    local = cell[: zone.start()] + before + cell[zone.end() :]
+    if name:
+        return local, 3600.0 * _HOURS_EAST[name] if name in _HOURS_EAST else name
+    return local, float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes or 0))
+
+
+def time_of_day(cells: pd.Series) -> Times:
+    """It may be a duration of any length. An empty cell is midnight."""
+    codes, distinct = pd.factorize(cells.fillna(""))
+    texts = pd.Series(distinct, dtype=object)
+    parts = texts.str.extract(_CLOCK_PARTS).fillna("")
+    days, hours, minutes, rest = (
+        np.array([float(x.replace(",", ".") or blank) for x in parts[index]])
+        for index, blank in ((0, 0), (2, "nan"), (3, 0), (4, 0))
+    )
+    half = parts[5].str.lower().to_numpy()
+    hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
+    found = np.where(parts[1] == "-", -1, 1) * (days * _DAY + hours * 3600 + minutes * 60 + rest)
+    if (other := np.isnan(found)).any():
+        moments = _parsed("2000-01-01 " + texts[other], "mixed")
+        found[other] = (moments - pd.Timestamp("2000-01-01", tz="UTC")).dt.total_seconds()
+    return found[codes]
+
+
+def _parsed(cells: pd.Series, time_format: str) -> pd.Series:
+    return pd.to_datetime(cells, format=time_format, errors="coerce", utc=True)
+
+
+def with_format(cells: pd.Series, time_format: str) -> Times:
+    try:
+        return seconds(_parsed(cells, time_format))
+    except (re.error, ValueError) as error:
+        raise ValueError(f"--time-format {time_format!r} is not valid: {error}") from error
+
+
+def read(cells: pd.Series, groups: np.ndarray) -> Times:
+    """NaN marks a cell with no valid date. `groups` numbers each row's series."""
+    if cells.str.match(r"\d{4}-\d\d-\d\d").all():
+        found = seconds(_parsed(cells, "ISO8601"))
+        if not np.isnan(found).any():
+            return found
+    local, zones = zip(*map(without_zone, cells), strict=True)
+    if (unknown := {x for x in zones if isinstance(x, str)}) and len(set(zones)) > 1:
+        raise ValueError(
+            f"The time zone changes, and {min(unknown)} is not one that is known; "
+            "write offsets such as +02:00 in its place, or use --no-time."
+        )
+    offsets, cells = 0 if unknown else np.array(zones), pd.Series(local, dtype=object)
+    fields = cells.str.extract(f"^{_THREE_PARTS}$")
+    if 2 * fields[0].notna().sum() <= len(cells):
+        return _from_earliest(seconds(_parsed(cells, "mixed")) - offsets)
+    within = time_of_day(fields[3]) - offsets
+    readings = {
+        order: _from_earliest(_from_earliest(days) * _DAY + within) for order, days in _days(fields)
+    }
+    return _settle(readings, fields, groups, cells.iloc[0])
+
+
+def _from_earliest(times: Times) -> Times:
+    return times - np.fmin.reduce(times)
+
+
+def _days(fields: pd.DataFrame) -> Iterator[tuple[str, Times]]:
+    """The days under each order of day, month and year."""
+    middle = fields[1].fillna("nan").astype(str).str.lower()
+    months = middle.map(lambda x: _MONTHS.index(x) + 1 if x in _MONTHS else x)
+    parts = np.array([fields[0], months, fields[2]], float)
+    for label, order in _ORDERS.items():
+        if label != "month first" or not middle.isin(_MONTHS).any():
+            yield label, day_numbers(*parts[list(order)])
+
+
+def _settle(
+    readings: dict[str, Times], fields: pd.DataFrame, groups: np.ndarray, example: str
+) -> Times:
+    """The only reading that is valid and runs one way, or the one that all such readings share."""
+
+    def faults(times: Times) -> tuple[int, bool]:
+        steps = pd.Series(times).groupby(groups).diff()
+        return int(np.isnan(times).sum()), bool((steps < 0).any() and (steps > 0).any())
+
+    fewest = min(map(faults, readings.values()))
+    best = {label: times for label, times in readings.items() if faults(times) == fewest}
+    first, *others = best.values()
+    named = "month first" not in readings
+    if named and others:
+        # 01-Jan-24 is the usual order. It is doubted if it stretches the record, unless yearly.
+        yearly = set(fields[0].dropna().astype(int)) <= {1, 30, 31} and fields[2].is_unique
+        if yearly or np.fmax.reduce(first) <= np.fmax.reduce(others[0]):
+            return first
+    if any(not np.array_equal(first, other, equal_nan=True) for other in others):
+        suggestion = "%y-%b-%d" if named else "%d/%m/%Y %H:%M"
+        raise ValueError(
+            f"Dates such as {example!r} could be {' or '.join(best)}; "
+            f"say which with --time-format, for example '{suggestion}'."
+        )
+    return first

@@ -1,0 +1,14 @@
+"""What the user says of a table's channels."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hints:
+    """Channels go by name. `angles` gives each one's radians per unit."""
+
+    noise_std: float | Mapping[Hashable, float] | None = None
+    angles: Mapping[Hashable, float] = dataclasses.field(default_factory=dict)
+    quaternions: Sequence[Sequence[Hashable]] = ()
+    period: float | None = None
