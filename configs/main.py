@@ -7,13 +7,15 @@ checks the pipeline in about two minutes on 2 cores.
 """
 
 import dataclasses
-
-from ml_collections import ConfigDict
+from typing import TYPE_CHECKING
 
 from configs.recipe import choose
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.training.config import TrainConfig
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 
 def full() -> TrainConfig:
@@ -80,5 +82,5 @@ def smoke() -> TrainConfig:
     )
 
 
-def get_config(variant: str = "") -> ConfigDict:
+def get_config(variant: str = "") -> "ConfigDict":
     return choose({"": full, "colab": colab, "cpu": cpu, "smoke": smoke}, variant)

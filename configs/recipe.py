@@ -2,17 +2,27 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-
-from ml_collections import ConfigDict
+from typing import TYPE_CHECKING, TypeVar
 
 from filterfm_jax.network.config import LayerConfig, settings_of
 
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
-def choose(variants: Mapping[str, Callable[[], object]], name: str) -> ConfigDict:
+Recipe = TypeVar("Recipe")
+
+
+def variant_of(variants: Mapping[str, Callable[[], Recipe]], name: str) -> Recipe:
     if name not in variants:
         known = ", ".join(variant for variant in variants if variant)
         raise ValueError(f"There is no variant {name!r} of this config; choose from {known}.")
-    return ConfigDict(_plain(variants[name]()))
+    return variants[name]()
+
+
+def choose(variants: Mapping[str, Callable[[], object]], name: str) -> "ConfigDict":
+    from ml_collections import ConfigDict  # configs/gpu.py has to load without it.
+
+    return ConfigDict(_plain(variant_of(variants, name)))
 
 
 def _plain(config: object) -> object:

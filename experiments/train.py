@@ -2,6 +2,7 @@
 
 import json
 import logging
+import signal
 import sys
 
 import jax
@@ -34,6 +35,8 @@ def join_processes() -> None:
         )
     elif DISTRIBUTED.value:
         jax.distributed.initialize()
+    # That installs a catcher which only takes note, so a stop before the first step would be lost.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def main() -> None:

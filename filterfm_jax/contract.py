@@ -105,6 +105,7 @@ def _is_covariance(cov: Float[np.ndarray, "size size"]) -> bool:
     )
 
 
+@runtime_checkable
 class Filter(Protocol):
     """A causal estimator with explicit state. `filter` equals `init`, then `step` on each row."""
 

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,17 @@ def test_runs_at_a_small_size(name, tmp_path, monkeypatch):
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
     assert (tmp_path / MADE[name]).stat().st_size > 0
+
+
+@pytest.mark.parametrize("name", MADE)
+def test_a_gpu_gets_its_plug_in_and_a_warning_if_unused(name, monkeypatch, capsys):
+    commands, done = [], subprocess.CompletedProcess([], 0)
+    monkeypatch.setenv("FILTERFM_CHECKOUT", str(ROOT))
+    monkeypatch.setattr("shutil.which", lambda program: program)
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    monkeypatch.setattr("subprocess.run", lambda command, **_: commands.append(command) or done)
+    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: "cpu cpu")
+    notebook = json.loads((ROOT / f"docs/notebooks/{name}.ipynb").read_text(encoding="utf-8"))
+    exec("".join(notebook["cells"][1]["source"]), {})
+    assert "jax[cuda12]" in commands[-1]
+    assert "runs on: cpu cpu\nWARNING" in capsys.readouterr().out

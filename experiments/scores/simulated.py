@@ -37,7 +37,7 @@ def benchmark_systems(model: Model, split: str) -> Scores:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Flows:
+class FlowWindows:
     """Windows of 200 steps and three coordinates, 20 to 100 samples a period, Eq. 22's noise."""
 
     states: np.ndarray
@@ -47,7 +47,7 @@ class _Flows:
 
 
 @functools.cache
-def _unseen_flows(split: str) -> _Flows:
+def flow_windows(split: str) -> FlowWindows:
     flows = corpus.flow_runs(split, *((320, 1, 1024) if split == "test" else (240, 1, 2048)))
     rng, times = np.random.default_rng(0), np.arange(corpus.WINDOW)
     windows = [
@@ -58,11 +58,13 @@ def _unseen_flows(split: str) -> _Flows:
     least, most = np.log(corpus.FLOW_NOISE)
     levels = np.exp(rng.uniform(least, most, (len(states), 1, 1)))
     noise_std = np.broadcast_to(levels * states.std(1, keepdims=True), states.shape)
-    return _Flows(states, rates, noise_std, states + noise_std * rng.standard_normal(states.shape))
+    return FlowWindows(
+        states, rates, noise_std, states + noise_std * rng.standard_normal(states.shape)
+    )
 
 
 def unseen_flows(model: Model, split: str) -> Scores:
-    flows, rng = _unseen_flows(split), np.random.default_rng(1)
+    flows, rng = flow_windows(split), np.random.default_rng(1)
     x, y = flows.states, flows.readings
     found = model.filter(y)
     clean = normalised_rmse(found.value, x)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import pkgutil
 from collections.abc import Callable, Iterator
 
@@ -11,7 +10,7 @@ import numpy as np
 
 import filterfm_jax as ffm
 from experiments.studies import classical, learned, paper_model
-from experiments.studies.method import Estimator, Method, Ready, bare
+from experiments.studies.method import Estimator, Method, Ready, bare, source_of
 from experiments.studies.settings import Study
 from filterfm_jax.contract import Estimate
 from filterfm_jax.filters.polynomial import fitted_trend
@@ -78,11 +77,6 @@ def _own(name: str) -> Method:
         return built and Ready(lambda y, _: built.filter(y), {})
 
     return Method(name, "causal", "tuned", source_of(name), prepare)
-
-
-def source_of(name: str) -> str:
-    """The text of a "module:factory" name's module, so that editing it renews its cells."""
-    return inspect.getsource(pkgutil.resolve_name(name.split(":")[0])) if ":" in name else ""
 
 
 def chosen(study: Study) -> list[Method]:

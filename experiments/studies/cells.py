@@ -3,9 +3,8 @@
 import jax
 import numpy as np
 
-from experiments.studies import catalogue
 from experiments.studies.ledger import Cell, Ledger
-from experiments.studies.method import Method, scored
+from experiments.studies.method import Method, scored, source_of
 from experiments.studies.settings import Study
 from filterfm_jax.systems import benchmarks, corpus
 
@@ -37,5 +36,5 @@ def measure(ledger: Ledger, study: Study, method: Method, system: str, ratio: in
             cell["curves"] = curves[..., drawn_states(x.shape[2])].round(4).tolist()
         return cell
 
-    settings = [method.settings, study.trajectories, catalogue.source_of(system)]
+    settings = [method.settings, study.trajectories, source_of(system)]
     return ledger.cell({"system": system, **method.labels, "ratio": ratio}, settings, compute)

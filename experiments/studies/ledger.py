@@ -7,12 +7,15 @@ import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxtyping import PyTree
-from matplotlib.figure import Figure
 
 from filterfm_jax import formats
 from filterfm_jax.atomic import staged
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
 
@@ -36,6 +39,19 @@ def _strict(value: PyTree) -> PyTree:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def read_cells(path: Path) -> tuple[list[Cell], list[Cell]]:
+    """The current cells of a results.json, and the superseded ones."""
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        version, cells = stored["format_version"], (stored["cells"], stored["superseded"])
+        sound = all("digest" in cell for cell in cells[0] + cells[1])
+    except (KeyError, TypeError, ValueError):
+        sound = False
+    if not sound:
+        raise ValueError(f"{path} is not an experiment's results.")
+    return formats.upgraded(cells, version, (), path)
+
+
 class Ledger:
     """Cells of earlier settings move to "superseded" when a run ends, so no result is lost."""
 
@@ -44,13 +60,8 @@ class Ledger:
         self._known: dict[str, Cell] = {}
         self._used: dict[str, Cell] = {}
         if self._path.exists():
-            try:
-                stored = json.loads(self._path.read_text(encoding="utf-8"))
-                version, cells = stored["format_version"], stored["cells"] + stored["superseded"]
-                known = {cell["digest"]: cell for cell in cells}
-            except (KeyError, TypeError, ValueError) as error:
-                raise ValueError(f"{self._path} is not an experiment's results.") from error
-            self._known = formats.upgraded(known, version, (), self._path)
+            current, superseded = read_cells(self._path)
+            self._known = {cell["digest"]: cell for cell in current + superseded}
         folder.mkdir(parents=True, exist_ok=True)
 
     def cell(self, labels: Cell, settings: object, compute: Callable[[], Cell]) -> Cell:
@@ -72,7 +83,7 @@ class Ledger:
         with staged(self._path) as scratch:
             scratch.write_text(json.dumps(record) + "\n", encoding="utf-8")
 
-    def figure(self, name: str, figure: Figure) -> None:
+    def figure(self, name: str, figure: "Figure") -> None:
         with staged(self.folder / f"{name}.png") as scratch:
             figure.savefig(scratch, dpi=110)
 
@@ -91,4 +102,4 @@ def shown(cell: Cell, key: str, spread: str = "") -> str:
         return "diverged"
     if cell.get(key) is None:
         return "n/a"
-    return f"{cell[key]:#.3g}".rstrip(".") + (f" ± {cell[spread]:.2g}" if spread else "")
+    return f"{cell[key]:#.3g}".rstrip(".") + (f" ± {cell[spread]:.2g}" if spread in cell else "")

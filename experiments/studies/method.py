@@ -1,6 +1,8 @@
 """What an experiment needs of a method, and how it is scored."""
 
 import dataclasses
+import inspect
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -46,6 +48,11 @@ class Method:
     @property
     def title(self) -> str:
         return f"{self.name} ({self.protocol}, {self.setting})"
+
+
+def source_of(name: str) -> str:
+    """The text of a "module:factory" name's module, so that editing it renews its cells."""
+    return inspect.getsource(pkgutil.resolve_name(name.split(":")[0])) if ":" in name else ""
 
 
 def bare(value: np.ndarray) -> Estimate:

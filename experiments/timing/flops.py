@@ -5,8 +5,18 @@ from collections.abc import Callable
 from typing import cast
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 from jaxtyping import PyTree
+
+from experiments.timing.stopwatch import seconds
+
+
+def peak_flops(dtype: jax.typing.DTypeLike) -> float:
+    """The rate of one large product. A GPU's clock, and so its rate, depends on the values."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size), dtype), jax.jit(jnp.matmul)
+    return 2 * size**3 / seconds(lambda: product(matrix, matrix), repeats=9)[0]
 
 
 def matmul_flops(function: Callable[..., PyTree], *arguments: PyTree) -> int:

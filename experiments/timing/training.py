@@ -13,18 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from configs import main, pretrain
-from experiments.timing.flops import matmul_flops
+from experiments.timing.flops import matmul_flops, peak_flops
 from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.training import plan
 from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.step import Trainer, make_optimizer
 from filterfm_jax.training.task import Batch, Task
-
-
-def _peak_flops() -> float:
-    size = 2048
-    matrix, product = jnp.ones((size, size), jnp.float32), jax.jit(jnp.matmul)
-    return 2 * size**3 / seconds(lambda: product(matrix, matrix), repeats=9)[0]
 
 
 def _timings(workdir: Path) -> list[dict[str, float]]:
@@ -62,7 +56,7 @@ def _useful_flops(task: Task, batches: Iterable[Batch]) -> float:
 
 
 def _share_of_peak(name: str, rate: float, least: float) -> Row:
-    peak = _peak_flops()
+    peak = peak_flops(jnp.float32)
     detail = f"{rate / 1e9:.0f} against {peak / 1e9:.0f} GFLOP/s"
     return Row(f"{name}, useful FLOP/s / matrix product", detail, rate / peak, least=least)
 

@@ -64,8 +64,15 @@ def flow_runs(
             skew.generate(chosen, num_systems, per_system, num_steps, seed_for(split, seed))
         )
 
+    name = flow_name(split, num_systems, per_system, num_steps, seed, max_founders)
+    return skew.Flows(**cached(name, build))
+
+
+def flow_name(
+    split: str, num_systems: int, per_system: int, num_steps: int, seed: int, max_founders: int
+) -> str:
     size = f"{max_founders or 'all'}-{num_systems}x{per_system}x{num_steps}"
-    return skew.Flows(**cached(f"flows-{split}-{size}-seed{seed}", build))
+    return f"flows-{split}-{size}-seed{seed}"
 
 
 def with_relative_noise(
@@ -122,6 +129,18 @@ class CorpusSize:
         mixed = composites.DIMENSIONS[: max(self.composite_train, self.composite_held_out)]
         return max(*dims, *mixed, skew.MAX_STATES)
 
+    @property
+    def flow_requests(self) -> list[tuple[str, int, int, int, int, int]]:
+        """The arguments of `flow_runs` for the in-domain flows, and for the zero-shot ones."""
+        in_domain = "train", self.flow_systems, self.flow_train + 2 * self.flow_held_out
+        return [
+            (split, systems, -(-total // systems), WINDOW, self.seed, self.max_founders)
+            for split, systems, total in (
+                in_domain,
+                ("test", self.zero_shot_systems, self.zero_shot),
+            )
+        ]
+
     def describe(self) -> dict[str, int]:
         counts = {f"{split}_trajectories": self.total(split) for split in SPLITS}
         return {**counts, "zero_shot_trajectories": self.zero_shot}
@@ -155,10 +174,7 @@ def paper_corpus(size: CorpusSize, split: str) -> list[Pair]:
 
 def zero_shot_corpus(size: CorpusSize) -> list[Pair]:
     """Skew products in which neither the driver nor the response appears in training."""
-    per_system = -(-size.zero_shot // size.zero_shot_systems)
-    flows = flow_runs(
-        "test", size.zero_shot_systems, per_system, WINDOW, size.seed, size.max_founders
-    )
+    flows = flow_runs(*size.flow_requests[1])
     rng = np.random.default_rng(seed_for("noise", "zero-shot", size.seed))
     return noisy_flows(flows, rng)[: size.zero_shot]
 
@@ -166,8 +182,7 @@ def zero_shot_corpus(size: CorpusSize) -> list[Pair]:
 def _flows_of(size: CorpusSize, split: str) -> skew.Flows:
     """A split's share of the in-domain flows. Composites mix only their own split's share."""
     edges = np.cumsum([0, size.flow_train, size.flow_held_out, size.flow_held_out])
-    per_system = -(-int(edges[-1]) // size.flow_systems)
-    flows = flow_runs("train", size.flow_systems, per_system, WINDOW, size.seed, size.max_founders)
+    flows = flow_runs(*size.flow_requests[0])
     order = np.random.default_rng(seed_for("split", size.seed)).permutation(len(flows.dims))
     part = SPLITS.index(split)
     rows = order[edges[part] : edges[part + 1]]

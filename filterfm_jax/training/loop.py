@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import signal
 import threading
 import time
@@ -22,11 +23,20 @@ from filterfm_jax.training.workdir import Progress, Workdir
 _log = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
-    """Runs or resumes `config`, already fitted to the devices, until it ends or is told to stop."""
+def train(
+    config: TrainConfig,
+    task: Task,
+    folder: Path,
+    trainer: Trainer | None = None,
+    deadline: float = math.inf,
+) -> Progress:
+    """Runs or resumes `config`, already fitted to the devices, until it ends or is told to stop.
+
+    `trainer` may be one that has already compiled. `deadline` is on the monotonic clock.
+    """
     if config.max_seconds and jax.process_count() > 1:
         raise ValueError("max_seconds needs a single process, since each has its own clock.")
-    trainer = Trainer(task, make_optimizer(config), config.accumulation)
+    trainer = trainer or Trainer(task, make_optimizer(config), config.accumulation)
     workdir = Workdir(folder, config)
     state, progress = _start(config, trainer, workdir)
     if finished(config, task, progress):
@@ -55,7 +65,8 @@ def train(config: TrainConfig, task: Task, folder: Path) -> Progress:
             began = time.monotonic()
             with meter.waiting():
                 batch = trainer.place(next(batches))
-            flags = trainer.place(np.full(jax.local_device_count(), stop.is_set()))
+            due = stop.is_set() or began > deadline
+            flags = trainer.place(np.full(jax.local_device_count(), due))
             rate = learning_rate(config, progress.step, task.total_steps, progress.stepping_seconds)
             state, metrics = trainer.update(state, trainer.frozen, batch, rate, flags)
             metrics = jax.device_get(metrics)

@@ -74,7 +74,7 @@ class PaperTask:
         return {"steps_per_epoch": self._steps_per_epoch, **self.size.describe()}
 
     @functools.cached_property
-    def _bucketed(self) -> dict[str, Mapping[int, Sequence[Pair]]]:
+    def bucketed(self) -> dict[str, Mapping[int, Sequence[Pair]]]:
         buckets = self.config.buckets
         together = (max(buckets),) if self.config.channel_sample else buckets
         return {
@@ -83,7 +83,7 @@ class PaperTask:
         }
 
     def prepare(self) -> None:
-        _ = self._bucketed
+        _ = self.bucketed
 
     def init_params(self, key: PRNGKeyArray) -> Params:
         return paper.init_params(self.network, key)
@@ -95,14 +95,14 @@ class PaperTask:
             """Shuffles each bucket into full batches, topping up its last from its first."""
             rng, size = np.random.default_rng([self.config.seed, epoch]), self.config.batch_size
             found = []
-            for width, pairs in sorted(self._bucketed["train"].items()):
+            for width, pairs in sorted(self.bucketed["train"].items()):
                 order = np.resize(rng.permutation(len(pairs)), (-(-len(pairs) // size), size))
                 found += [(width, members) for members in order]
             return [found[index] for index in rng.permutation(len(found))]
 
         return batches
 
-    def _pack(self, pairs: Sequence[Pair], width: int) -> Batch:
+    def packed(self, pairs: Sequence[Pair], width: int) -> Batch:
         def row(pair: Pair) -> Batch:
             fields = {}
             for name, x in vars(pair).items():
@@ -113,24 +113,28 @@ class PaperTask:
 
         return stack([row(pair) for pair in pairs])
 
-    def batch(self, step: int, rows: range) -> Batch:
+    def drawn(self, step: int, rows: range) -> tuple[int, np.ndarray, np.ndarray]:
+        """A batch's bucket, and each row's place in it and dropout key."""
         epoch, index = divmod(step, self._steps_per_epoch)
         width, members = self._epoch(epoch)[index]
-        pairs = [self._bucketed["train"][width][members[row]] for row in rows]
         seeds = [np.random.SeedSequence([self.config.seed, step, row]) for row in rows]
-        keys = np.stack([seed.generate_state(2) for seed in seeds])
+        return width, members[rows], np.stack([seed.generate_state(2) for seed in seeds])
+
+    def batch(self, step: int, rows: range) -> Batch:
+        width, members, keys = self.drawn(step, rows)
+        pairs = [self.bucketed["train"][width][member] for member in members.tolist()]
         if not (sample := self.config.channel_sample):
-            return {**self._pack(pairs, width), "dropout": keys}
+            return {**self.packed(pairs, width), "dropout": keys}
         drawn = [_sampled(pair, sample, key) for pair, key in zip(pairs, keys, strict=True)]
         numbers = np.stack([np.resize(chosen, sample) for _, chosen in drawn])
-        packed = self._pack([pair for pair, _ in drawn], sample)
+        packed = self.packed([pair for pair, _ in drawn], sample)
         return {**packed, "numbers": numbers, "dropout": keys}
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
-        for width, pairs in sorted(self._bucketed["validation"].items()):
+        for width, pairs in sorted(self.bucketed["validation"].items()):
             for first in range(0, len(pairs), self.config.batch_size):
                 members = first + np.array(rows)
-                batch = self._pack([pairs[index % len(pairs)] for index in members], width)
+                batch = self.packed([pairs[index % len(pairs)] for index in members], width)
                 yield {**batch, "counted": members < len(pairs)}
 
     def _predict(self, params: Params, row: Batch) -> tuple[paper.Quantiles, Scaling]:

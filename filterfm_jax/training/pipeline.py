@@ -1,9 +1,14 @@
-"""The grain pipeline: one element per step, made ahead of time on a background thread."""
+"""One batch per step, made ahead of time on a background thread."""
 
-import grain
+import collections
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import jax
 
-from filterfm_jax.training.task import Task
+from filterfm_jax.training.task import Batch, Task
+
+_AHEAD = 8
 
 
 def local_rows(batch_size: int) -> range:
@@ -12,9 +17,12 @@ def local_rows(batch_size: int) -> range:
     return range(share * jax.process_index(), share * (jax.process_index() + 1))
 
 
-def batches(task: Task, batch_size: int, first_step: int) -> grain.DatasetIterator:
+def batches(task: Task, batch_size: int, first_step: int) -> Generator[Batch, None, None]:
     """Batches depend only on their step, so resuming needs no iterator state."""
-    rows = local_rows(batch_size)
-    steps = grain.MapDataset.range(first_step, task.total_steps)
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
-    return iter(steps.map(lambda step: task.batch(step, rows)).to_iter_dataset(options))
+    rows, waiting = local_rows(batch_size), collections.deque[Future[Batch]]()
+    with ThreadPoolExecutor(1) as pool:
+        for step in range(first_step, task.total_steps):
+            waiting.append(pool.submit(task.batch, step, rows))
+            if len(waiting) > _AHEAD:
+                yield waiting.popleft().result()
+        yield from (batch.result() for batch in waiting)

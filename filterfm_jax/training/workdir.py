@@ -97,6 +97,13 @@ class Workdir:
         found = self._manager.restore(step, args=wanted)
         return found["state"], Progress(**found["progress"])
 
+    def progress(self) -> Progress:
+        """That of the latest checkpoint."""
+        if (step := self._manager.latest_step()) is None:
+            return Progress()
+        wanted = ocp.args.Composite(progress=ocp.args.JsonRestore())
+        return Progress(**self._manager.restore(step, args=wanted)["progress"])
+
     def save(self, state: TrainState, progress: Progress) -> None:
         contents = ocp.args.Composite(
             state=ocp.args.StandardSave(state),

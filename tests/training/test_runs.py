@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -113,6 +114,21 @@ def test_two_processes_agree(reference, tmp_path):
     assert "2 process(es)" in finish(start(tmp_path, cpu_workers=2))
     np.testing.assert_allclose(logged(tmp_path), logged(reference), rtol=2e-3)
     np.testing.assert_allclose(*(logged(d, "validation") for d in (tmp_path, reference)), rtol=2e-3)
+
+
+def test_sigterm_before_the_first_step_of_a_distributed_run_is_not_lost():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    program = """
+import runpy, signal
+from filterfm_jax.training.paper_task import PaperTask
+PaperTask.describe = lambda self: signal.raise_signal(signal.SIGTERM) or {}
+runpy.run_module("experiments.train", run_name="__main__")
+"""
+    flags = f"--coordinator={address} --num_processes=1 --process_id=0 --dry_run".split()
+    command = [sys.executable, "-c", program, "--config=configs/main.py:smoke", *flags]
+    assert subprocess.run(command, cwd=ROOT, check=False).returncode == -signal.SIGTERM
 
 
 def test_a_changed_config_is_refused_and_destroys_nothing(reference):

@@ -1,1 +1,1 @@
-"""The paper's model, exactly as Section 4 and Appendix D give it."""
+"""The paper's model, from Section 4 and Appendix D."""
