@@ -13,7 +13,7 @@ def require_writable(target: str | os.PathLike[str]) -> None:
     """Refuses what `staged` would refuse, so that a caller can ask before it starts work."""
     final = Path(target).resolve()
     if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target}: the folder {final.parent} does not exist.")
+        raise FileNotFoundError(f"Cannot write {target}: its folder does not exist.")
     # A rename would replace a read-only file all the same.
     if final.exists() and not (final.stat().st_mode & 0o222 and os.access(final, os.W_OK)):
         raise PermissionError(f"Cannot write {target}: it is read-only.")

@@ -19,7 +19,7 @@ class Rhythm(NamedTuple):
 
     Attributes:
         median: Of the positive intervals.
-        in_bursts: Whether the mean interval is 8 times the median of all, zeros included, even
+        in_bursts: Whether the mean interval is 8 times the short ones, which are half or more, even
             with the longest few cut down to `pause`.
         pause: The longest interval, leaving aside one outage and another for every 64 rows.
         mean: Over whole bursts.
@@ -50,5 +50,8 @@ def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
     pauses = xp.cumsum(cut > plain_mean, -1)
     whole = known & (pauses > 0) & (pauses < pauses[..., -1:])
     mean = (cut * whole).sum(-1, keepdims=True) / xp.maximum(whole.sum(-1, keepdims=True), 1)
-    in_bursts = (plain_mean > BURSTINESS * median_from(0)) & (mean > 0)
+    # In bursts of two the median lies between the two kinds of interval.
+    short = at(2 * count // 5)
+    short = xp.where(short > 0, short, median_from(0))
+    in_bursts = (plain_mean > BURSTINESS * short) & (mean > 0)
     return Rhythm._make(x[..., 0] for x in (median_from(zeros), in_bursts, pause, mean))

@@ -14,7 +14,7 @@ from filterfm_jax.network.layers import Dropout
 
 _LAYERS, _HEADS, _DROPOUT = 4, 8, 0.05
 
-Pairs = Float[Array, "layers window 2*width"]
+Pairs = Float[Array, "layers _ pair"]
 
 
 class _Memory(NamedTuple):

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from filterfm_jax.contract import Params
 
 Embeddings = Float[Array, "tokens width"]
-Cache = Float[Array, "layers 2 tokens groups size"]
+Cache = Float[Array, "layers 2 _ groups size"]
 
 _FILES = ["config.json", "tokenizer.json", "*.safetensors"]
 _UNSUPPORTED = ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config")

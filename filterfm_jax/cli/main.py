@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
 class _Messages(io.TextIOBase):
     """Standard error, which may lose its reader without that ending the work."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO | io.TextIOBase) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
@@ -105,7 +105,7 @@ class _Messages(io.TextIOBase):
         return self._stream.fileno()
 
 
-def _silence(stream: TextIO) -> None:
+def _silence(stream: TextIO | io.TextIOBase) -> None:
     """Python flushes the stream again at exit, which must not fail a second time."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

@@ -121,5 +121,5 @@ def kalman_gain(cross_cov: Matrix, innovation_cov: Matrix) -> Matrix:
     return jax.scipy.linalg.cho_solve(factor, cross_cov.T).T
 
 
-def as_float(x: ArrayLike) -> Array:
+def as_float(x: npt.ArrayLike) -> Array:
     return jnp.asarray(x, float)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from filterfm_jax.arrays import is_traced
@@ -50,14 +51,14 @@ class Sampler:
         if self.count < 2:
             raise ValueError(f"A sampling filter needs at least 2 members, but has {self.count}.")
 
-    def floored(self, cov: ArrayLike) -> Array:
+    def floored(self, cov: npt.ArrayLike) -> Array:
         cov = as_float(cov)
         return cov + jnp.diag(jnp.maximum(_PAPER_FLOOR - jnp.diag(cov), 0)) if self.paper else cov
 
     def clipped(self, members: Members) -> Members:
         return members.clip(-_PAPER_LIMIT, _PAPER_LIMIT) if self.paper else members
 
-    def noise(self, cov: ArrayLike) -> Callable[[PRNGKeyArray], Members]:
+    def noise(self, cov: npt.ArrayLike) -> Callable[[PRNGKeyArray], Members]:
         """A function that draws from N(0, cov), which may be singular."""
         size = np.shape(cov)[0]
         diagonal = not is_traced(cov) and not np.any(np.asarray(cov) * (1 - np.eye(size)))

@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.predictors.protocol import Flags, Lanes
 
@@ -19,12 +19,16 @@ class Sample(NamedTuple):
         residue: What float32 rounded off `value`, where the caller had float64.
         dt: The time since the row before.
         noise_std: The reading's noise, or NaN where it is unknown.
+        retimed: Where the period has changed so much that what was learned no longer holds.
+        inputs: The known inputs of each lane's series; NaN holds the last one.
     """
 
     value: Float[Array, "*steps lanes"]
     residue: Float[Array, "*steps lanes"]
     dt: Float[Array, "*steps lanes"]
     noise_std: Float[Array, "*steps lanes"]
+    retimed: Bool[Array, "*steps lanes"] | None = None
+    inputs: Float[Array, "*steps inputs lanes"] | None = None
 
 
 class CentringState(NamedTuple):

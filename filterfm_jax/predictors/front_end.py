@@ -142,6 +142,7 @@ class FrontEnd:
         updated = FrontEndState(state.wraps, centring, gate, moments, bank)
         # Until a channel first changes, each of its readings counts as its first.
         lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < _RUNAWAY)
+        lost = lost if sample.retimed is None else lost | sample.retimed
         return self._restart(updated, lost), findings
 
     def _restart(self, state: FrontEndState, lost: Flags) -> FrontEndState:

@@ -138,7 +138,7 @@ class Streams:
         states = states - states[0]
         sensed = sense(rng, states, level, ideal)
 
-        def padded(x: Signals, fill: float) -> Signals:
+        def padded(x: Float[np.ndarray, "steps used"], fill: float) -> Signals:
             out = np.full((steps, channels), fill, np.float32)
             out[:, : x.shape[1]] = x
             return out

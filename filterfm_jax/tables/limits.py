@@ -1,8 +1,8 @@
 """The sizes past which any table is refused, before it is loaded."""
 
+import io
 import itertools
 from collections.abc import Iterator
-from typing import TextIO
 
 MAX_BYTES = 2**31
 MAX_CELLS = 100_000_000
@@ -21,7 +21,7 @@ def check_size(rows: int, columns: int, unpacked_bytes: int = 0) -> None:
         raise ValueError("it unpacks to more than the limit of 2 GiB.")
 
 
-def bounded_lines(file: TextIO) -> Iterator[str]:
+def bounded_lines(file: io.TextIOBase) -> Iterator[str]:
     for number in itertools.count(1):
         line = file.readline(MAX_LINE + 1)
         if len(line) > MAX_LINE:

@@ -28,7 +28,7 @@ def _overlap(times: Values, codes: Codes, repeats: bool) -> float:
     steps, span = _steps(times, codes), np.ptp(times) or 1.0
     against = steps[steps < 0] if (steps > 0).sum() >= (steps < 0).sum() else steps[steps > 0]
     repeated = pd.DataFrame({"time": times, "series": codes}).duplicated().mean() if repeats else 0
-    return float(np.abs(against).sum() / span + repeated)
+    return float(np.abs(against).sum() / span / (codes.max() + 1) + repeated)
 
 
 def _combined(codes: Codes, more: Codes) -> Codes:

@@ -44,10 +44,10 @@ class Row:
 def _fields(line: str, separator: str, width: int = 0) -> list[str]:
     """A separator that ends the line adds no field beyond `width`."""
     try:
-        cells = layout.split([line], separator)[0]
+        cells = layout.split([line.rstrip("\r\n")], separator)[0]
     except csv.Error:
         return []
-    return cells[:-1] if len(cells) > width and not cells[-1].strip() else cells
+    return cells[:-1] if len(cells) > max(width, 1) and not cells[-1].strip() else cells
 
 
 def _up_to_whole_row(lines: Iterator[Line], separator: str, width: int) -> list[Line]:

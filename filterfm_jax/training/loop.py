@@ -157,7 +157,7 @@ class _Meter:
     def __init__(self, earlier_seconds: float) -> None:
         self._zero = time.monotonic() - earlier_seconds
         self._since, self._waited = time.monotonic(), 0.0
-        self._records: list[dict[str, float]] = []
+        self._records: list[dict[str, np.ndarray]] = []
 
     def seconds(self) -> float:
         return time.monotonic() - self._zero
@@ -168,7 +168,7 @@ class _Meter:
         yield
         self._waited += time.monotonic() - start
 
-    def add(self, metrics: dict[str, float]) -> None:
+    def add(self, metrics: dict[str, np.ndarray]) -> None:
         self._records.append(metrics)
 
     def flush(self) -> dict[str, float]:

@@ -161,7 +161,7 @@ class Trainer:
         return jax.jit(descend, in_shardings=shared, out_shardings=shared, donate_argnums=0)
 
     def update(
-        self, state: TrainState, frozen: Params, batch: Batch, rate: np.float32, stop: ArrayLike
+        self, state: TrainState, frozen: Params, batch: Batch, rate: ArrayLike, stop: ArrayLike
     ) -> tuple[TrainState, Metrics]:
         """Two programs, so that the optimiser's is compiled once and not for every bucket."""
         gradients, metrics = self.gradients(state.params, frozen, batch, stop)

@@ -29,7 +29,9 @@ def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval):
 
 
 @pytest.mark.parametrize("call", ["filter", "smooth"])
-@pytest.mark.parametrize(("burst", "within"), [(4, 1e-4), (10, 1e-4), (10, 0), (25, 1e-4)])
+@pytest.mark.parametrize(
+    ("burst", "within"), [(2, 1e-4), (4, 1e-4), (10, 1e-4), (10, 0), (25, 1e-4)]
+)
 def test_rows_stamped_in_bursts_give_the_true_rate(model, call, burst, within):
     rows, run = np.arange(400), getattr(model, call)
     stamps = rows // burst * burst / 50 + rows % burst * within

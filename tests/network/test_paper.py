@@ -104,7 +104,7 @@ def test_a_sample_of_channels_is_the_system_with_the_others_masked():
 
 @pytest.mark.parametrize("channels", [2, 100])
 def test_the_own_channel_starts_with_the_same_share_at_any_width(channels):
-    valid = np.arange(100) < channels
+    valid = jnp.arange(100) < channels
     share = jax.nn.softmax(own_channel(np.log(19), 1, valid), where=valid)[0, 0]
     assert share == pytest.approx(19 * channels / (20 * channels - 1))
     assert not own_channel(0.0, 3, valid).any()
@@ -140,7 +140,7 @@ def test_loss_terms_by_hand():
 def test_running_statistics_use_only_the_past():
     y = np.random.default_rng(0).normal(100, 2, (30, 2)).astype(np.float32)
     y[3, 0] = np.nan
-    scaling = running(y)
+    scaling = running(jnp.asarray(y))
     np.testing.assert_allclose(scaling.mean[9], np.nanmean(y[:10], 0), rtol=1e-5)
     np.testing.assert_allclose(scaling.std[9], np.nanstd(y[:10], 0), rtol=1e-3)
 

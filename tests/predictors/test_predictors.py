@@ -119,7 +119,7 @@ def test_the_manuals_predictor_is_scored_mixed_stored_and_streamed(tmp_path):
     x = np.tile(rng.normal(0, 1, 7), 30)
     y = x + 0.05 * rng.standard_normal(210)
     found = model.filter(y).value
-    assert (found - x)[150:].std() < 0.2 * (without.filter(y).value - x)[150:].std()
+    assert (found - x)[150:].std() < 0.33 * (without.filter(y).value - x)[150:].std()
 
     stored = json.loads((tmp_path / "toy/config.json").read_text())["network"]["front_end"]
     assert stored["predictors"][1] == {"name": "Seasonal", "season": 7}

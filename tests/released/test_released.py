@@ -63,7 +63,7 @@ def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tm
 
 def test_the_command_resumes_a_stored_stream(tmp_path):
     shutil.copy(STORED / "live.state", tmp_path)
-    rows = pd.DataFrame(Y, TIMES, list("abc"))[40 : calls.STEPPED :].to_csv(index_label="t")
+    rows = pd.DataFrame(Y, TIMES, list("abc")).iloc[40 : calls.STEPPED].to_csv(index_label="t")
     command = [sys.executable, "-m", "filterfm_jax.cli", "filter", "-", "--state", "live.state"]
     printed = subprocess.check_output(command, input=rows, text=True, cwd=tmp_path)
     assert_pinned(pd.read_csv(io.StringIO(printed)).filter(like="_est"), ANSWERS["step3"][40:, :3])

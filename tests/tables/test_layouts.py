@@ -227,9 +227,9 @@ def test_a_column_that_is_mostly_no_reading_is_not_taken_for_text(read):
 
 
 def test_nested_json_keeps_its_digits(read):
-    line = '{{"stamp": 170967600000000000{0}, "imu": {{"acc": [{1}, null]}}, "ok": true}}\n'
+    line = '{{"stamp": 170967600000{0}000001, "imu": {{"acc": [{1}, null]}}, "ok": true}}\n'
     found = read("".join(line.format(i, a) for i, a in enumerate(A)) + '{"stamp": 17', "a.log")
-    assert (found.channels, found.times.tolist()) == (["imu.acc.0"], list(range(6)))
+    assert (found.channels, found.times.tolist()) == (["imu.acc.0"], [1e6 * i for i in range(6)])
 
 
 def test_cells_come_out_as_they_went_in(tmp_path):

@@ -48,6 +48,14 @@ class Clock(NamedTuple):
     moves: Float[Array, "2 2 series channels"]
 
 
+class Tick(NamedTuple):
+    """A row's interval in periods, its period, and whether that has just changed eightfold."""
+
+    dt: Float[Array, "*steps series"]
+    period: Float[Array, "*steps series"]
+    retimed: Bool[Array, "*steps series"]
+
+
 def init(period: PerSeries, channels: int) -> Clock:
     recent = jnp.full((len(period), _RECENT), jnp.nan, jnp.float32)
     moves = jnp.zeros((2, 2, len(period), channels), jnp.float32)
@@ -78,6 +86,7 @@ def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeri
     true_stamps = jnp.nanmean(jnp.minimum(across / within, 2 * _TRUE_PAUSE), -1) > _TRUE_PAUSE
     evened = found.in_bursts & ~true_stamps & ~(clock.given & far(found.mean, clock.period))
     moved = far(found.median, clock.period) & ((clock.recent > 0).sum(-1) >= _FEWEST)
+    moved &= ~far(clock.recent[:, 0], found.median, 1.5)  # It may lie half way between two rates.
     moved |= (clock.pause > 0) & (found.median > 0)
     period = jnp.where(evened, found.mean, jnp.where(moved, found.median, clock.period))
     return (
@@ -88,7 +97,7 @@ def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeri
 
 def _tick(
     clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]
-) -> tuple[Clock, tuple[PerSeries, PerSeries]]:
+) -> tuple[Clock, Tick]:
     clock = _noted(clock, interval, row)
     doubted = (interval >= 0) & (far(interval, clock.period) | (clock.pause > 0))
     # Sorting is slow, and a steady clock never needs it.
@@ -100,11 +109,12 @@ def _tick(
     usual = jnp.where(odd, interval, jnp.where(jnp.isnan(period), 1, period))
     even = jnp.isnan(interval) | (interval < _TOLERANCE * pause)
     dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, _LONGEST_GAP))
-    return clock._replace(period=period, pause=pause), (dt, usual)
+    return clock._replace(period=period, pause=pause), Tick(
+        dt, usual, far(period, clock.period, BURSTINESS)
+    )
 
 
-def advance(clock: Clock, intervals: PerRow, rows: Sample) -> tuple[Clock, PerRow, PerRow]:
-    """Each row's interval in periods, and its period. An interval of NaN is one period."""
+def advance(clock: Clock, intervals: PerRow, rows: Sample) -> tuple[Clock, Tick]:
+    """An interval of NaN is one period."""
     halves = jnp.stack([rows.value, rows.residue], axis=1).reshape(-1, *clock.last.shape)
-    clock, found = scan_steps(_tick, clock, intervals, jax.lax.stop_gradient(halves))
-    return clock, *found
+    return scan_steps(_tick, clock, intervals, jax.lax.stop_gradient(halves))

@@ -41,8 +41,9 @@ class StreamingEngine(Engine[Clocked]):
         estimator, steps = StreamingEstimator(self.config, self.channels), len(rows.value)
         age = state.carry.position + jnp.arange(steps)[:, None]
         intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, :: self.channels])
-        clock, dt, period = periods.advance(state.clock, intervals, rows)
-        rows = rows._replace(dt=jnp.repeat(dt, self.channels, axis=1))
+        clock, (dt, period, retimed) = periods.advance(state.clock, intervals, rows)
+        dt, retimed = (jnp.repeat(x, self.channels, axis=1) for x in (dt, retimed))
+        rows = rows._replace(dt=dt, retimed=retimed)
         carry, out = (estimator.step if steps == 1 else estimator.patches)(
             params, state.carry, rows
         )
