@@ -25,7 +25,7 @@ def cpu() -> Departures:
 
 def smoke() -> Departures:
     base = dataclasses.replace(pretrain.smoke(), steps=20, validate_every=20)
-    return Departures(base=base, changes=("no field",))
+    return Departures(base=base, changes=("no LearnedDynamics",))
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -3,7 +3,7 @@
     python -m experiments.train --config=configs/pretrain.py
 
 Variants: `:gpu` is a larger model and run; `:smoke` checks the pipeline in about two minutes on
-2 cores.
+2 cores; `:v2` trains revision 2 of the architecture, of which no weights ship.
 """
 
 import dataclasses
@@ -12,6 +12,18 @@ from ml_collections import ConfigDict
 
 from configs.recipe import choose
 from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.predictors.autoregression import Autoregression
+from filterfm_jax.predictors.centring import Centring
+from filterfm_jax.predictors.config import FrontEndConfig
+from filterfm_jax.predictors.cross_channel_regression import CrossChannelRegression
+from filterfm_jax.predictors.inputs import InputConditioning
+from filterfm_jax.predictors.jumps import JumpHistory
+from filterfm_jax.predictors.lagged_regression import LaggedRegression
+from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
+from filterfm_jax.predictors.long_memory import LongMemory
+from filterfm_jax.predictors.stacking import Stacking
+from filterfm_jax.predictors.trend_filters import TrendFilters
+from filterfm_jax.settings import replaced
 from filterfm_jax.systems.streams import PoolSize
 from filterfm_jax.training.config import TrainConfig
 
@@ -51,6 +63,53 @@ def shipped() -> TrainConfig:
     )
 
 
+# channels, steps, series per shard, share of the windows, known inputs
+SHARDS = (
+    (1, 4096, 24, 0.14, 0),
+    (3, 192, 160, 0.17, 0),
+    (3, 2048, 16, 0.17, 0),
+    (64, 192, 8, 0.16, 0),
+    (1, 1536, 64, 0.11, 1),
+    (4, 192, 96, 0.07, 0),
+    (12, 1024, 8, 0.08, 0),
+    (2, 1024, 40, 0.06, 2),
+    (32, 640, 5, 0.04, 0),
+)
+
+
+def revision_2() -> TrainConfig:
+    front_end = FrontEndConfig(
+        centring=Centring(patience=6),
+        jumps=JumpHistory(),
+        inputs=InputConditioning(),
+        most_skipped=12,
+        predictors=(
+            TrendFilters(),
+            Autoregression(free_running=True),
+            LongMemory(),
+            LaggedRegression(),
+            LearnedDynamics(),
+            CrossChannelRegression(reach=(1.0, 2.0, 4.0, 8.0)),
+            Stacking(),
+        ),
+    )
+    layers = {"cross_scale": False, "variable_interaction": False}
+    return dataclasses.replace(
+        shipped(),
+        model=replaced(StreamingConfig(), {**layers, "revision": 2, "front_end": front_end}),
+        data=PoolSize(flow_systems=2400, flow_steps=8192),
+        buckets=SHARDS,
+        shards_kept=2 * len(SHARDS),
+        batch_size=64,
+        steps=20_000,
+        restarts=(),
+        validate_every=1000,
+        validation_batches=40,
+        checkpoint_every=500,
+        cpu_workers=1,
+    )
+
+
 def gpu() -> TrainConfig:
     model = StreamingConfig(width=192, ffn_width=512, heads=4, slots=8, patch_blocks=2)
     longer = dataclasses.replace(shipped(), steps=100_000, restarts=(), learning_rate=2e-3)
@@ -81,4 +140,4 @@ def smoke() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": shipped, "gpu": gpu, "smoke": smoke}, variant)
+    return choose({"": shipped, "v2": revision_2, "gpu": gpu, "smoke": smoke}, variant)

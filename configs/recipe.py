@@ -27,7 +27,7 @@ def choose(variants: Mapping[str, Callable[[], object]], name: str) -> "ConfigDi
 
 def _plain(config: object) -> object:
     if isinstance(config, LayerConfig):
-        return settings_of(config)
+        return settings_of(config, whole=True)
     if not dataclasses.is_dataclass(config):
         return config
     return {name: _plain(value) for name, value in vars(config).items()}

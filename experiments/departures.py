@@ -12,7 +12,7 @@ from experiments import launch
 from experiments.scores import simulated
 from experiments.studies import paper_model, runs
 from experiments.studies.ledger import Cell, Ledger, shown
-from experiments.studies.settings import CHANGES, Departures
+from experiments.studies.settings import CHANGES, FORMER_CHANGES, Departures
 from filterfm_jax.evaluation.report import markdown_table
 from filterfm_jax.settings import from_dict
 from filterfm_jax.training import workdir
@@ -36,7 +36,7 @@ def main() -> None:
     ledger, rows = Ledger(launch.workdir()), []
     keys = ("validation", "flows", *simulated.LONG_SIGNALS, "mixtures", "minutes")
     for name in departures.changes:
-        config = paper_model.changed(departures.base, **CHANGES[name])
+        config = paper_model.changed(departures.base, **(CHANGES | FORMER_CHANGES)[name])
         labels = {"change": name, "protocol": "causal", "setting": "tuned"}
         cell = ledger.cell(labels, workdir.identity(config), functools.partial(_measure, config))
         rows.append([name, *(shown(cell, key) for key in keys), cell.get("steps", "")])

@@ -1,10 +1,34 @@
 """Frozen dataclasses from the plain values that JSON and ConfigDicts hold."""
 
+import dataclasses
 import typing
 from collections.abc import Mapping
 from typing import TypeVar
 
+from jaxtyping import PyTree
+
 Settings = TypeVar("Settings")
+
+
+def added(default: Settings) -> Settings:
+    """A field that came after a release, whose default keeps the earlier answers.
+
+    At that default it is not stored, so the fingerprints of earlier models stay as they were.
+    """
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def to_dict(config: object, whole: bool = False) -> PyTree:
+    """Like `dataclasses.asdict`. Unless `whole`, it leaves out added fields at their defaults."""
+    if isinstance(config, tuple):
+        return tuple(to_dict(part, whole) for part in config)
+    if not dataclasses.is_dataclass(config):
+        return config
+    return {
+        field.name: to_dict(getattr(config, field.name), whole)
+        for field in dataclasses.fields(config)
+        if whole or not field.metadata.get("added") or getattr(config, field.name) != field.default
+    }
 
 
 def from_dict(kind: type[Settings], values: Mapping[str, object]) -> Settings:
@@ -15,8 +39,8 @@ def from_dict(kind: type[Settings], values: Mapping[str, object]) -> Settings:
 
     def built(name: str, value: object) -> object:
         if isinstance(value, Mapping):
-            own = getattr(kinds[name], "from_dict", None)
-            return own(value) if own else from_dict(kinds[name], value)
+            part = (typing.get_args(kinds[name]) or [kinds[name]])[0]  # It may be optional.
+            return part.from_dict(value) if hasattr(part, "from_dict") else from_dict(part, value)
         return tuple(built(name, x) for x in value) if isinstance(value, list | tuple) else value
 
     return kind(**{name: built(name, value) for name, value in values.items()})

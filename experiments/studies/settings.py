@@ -10,15 +10,19 @@ from filterfm_jax.training.config import TrainConfig
 CHANGES: dict[str, dict[str, object]] = {
     "none": {},
     "attention within patches": {"mixer": "attention"},
-    "no field": {"muted_experts": ("field",)},
-    "no lattice": {"muted_experts": ("lattice",)},
-    "no analogues": {"muted_experts": ("analogues",)},
-    "no peers": {"muted_experts": ("peers",)},
+    "no LearnedDynamics": {"muted_experts": ("LearnedDynamics",)},
+    "no Autoregression": {"muted_experts": ("Autoregression",)},
+    "no NearestNeighbours": {"muted_experts": ("NearestNeighbours",)},
+    "no CrossChannelRegression": {"muted_experts": ("CrossChannelRegression",)},
     "no signed weights": {"signed_weights": False},
     "no patch level": {"cross_scale": False},
     "half the width": {"width": 32, "ffn_width": 48},
 }
 """What `experiments.departures` can do to the streaming preset."""
+FORMER_CHANGES: dict[str, dict[str, object]] = {
+    f"no {name}": {"muted_experts": (name,)} for name in ("field", "lattice", "analogues", "peers")
+}
+"""Released names, which still work."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,7 +94,7 @@ class Departures:
     changes: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        known = set(self.changes) <= set(CHANGES)
+        known = set(self.changes) <= {*CHANGES, *FORMER_CHANGES}
         require(known, "changes", f"among {', '.join(CHANGES)}", self.changes)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy.typing as npt
-from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, StateSpaceModel, scan_steps

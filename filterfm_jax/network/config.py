@@ -5,10 +5,11 @@ import dataclasses
 from filterfm_jax import v1
 from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
+from filterfm_jax.settings import to_dict
 
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")
-NEWEST_REVISION = 1
+NEWEST_REVISION = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,7 @@ class StreamingConfig(LayerConfig):
     pool_width: int = 16
     signed_weights: bool = True
     muted_experts: tuple[str, ...] = ()
-    revision: int = NEWEST_REVISION
+    revision: int = 1
     front_end: FrontEndConfig = FrontEndConfig()
 
     def __post_init__(self) -> None:
@@ -124,6 +125,11 @@ class StreamingConfig(LayerConfig):
         require_one_of(self, "mixer", ("recurrent", "attention"))
         rule = f"from 1 to {NEWEST_REVISION} (a later one needs a newer filterfm_jax)"
         require(1 <= self.revision <= NEWEST_REVISION, "revision", rule, self.revision)
+        if self.revision > 1:
+            rule = "off from revision 2, whose network sees one channel at a time"
+            for name in ("cross_scale", "variable_interaction"):
+                require(not getattr(self, name), name, rule, True)
+            require(self.front_end.jumps is not None, "front_end.jumps", "set in revision 2", None)
         names = [predictor.name for predictor in self.front_end.predictors]
         rule = f"drawn from {', '.join(names)}"
         require(set(self.muted) <= set(names), "muted_experts", rule, self.muted_experts)
@@ -165,5 +171,5 @@ EXECUTION = ("precision", "fused_attention", "remat")
 """The settings that say how a network is run rather than what it is."""
 
 
-def settings_of(config: LayerConfig) -> dict[str, object]:
-    return {k: v for k, v in dataclasses.asdict(config).items() if k not in EXECUTION}
+def settings_of(config: LayerConfig, whole: bool = False) -> dict[str, object]:
+    return {k: v for k, v in to_dict(config, whole).items() if k not in EXECUTION}

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
@@ -52,19 +53,23 @@ class BankState(NamedTuple):
 
 
 class Blend(NamedTuple):
-    """All the predictions, and their weighted means. The weights are those that have velocities."""
+    """All the predictions, and their weighted means. The weights are those that have velocities.
+
+    `vouching` are the predictions that can vouch for a wild reading.
+    """
 
     levels: Stack
     level: Lanes
     rate: Lanes
     relative_variance: Lanes
     velocity_weights: Stack
+    vouching: Stack
 
 
 class Candidates(NamedTuple):
     """What the predictors offer the network, in the order of their list. See `Correction`.
 
-    Levels are offsets from `blend`, and `rates` from `rate`.
+    Levels are offsets from `blend`, `rates` from `rate`, and `accelerations` from `acceleration`.
     """
 
     blend: Lanes
@@ -73,6 +78,8 @@ class Candidates(NamedTuple):
     scores: Float[Array, "2 scored lanes"]
     corrected: Stack
     rates: Stack
+    acceleration: Lanes
+    accelerations: Stack
     variances: Float[Array, "_ 2 lanes"]
     features: Stack
 
@@ -155,6 +162,9 @@ class Bank:
                 by_velocity, _joined((x.relative_variances for x in found), lanes)
             ),
             velocity_weights=by_velocity,
+            vouching=_joined(
+                (x for p, x in zip(self.predictors, levels, strict=True) if p.vouches), lanes
+            ),
         )
 
     def update(
@@ -169,6 +179,8 @@ class Bank:
         scores = reading.averaged(state.scores, jnp.minimum(errors, self.scoring.worst), spans)
 
         rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), lanes))
+        accelerations = _joined((x.accelerations for x in found), lanes)
+        acceleration = _mean(blend.velocity_weights, accelerations)
         offers = [
             _as_offsets(correction, blend.level, rate, self._heard(predictor))
             for predictor, correction in zip(self.predictors, found, strict=True)
@@ -180,8 +192,34 @@ class Bank:
             scores=scores,
             corrected=_joined((x.levels for x in offers), lanes),
             rates=_joined((x.rates for x in offers), lanes),
+            acceleration=acceleration,
+            accelerations=accelerations - acceleration,
             variances=_joined((x.variances for x in offers), lanes).reshape(-1, 2, lanes),
             features=_joined((x.features for x in offers), lanes),
+        )
+
+    def bridge(self, state: BankState, context: Context, most: int) -> BankState:
+        """Takes the predictors that count rows through the periods that had none."""
+        dropped = jnp.round(context.dt) - 1
+        counting = {
+            n: own for n, own in enumerate(state.predictors) if self.predictors[n].counts_rows
+        }
+
+        def skipped(states: PyTree, lanes: Flags) -> PyTree:
+            return {n: self.predictors[n].skip(own, context, lanes) for n, own in states.items()}
+
+        def period(index: Array, states: PyTree) -> PyTree:
+            lanes = dropped > index
+            return jax.lax.cond(lanes.any(), skipped, lambda kept, _: kept, states, lanes)
+
+        # A loop of fixed length can be differentiated.
+        bridged = jax.lax.cond(
+            (dropped > 0).any(),
+            lambda: jax.lax.fori_loop(0, most, period, counting),
+            lambda: counting,
+        )
+        return state._replace(
+            predictors=tuple(bridged.get(*x) for x in enumerate(state.predictors))
         )
 
     def refresh(self, state: BankState, context: Context) -> BankState:

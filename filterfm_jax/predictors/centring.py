@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.settings import added
 
 _LARGEST_STEP = 1e9  # In units. Its square, times any gain, stays within float32.
 
@@ -48,7 +49,7 @@ class CentringState(NamedTuple):
 
 
 class Centred(NamedTuple):
-    """A reading as a `step` from the origin, in units. `fresh` excludes a held value."""
+    """A reading as a `step` from the origin, in units once `awake`. A held one is not `fresh`."""
 
     step: Lanes
     present: Flags
@@ -64,9 +65,12 @@ class Centring:
     Attributes:
         longest_hold: Values that repeat in steady runs of up to this many rows are a slow
             sensor's, and only the first of each run counts as a reading.
+        patience: A first change after this many equal readings is doubted for a row, since equal
+            readings do not prove a noiseless sensor. Zero never doubts it.
     """
 
     longest_hold: int = 32
+    patience: int = added(0)
 
     def init(self, lanes: int) -> CentringState:
         zero = jnp.zeros(lanes, jnp.float32)
@@ -86,6 +90,8 @@ class Centring:
 
         # Two readings with the hinted noise differ by root two times that noise.
         waking = (state.unit == 0) & (step != 0)
+        if self.patience:
+            waking &= state.run < self.patience
         unit = jnp.where(waking, jnp.fmax(jnp.abs(step), 2**0.5 * sample.noise_std), state.unit)
         awake = unit > 0
 

@@ -9,6 +9,8 @@ from filterfm_jax.predictors.bank import Scoring
 from filterfm_jax.predictors.catalogue import from_entry
 from filterfm_jax.predictors.centring import Centring
 from filterfm_jax.predictors.cross_channel_regression import CrossChannelRegression
+from filterfm_jax.predictors.inputs import InputConditioning
+from filterfm_jax.predictors.jumps import JumpHistory
 from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
 from filterfm_jax.predictors.moments import RunningMoments
 from filterfm_jax.predictors.nearest_neighbours import NearestNeighbours
@@ -16,16 +18,24 @@ from filterfm_jax.predictors.outlier_gate import OutlierGate
 from filterfm_jax.predictors.protocol import Predictor
 from filterfm_jax.predictors.trend_filters import TrendFilters
 from filterfm_jax.requirements import require
+from filterfm_jax.settings import added
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrontEndConfig:
-    """The network's inputs follow the order of `predictors`."""
+    """The network's inputs follow the order of `predictors`.
+
+    Without `inputs` it takes no known inputs. `most_skipped` is how many dropped rows in a row the
+    predictors that count rows run on through.
+    """
 
     centring: Centring = Centring()
     gate: OutlierGate = OutlierGate()
     moments: RunningMoments = RunningMoments()
     scoring: Scoring = Scoring()
+    jumps: JumpHistory | None = added(None)
+    inputs: InputConditioning | None = added(None)
+    most_skipped: int = added(0)
     predictors: tuple[Predictor, ...] = (
         TrendFilters(),
         Autoregression(),

@@ -8,6 +8,7 @@ basis, so the order of the channels cannot matter.
 import dataclasses
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -21,6 +22,7 @@ from filterfm_jax.predictors.protocol import (
     Reading,
     Sizes,
 )
+from filterfm_jax.settings import added
 
 
 class Sketch(NamedTuple):
@@ -38,6 +40,7 @@ class RegressionState(NamedTuple):
     levels: Sketch
     innovations: Sketch
     offsets: Float[Array, "2 lanes"]
+    past: Float[Array, "lags lanes"] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,8 @@ class CrossChannelRegression(Predictor[RegressionState]):
             as averaged over each of these.
         slope_span: A running slope undoes the ridge's shrinkage, and silences a regression that
             only adds noise. It starts at one, with `slope_doubt` of the channel's energy behind it.
+        reach: The level's sketch also holds each channel's past, through a chain of lags of these
+            lengths. That finds channels which lead or lag each other.
     """
 
     num_regressions: ClassVar[int] = 4
@@ -63,6 +68,7 @@ class CrossChannelRegression(Predictor[RegressionState]):
     slope_span: float = 128.0
     slope_doubt: float = 1e-3
     steepest_slope: float = 1.5
+    reach: tuple[float, ...] = added(())
 
     @property
     def num_predictions(self) -> int:
@@ -75,7 +81,10 @@ class CrossChannelRegression(Predictor[RegressionState]):
             pending = jnp.zeros((sizes.patch, parts, sizes.lanes), jnp.float32)
             return Sketch(rows, pending, rows[0], rows, rows[0, 0], rows[0, 0])
 
-        return RegressionState(sketch(1), sketch(3), jnp.zeros((2, sizes.lanes), jnp.float32))
+        offsets, past = (jnp.zeros((n, sizes.lanes), jnp.float32) for n in (2, len(self.reach)))
+        return RegressionState(
+            sketch(1 + len(past)), sketch(3), offsets, past if self.reach else None
+        )
 
     def predict(
         self, state: RegressionState, context: Context
@@ -86,6 +95,10 @@ class CrossChannelRegression(Predictor[RegressionState]):
         self, state: RegressionState, context: Context, reading: Reading
     ) -> tuple[RegressionState, Correction]:
         centred = (reading.value - context.mean)[None]
+        past = state.past
+        if past is not None:
+            centred = jnp.concatenate([centred, past])
+            past += (centred[:-1] - past) / jnp.array(self.reach)[:, None]
         situation = jnp.stack([reading.innovation, reading.blend - context.mean, reading.rate])
         levels, level = self._observe(state.levels, centred, reading.fresh, context)
         innovations, miss = self._observe(state.innovations, situation, reading.fresh, context)
@@ -93,7 +106,9 @@ class CrossChannelRegression(Predictor[RegressionState]):
         found = [level[None], level + state.offsets, (reading.blend + miss)[None]]
         spans = jnp.array(self.offset_spans)[:, None]
         offsets = reading.averaged(state.offsets, reading.value - level, spans)
-        return RegressionState(levels, innovations, offsets), Correction(jnp.concatenate(found))
+        return RegressionState(levels, innovations, offsets, past), Correction(
+            jnp.concatenate(found)
+        )
 
     def refresh(self, state: RegressionState, context: Context) -> RegressionState:
         levels, innovations = (self._fold(x, context) for x in (state.levels, state.innovations))
@@ -165,6 +180,7 @@ def _principal_rows(
     """Squared singular values, ascending, and the right singular vectors scaled by their roots."""
     wide = stack.shape[2] > stack.shape[1]
     side = stack if wide else stack.mT
-    strengths, vectors = jnp.linalg.eigh(side @ side.mT)
+    # A batched LAPACK call waits on XLA's own threads, so two at once deadlock a 2-core machine.
+    strengths, vectors = jax.lax.map(jnp.linalg.eigh, side @ side.mT)
     strengths = jnp.maximum(strengths, 0)
     return strengths, vectors.mT @ stack if wide else vectors.mT * jnp.sqrt(strengths)[..., None]

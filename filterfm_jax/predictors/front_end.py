@@ -1,7 +1,7 @@
 """One row's way to the network: centring, prediction, the outlier gate, and the updates."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,14 @@ from jaxtyping import Array, Float, Int
 from filterfm_jax.predictors.bank import Bank, BankState, Candidates
 from filterfm_jax.predictors.centring import Centred, CentringState, Sample
 from filterfm_jax.predictors.config import FrontEndConfig
+from filterfm_jax.predictors.inputs import InputState
+from filterfm_jax.predictors.jumps import JumpState
 from filterfm_jax.predictors.moments import MomentsState
 from filterfm_jax.predictors.outlier_gate import GateState, Verdict
-from filterfm_jax.predictors.protocol import Context, Flags, Lanes, Reading, Sizes, restarted
+from filterfm_jax.predictors.protocol import Context, Flags, Lanes, Reading, Sizes, Stack, restarted
 
 _RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
+_FORESEEN = 0.4  # A prediction foresaw a wild reading if it missed by less than this share.
 
 
 class FrontEndState(NamedTuple):
@@ -23,6 +26,8 @@ class FrontEndState(NamedTuple):
     gate: GateState
     moments: MomentsState
     bank: BankState
+    jumps: JumpState | None
+    inputs: InputState | None
 
 
 class Spread(NamedTuple):
@@ -38,6 +43,7 @@ class Findings(NamedTuple):
     """What each part found in one row. A level x stands for `origin + origin_residue + unit * x`.
 
     `recent` holds the two readings before this one. `before` and `after` are the running moments.
+    `history` has the features of the channel's jumps, and `stir` is that of the known inputs.
     """
 
     sample: Sample
@@ -49,6 +55,8 @@ class Findings(NamedTuple):
     before: MomentsState
     after: MomentsState
     candidates: Candidates
+    history: Stack | None
+    stir: Lanes | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,13 +70,14 @@ class FrontEnd:
     channels: int
     patch: int
     muted: tuple[str, ...] = ()
+    inputs: int = 0
 
     @property
     def bank(self) -> Bank:
         return Bank(self.config.predictors, self.config.scoring, self.muted)
 
     def _sizes(self, lanes: int) -> Sizes:
-        return Sizes(lanes, self.channels, self.patch)
+        return Sizes(lanes, self.channels, self.patch, self.inputs, self.bank.num_predictions)
 
     def init(self, wraps: Flags) -> FrontEndState:
         config, lanes = self.config, len(wraps)
@@ -78,6 +87,10 @@ class FrontEnd:
             gate=config.gate.init(lanes),
             moments=config.moments.init(lanes),
             bank=self.bank.init(self._sizes(lanes)),
+            jumps=config.jumps.init(lanes) if config.jumps else None,
+            inputs=config.inputs.init(self.inputs, lanes)
+            if config.inputs and self.inputs
+            else None,
         )
 
     def _context(self, state: FrontEndState, position: Int[Array, ""], dt: Lanes) -> Context:
@@ -94,20 +107,40 @@ class FrontEnd:
             mean=moments.mean,
             spread=moments.spread,
             motion=moments.motion,
+            inputs=jnp.zeros((0, len(dt))) if state.inputs is None else state.inputs.level,
         )
+
+    def _arrive(
+        self, state: FrontEndState, sample: Sample, position: Int[Array, ""]
+    ) -> tuple[FrontEndState, Context, Lanes | float]:
+        """Passes any dropped rows, and takes in the known inputs. Also gives the gate's slack."""
+        config, slack = self.config, cast(Lanes | float, 1.0)
+        if config.most_skipped:
+            before = self._context(state, position, sample.dt)
+            state = state._replace(bank=self.bank.bridge(state.bank, before, config.most_skipped))
+        if config.inputs and state.inputs and sample.inputs is not None:
+            bandwidth = config.moments.baseline_bandwidth
+            inputs = config.inputs.update(state.inputs, sample.inputs, sample.dt, bandwidth)
+            state, slack = state._replace(inputs=inputs), config.inputs.slack(inputs)
+        return state, self._context(state, position, sample.dt), slack
 
     @jax.default_matmul_precision("highest")
     def step(
         self, state: FrontEndState, sample: Sample, position: Int[Array, ""]
     ) -> tuple[FrontEndState, Findings]:
         """Takes in the stream's row number `position`."""
-        config, context = self.config, self._context(state, position, sample.dt)
+        config = self.config
+        state, context, slack = self._arrive(state, sample, position)
         centring, centred = config.centring.centre(state.centring, sample, state.wraps)
         bank, blend = self.bank.predict(state.bank, context)
+        innovation = centred.fresh * (centred.step - blend.level)
+        if len(blend.vouching):
+            missed = jnp.abs(centred.step - blend.vouching).min(0)
+            slack = jnp.where(missed < _FORESEEN * jnp.abs(innovation), 1e6, slack)
 
         expectation = config.moments.expect(state.moments, sample, blend.relative_variance)
         growth = expectation.growth
-        verdict = config.gate.judge(state.gate, centred, blend.level, growth, self.channels)
+        verdict = config.gate.judge(state.gate, centred, blend.level, growth, self.channels, slack)
         gate = config.gate.update(state.gate, centred, verdict, growth)
         reading = Reading(
             value=blend.level + verdict.innovation,
@@ -121,12 +154,20 @@ class FrontEnd:
             rate=blend.rate,
             # A trusted reading becomes the origin. Every level follows, except by a level shift.
             origin_step=verdict.trusted * jnp.where(verdict.shift == 0, centred.step, blend.level),
+            rejected=innovation - verdict.innovation - verdict.shift,
+            predictions=blend.levels,
         )
 
         bank, candidates = self.bank.update(bank, context, blend, reading, growth)
         moments = config.moments.update(
             state.moments, sample, centred, expectation, reading, candidates.rate
         )
+        jumps, history = state.jumps, None
+        if config.jumps and jumps:
+            noise = jnp.sqrt(context.variance)
+            jumps, history = config.jumps.update(
+                jumps, centred, verdict, blend.level, sample.dt, noise
+            )
         findings = Findings(
             sample=sample,
             centring=centring,
@@ -137,9 +178,11 @@ class FrontEnd:
             before=state.moments,
             after=moments,
             candidates=candidates,
+            history=history,
+            stir=state.inputs and state.inputs.stir,
         )
         centring = config.centring.move_origin(centring, sample, verdict.trusted)
-        updated = FrontEndState(state.wraps, centring, gate, moments, bank)
+        updated = FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
         # Until a channel first changes, each of its readings counts as its first.
         lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < _RUNAWAY)
         lost = lost if sample.retimed is None else lost | sample.retimed
@@ -161,7 +204,9 @@ class FrontEnd:
 
         # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
         kept = jax.lax.cond(again.any(), restart, lambda: (state.gate, state.moments, state.bank))
-        return FrontEndState(state.wraps, centring, *kept)
+        jumps = restarted(again, config.jumps.init(lanes), state.jumps) if config.jumps else None
+        gate, moments, bank = kept
+        return FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
 
     @jax.default_matmul_precision("highest")
     def refresh(self, state: FrontEndState, position: Int[Array, ""]) -> FrontEndState:

@@ -80,9 +80,18 @@ class OutlierGate:
         return jnp.sqrt(self.variance(state)) * jnp.sqrt(state.variances[2])
 
     def judge(
-        self, state: GateState, centred: Centred, prediction: Lanes, growth: Lanes, channels: int
+        self,
+        state: GateState,
+        centred: Centred,
+        prediction: Lanes,
+        growth: Lanes,
+        channels: int,
+        slack: Lanes | float = 1.0,
     ) -> Verdict:
-        """`growth` is how much more variance than usual this step's innovation should have."""
+        """`growth` is how much more variance than usual this step's innovation should have.
+
+        `slack` multiplies the squared threshold.
+        """
         innovation = jnp.where(centred.fresh, centred.step - prediction, 0)
         expected = growth * jnp.maximum(state.variances[0], state.variances[1])
         surprise = jnp.minimum(innovation**2 / expected, 1e12)
@@ -94,7 +103,7 @@ class OutlierGate:
         shared = of_others(jnp.minimum(surprise, self.shared_cap))
         shared /= of_others(1.0 * centred.fresh) + 1
         limit = (self.threshold + self.early_slack / jnp.maximum(state.age, 1)) ** 2
-        limit *= jnp.maximum(shared / self.shared_onset, 1)
+        limit *= jnp.maximum(shared / self.shared_onset, slack)
         trust = jnp.where(state.age < 2, 1, 1 / (1 + (surprise / limit) ** 2))
         believed = (trust < 0.5) & (state.wild_run >= self.wild_run)
         # The readings must have jumped too: if only the prediction has run away, it has to learn.

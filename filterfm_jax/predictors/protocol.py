@@ -21,11 +21,16 @@ State = TypeVar("State")
 
 
 class Sizes(NamedTuple):
-    """Each `channels` consecutive lanes are one series. `patch` rows pass between refreshes."""
+    """Each `channels` consecutive lanes are one series. `patch` rows pass between refreshes.
+
+    `inputs` counts the known inputs, and `predictions` those of all the predictors together.
+    """
 
     lanes: int
     channels: int
     patch: int
+    inputs: int = 0
+    predictions: int = 0
 
 
 class Context(NamedTuple):
@@ -42,6 +47,7 @@ class Context(NamedTuple):
         mean: The running mean of the readings.
         spread: Their running variance.
         motion: The running mean of the squared rate.
+        inputs: This row's known inputs, each less its baseline and in a unit of its own.
     """
 
     sizes: Sizes
@@ -55,6 +61,7 @@ class Context(NamedTuple):
     mean: Lanes
     spread: Lanes
     motion: Lanes
+    inputs: Stack
 
 
 class Reading(NamedTuple):
@@ -71,6 +78,8 @@ class Reading(NamedTuple):
         blend: The predictions, weighted by their scores.
         rate: The predicted velocities, weighted likewise.
         origin_step: How far the origin moves after this row. Subtract it from any stored level.
+        rejected: What the outlier gate took off the reading.
+        predictions: Those of all the predictors.
     """
 
     value: Lanes
@@ -83,6 +92,8 @@ class Reading(NamedTuple):
     blend: Lanes
     rate: Lanes
     origin_step: Lanes
+    rejected: Lanes
+    predictions: Stack
 
     def averaged(self, old: Array, new: Array, span: Array | float) -> Array:
         """A running mean of the fresh readings: all of them at first, later the last `span`."""
@@ -114,6 +125,7 @@ class Correction(NamedTuple):
         levels: Estimates that use the lane's own reading, and so cannot be scored.
         velocities: The prediction's velocities, updated.
         rates: Estimates of the rate, for the network to mix.
+        accelerations: The acceleration that goes with each of `velocities`.
         variances: The state's variance before and after the row, or zero where it is unknown.
         features: Anything else that the network should see, free of units and of about unit size.
         active: Where `levels` and `rates` hold, as in a `Prediction`.
@@ -123,6 +135,7 @@ class Correction(NamedTuple):
     levels: Stack | None = None
     velocities: Stack | None = None
     rates: Stack | None = None
+    accelerations: Stack | None = None
     variances: Float[Array, "2 lanes"] | None = None
     features: Stack | None = None
     active: Flags | None = None
@@ -133,6 +146,10 @@ class Predictor(abc.ABC, Generic[State]):
     """A frozen dataclass of pure functions. Its name and fields are its entry in `config.json`."""
 
     num_regressions: ClassVar[int] = 0
+    counts_rows: ClassVar[bool] = False
+    """Whether it counts rows and not time, and so has to `skip` those that were dropped."""
+    vouches: ClassVar[bool] = False
+    """Whether a wild reading passes the outlier gate if this predictor foresaw it."""
 
     name: str = dataclasses.field(default="", init=False, repr=False)
 
@@ -159,6 +176,10 @@ class Predictor(abc.ABC, Generic[State]):
     @abc.abstractmethod
     def update(self, state: State, context: Context, reading: Reading) -> tuple[State, Correction]:
         """It is called on every row, whether or not the row has a reading."""
+
+    def skip(self, state: State, context: Context, lanes: Flags) -> State:
+        """Runs on by itself in `lanes`, through one period that had no row."""
+        return state
 
     def refresh(self, state: State, context: Context) -> State:
         """Costly work, done once after each patch."""

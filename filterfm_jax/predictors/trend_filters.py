@@ -113,4 +113,6 @@ class TrendFilters(Predictor[TrendState]):
             aa=state.aa - shrink * state.la**2,
         )
         moving = updated.velocity[len(self.bandwidths[0]) :]
-        return updated, Correction(velocities=updated.velocity, rates=moving)
+        return updated, Correction(
+            velocities=updated.velocity, rates=moving, accelerations=updated.acceleration
+        )

@@ -117,7 +117,7 @@ class Streams:
             ideal, dt, states = True, np.ones(steps), _settings(rng, steps, channels)
             rates, level = np.zeros_like(states), np.zeros(channels)
         else:
-            dt = np.ones(steps) if ideal or rng.random() < 0.75 else _uneven_steps(rng, steps)
+            dt = np.ones(steps) if ideal or rng.random() < 0.75 else uneven_steps(rng, steps)
             times = np.cumsum(dt) - dt[0]
             used = (
                 channels
@@ -128,7 +128,7 @@ class Streams:
                 states, rates = self._flows(rng, times, used)
             else:
                 states, rates = resample(random_signals(rng, int(times[-1]) + 6, used), times + 2)
-            level = _noise_levels(rng, used) * (states.std(0) + 1e-6)
+            level = noise_levels(rng, used) * (states.std(0) + 1e-6)
             if not ideal:
                 _add_events(rng, states, rates, level)
             if dt.std() > 0 and rng.random() < 0.3:  # The caller's period may be a poor guess.
@@ -187,7 +187,7 @@ def _settings(rng: Generator, steps: int, channels: int) -> Signals:
     return np.cumsum(changes * rng.standard_normal(changes.shape), axis=0)
 
 
-def _uneven_steps(rng: Generator, steps: int) -> Float[np.ndarray, "steps"]:
+def uneven_steps(rng: Generator, steps: int) -> Float[np.ndarray, "steps"]:
     """Dropped rows, jitter or Poisson arrivals, with the odd outage or repeated instant."""
     dt = [
         lambda: rng.geometric(1 - rng.uniform(0.02, 0.45), steps).astype(float),
@@ -202,7 +202,7 @@ def _uneven_steps(rng: Generator, steps: int) -> Float[np.ndarray, "steps"]:
     return dt
 
 
-def _noise_levels(rng: Generator, channels: int) -> Float[np.ndarray, "channels"]:
+def noise_levels(rng: Generator, channels: int) -> Float[np.ndarray, "channels"]:
     """Noise as a share of each channel's deviation: the paper's range, a wider one, or none."""
     limits = [corpus.FLOW_NOISE, (0.02, 3), (1e-4, 1e-2)][rng.choice(3, p=[0.6, 0.36, 0.04])]
     variety = rng.choice([0, 0.5, 1.5], p=[0.65, 0.25, 0.1])

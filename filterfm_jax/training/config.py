@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from filterfm_jax.baselines.config import BaselineConfig
 from filterfm_jax.network.config import PaperConfig, StreamingConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
-from filterfm_jax.settings import from_dict
+from filterfm_jax.settings import added, from_dict
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import PoolSize
@@ -20,7 +20,7 @@ _PRESETS: dict[str, tuple[type, type]] = {
 }
 OPERATIONAL = frozenset(
     {"accumulation", "checkpoint_every", "cpu_workers", "log_every", "max_skipped", "remat"}
-    | {"gpu_bfloat16", "fused_attention"}
+    | {"gpu_bfloat16", "fused_attention", "shard_threads"}
 )
 """Settings that change how a run is carried out but not what it computes; a resume may differ."""
 
@@ -34,6 +34,10 @@ class TrainConfig:
     data: CorpusSize | LongSize | PoolSize
     buckets: tuple = ()
     channel_sample: int = 0
+    window: int = added(192)
+    shard_steps: int = added(32)
+    shards_kept: int = added(20)
+    shard_threads: int = 1
     seed: int = 0
     init_from: str = ""
 
@@ -73,6 +77,7 @@ class TrainConfig:
         require_at_least(self, 1, "batch_size", "epochs", "patience", "validation_batches")
         require_at_least(self, 1, "checkpoint_every", "log_every", "max_skipped")
         require_at_least(self, 1, "accumulation", "cpu_workers")
+        require_at_least(self, 1, "window", "shard_steps", "shards_kept", "shard_threads")
         require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
         require_at_least(self, 0, "first_step", "max_seconds", "channel_sample")
         rising = all(a < b for a, b in itertools.pairwise((0, *self.restarts, self.steps or 1)))

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import BAND_DEVIATIONS, QUANTILES
-from filterfm_jax.network.streaming.estimator import Output
+from filterfm_jax.network.streaming.output import Output
 from filterfm_jax.network.streaming.tokens import PerStep
 
 _ERROR_FLOOR = 0.003  # An error under about 5% of the noise is as good as none.
@@ -32,7 +32,11 @@ def masked_mean(
 
 
 def streaming_terms(
-    output: Output, states: PerStep, rates: PerStep, noise_std: PerStep
+    output: Output,
+    states: PerStep,
+    rates: PerStep,
+    noise_std: PerStep,
+    accelerations: PerStep | None = None,
 ) -> tuple[dict[str, Float[Array, "lanes"]], Bool[Array, "lanes"]]:
     """Each channel's loss terms, all free of its units, and which channels have any.
 
@@ -78,4 +82,12 @@ def streaming_terms(
         "rate": log_rms(output.rate - rates, motion + 0.02 * tolerance, 12.0),
         "noise": (noise(output.noise_std) + noise(output.prior_noise_std)) / 2,
     }
+    if accelerations is not None and output.acceleration is not None and output.doubt is not None:
+        usual = jnp.sqrt(masked_mean(accelerations**2, awake, 0)) + 0.005 * tolerance
+        terms["acceleration"] = log_rms(output.acceleration - accelerations, usual, 12.0)
+        odds, prediction, jump = output.doubt
+        real = jnp.abs(truth - prediction - jump) < jnp.abs(truth - prediction)
+        terms["belief"] = masked_mean(
+            (jump != 0) * optax.sigmoid_binary_cross_entropy(odds, real), awake, 0
+        )
     return terms, awake.sum(0) > 4

@@ -17,6 +17,7 @@ from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.paper_task import PaperTask
 from filterfm_jax.training.streaming_task import StreamingTask
 from filterfm_jax.training.task import Task
+from filterfm_jax.training.windows_task import WindowsTask
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def make_task(config: TrainConfig) -> Task:
         case BaselineConfig() as baseline, CorpusSize() as size:
             return BaselineTask(config, baseline, size)
         case StreamingConfig() as network, PoolSize() as pool:
-            return StreamingTask(config, network, pool)
+            return (StreamingTask if network.revision == 1 else WindowsTask)(config, network, pool)
     raise ValueError("model and data belong to different presets.")
 
 

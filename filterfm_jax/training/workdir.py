@@ -12,6 +12,7 @@ from flax import traverse_util
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
 from filterfm_jax.network.config import EXECUTION
+from filterfm_jax.settings import to_dict
 from filterfm_jax.training.config import OPERATIONAL, TrainConfig
 from filterfm_jax.training.step import TrainState
 
@@ -41,7 +42,7 @@ class Progress:
 
 def identity(config: TrainConfig) -> dict[str, object]:
     """The settings that decide what a run computes."""
-    flat = traverse_util.flatten_dict(dataclasses.asdict(config), sep=".")
+    flat = traverse_util.flatten_dict(to_dict(config), sep=".")
     ignored = OPERATIONAL | {f"model.{name}" for name in EXECUTION}
     return json.loads(json.dumps({key: x for key, x in flat.items() if key not in ignored}))
 

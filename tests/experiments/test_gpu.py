@@ -82,7 +82,7 @@ def test_the_resident_corpus_gives_the_plain_tasks_loss():
         jax.jit(task.loss)(task.init_params(key) | task.frozen_params, task.batch(5, range(2)))
         for task in (plain, resident)
     ]
-    assert losses[0]["loss"] == pytest.approx(losses[1]["loss"], rel=1e-5)
+    assert float(losses[0]["loss"]) == pytest.approx(float(losses[1]["loss"]), rel=1e-5)
 
 
 @pytest.mark.parametrize("normalisation", ["oracle", "running"])

@@ -35,7 +35,9 @@ def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval):
 def test_rows_stamped_in_bursts_give_the_true_rate(model, call, burst, within):
     rows, run = np.arange(400), getattr(model, call)
     stamps = rows // burst * burst / 50 + rows % burst * within
-    errors = [rmse(run(Y, times=t).rate[100:300], np.cos(TIMES[100:300])) for t in (stamps, TIMES)]
+    # A rhythm shows from its third burst, and the filter then learns afresh.
+    scored = slice(max(100, 6 * burst), 300)
+    errors = [rmse(run(Y, times=t).rate[scored], np.cos(TIMES[scored])) for t in (stamps, TIMES)]
     assert errors[0] < 1.5 * errors[1]
 
 

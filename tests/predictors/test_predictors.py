@@ -34,9 +34,11 @@ def run(predictor, y, dt=None, **known):
     zero, yes = 0 * one, one > 0
 
     def step(state, value, dt, position):
-        context = Context(sizes, position, dt * one, zero, one, one, *[zero] * 5)._replace(**known)
+        context = Context(sizes, position, dt * one, zero, one, one, *[zero] * 5, y[:0])._replace(
+            **known
+        )
         state, prediction = predictor.predict(state, context)
-        reading = Reading(value, yes, yes, one * (position + 1), one, one, *[zero] * 4)
+        reading = Reading(value, yes, yes, one * (position + 1), one, one, *[zero] * 5, y[:0])
         state, correction = predictor.update(state, context, reading)
         state = jax.lax.cond(
             position % 16 == 15,

@@ -26,6 +26,7 @@ from filterfm_jax.training.workdir import check_settings
 STORED = Path(__file__).with_name("format1")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
 Y, TIMES = calls.recording(3)
+FINGERPRINT = "726fb74f1fa359af"  # Every stream state that `v1` saves names it.
 
 
 def assert_pinned(actual, expected):
@@ -73,7 +74,7 @@ def test_the_front_end_comes_from_the_file_and_is_in_the_fingerprint(v1, tmp_pat
     ffm.Model(v1.params, with_another_gate(v1.config), "").save(tmp_path / "other")
     other = ffm.load(tmp_path / "other")
     assert other.config.front_end.gate.threshold == 2
-    assert other.fingerprint != v1.fingerprint
+    assert other.fingerprint != v1.fingerprint == FINGERPRINT
     v1.save_state(v1.init(3), tmp_path / "state")
     for state in (tmp_path / "state", STORED / "live.state"):
         with pytest.raises(ValueError, match="was saved with weights"):

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from configs import main, pretrain
-from filterfm_jax.systems import cache, composites, corpus, skew
+from filterfm_jax.systems import cache, composites, corpus, long_streams, skew
 from filterfm_jax.systems.founders import founders
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import Streams, resample
+from filterfm_jax.training import plan
 
 SPLITS = ("train", "validation", "test")
 
@@ -125,3 +126,18 @@ def test_long_flows_are_read_from_disk_in_windows_that_cover_them():
     np.testing.assert_array_equal(windows[4].states[100:], windows[5].states[:100])
     np.testing.assert_array_equal(windows[4].states, windows.states[0, 1, :200, : windows.dims[0]])
     np.testing.assert_array_equal(windows[1].observations, windows[1].observations)
+
+
+def test_long_streams_are_seeded_and_their_readings_follow_their_states():
+    streams = plan.make_task(pretrain.smoke())._streams["train"]
+    ratios = []
+    for seed in range(60):
+        one, two = (
+            long_streams.draw(streams, np.random.default_rng(seed), 512, 2, seed % 2)
+            for _ in range(2)
+        )
+        np.testing.assert_array_equal(one.readings, two.readings)
+        assert one.inputs.shape == (512, seed % 2)
+        assert np.isfinite([one.states, one.rates, one.accelerations, one.noise_std]).all()
+        ratios.append(np.nanmedian(np.abs(one.readings - one.states) / (one.noise_std + 1e-12)))
+    assert np.median(ratios) == pytest.approx(0.6745, abs=0.07)  # That of a Gaussian.

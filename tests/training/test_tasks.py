@@ -2,6 +2,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import filterfm_jax as ffm
@@ -16,7 +17,7 @@ from filterfm_jax.training.step import Trainer, make_optimizer
 @pytest.mark.parametrize(
     ("recipe", "variant"),
     [(main, name) for name in ("", "colab", "cpu", "smoke")]
-    + [(pretrain, name) for name in ("", "gpu", "smoke")],
+    + [(pretrain, name) for name in ("", "v2", "gpu", "smoke")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     config = TrainConfig.from_dict(recipe.get_config(variant).to_dict())
@@ -107,3 +108,45 @@ def test_flops_are_counted_through_loops():
         return jax.lax.scan(lambda x, _: (x @ w, None), x, length=7)[0]
 
     assert matmul_flops(repeated, np.ones((5, 3)), np.ones((3, 3))) == 7 * 2 * 5 * 3 * 3
+
+
+@pytest.fixture(scope="module")
+def windows():
+    revised, small = pretrain.revision_2(), pretrain.smoke()
+    return dataclasses.replace(
+        small,
+        model=dataclasses.replace(revised.model, width=16, ffn_width=32),
+        buckets=((2, 192, 8, 1.0, 1),),
+        shards_kept=2,
+        shard_steps=20,
+        batch_size=16,
+        steps=40,
+        warmup_steps=5,
+    )
+
+
+def test_revision_2_learns_from_windows_and_streams_as_it_filters(windows, tmp_path):
+    task = plan.make_task(windows)
+    np.testing.assert_array_equal(
+        task.batch(7, range(4))["states"][3], task.batch(7, range(3, 4))["states"][0]
+    )
+    optimizer, params = make_optimizer(windows), task.init_params(jax.random.key(0))
+
+    @jax.jit
+    def update(params, state, batch):
+        loss, slopes = jax.value_and_grad(lambda x: task.loss(x, batch)["loss"])(params)
+        change, state = optimizer.update(slopes, state, params)
+        return optax.tree.add_scale(params, 0.01, change), state, loss
+
+    state, unseen = optimizer.init(params), task.batch(1000, range(16))
+    before = update(params, state, unseen)[2]
+    for step in range(windows.steps):
+        params, state, _ = update(params, state, task.batch(step, range(16)))
+    assert update(params, state, unseen)[2] < before - 0.05
+
+    ffm.Model(params, windows.model, "").save(tmp_path)
+    model, y = ffm.load(tmp_path), np.random.default_rng(0).normal(size=(100, 2)).cumsum(0)
+    stream = model.init(2)
+    for row in y:
+        stream, now = model.step(stream, row)
+    np.testing.assert_allclose(now.value, model.filter(y).value[-1], atol=0.01)

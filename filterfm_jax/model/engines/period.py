@@ -109,9 +109,8 @@ def _tick(
     usual = jnp.where(odd, interval, jnp.where(jnp.isnan(period), 1, period))
     even = jnp.isnan(interval) | (interval < _TOLERANCE * pause)
     dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, _LONGEST_GAP))
-    return clock._replace(period=period, pause=pause), Tick(
-        dt, usual, far(period, clock.period, BURSTINESS)
-    )
+    afresh = jnp.asarray(far(period, clock.period, BURSTINESS))
+    return clock._replace(period=period, pause=pause), Tick(dt, usual, afresh)
 
 
 def advance(clock: Clock, intervals: PerRow, rows: Sample) -> tuple[Clock, Tick]:

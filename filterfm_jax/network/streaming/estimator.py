@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from filterfm_jax.contract import BAND_DEVIATIONS, Params, scan_steps
+from filterfm_jax.contract import Params, scan_steps
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.layers import Layer
 from filterfm_jax.network.streaming.modules import (
@@ -18,9 +18,9 @@ from filterfm_jax.network.streaming.modules import (
     Decoder,
     LocalEncoder,
     PatchEncoder,
-    Readout,
 )
-from filterfm_jax.network.streaming.tokens import PerStep, Tokens, innovation, tokenise
+from filterfm_jax.network.streaming.output import Anchors, Output, in_reading_units
+from filterfm_jax.network.streaming.tokens import Tokens, extended, tokenise
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.front_end import Findings, FrontEnd, FrontEndState
 from filterfm_jax.predictors.protocol import Flags
@@ -40,35 +40,20 @@ class Carry(NamedTuple):
     plan: Float[Array, "plan lanes"]
 
 
-class Output(NamedTuple):
-    """Results in the readings' units. Quantiles are offsets from `origin + residue`.
-
-    `origin` is NaN before a channel's first reading. `scale` is zero until it first changes.
-    `rate` is per period.
-    """
-
-    origin: PerStep
-    residue: PerStep
-    posterior: Float[Array, "3 steps lanes"]
-    prior: Float[Array, "3 steps lanes"]
-    rate: PerStep
-    noise_std: PerStep
-    prior_noise_std: PerStep
-    surprise: PerStep
-    scale: PerStep
-
-
 @dataclasses.dataclass(frozen=True)
 class StreamingEstimator:
     """The streaming preset for series of `channels` channels, as pure functions."""
 
     config: StreamingConfig
     channels: int
+    inputs: int = 0
 
     @property
     def front_end(self) -> FrontEnd:
         config = self.config
-        return FrontEnd(config.front_end, self.channels, config.patch_length, config.muted)
+        return FrontEnd(
+            config.front_end, self.channels, config.patch_length, config.muted, self.inputs
+        )
 
     def init(self, wraps: Flags) -> Carry:
         config, lanes = self.config, len(wraps)
@@ -90,8 +75,8 @@ class StreamingEstimator:
             carry = self.init(jnp.zeros(self.channels, bool))
             row = Sample(*jnp.ones((4, self.channels), jnp.float32))
             _, found = self.front_end.step(carry.front_end, row, carry.position)
-            tokens, active = self._tokens(jax.tree.map(lambda x: x[None], found))
-            return carry, tokens, active, carry.history[None]
+            tokens = self._tokens(jax.tree.map(lambda x: x[None], found))
+            return carry, tokens, self._active(tokens.scale), carry.history[None]
 
         carry, tokens, active, x = jax.eval_shape(first_row)
         where = carry.position, active
@@ -105,6 +90,11 @@ class StreamingEstimator:
 
     def patches(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters a whole number of patches, starting at a patch's first row."""
+        state, tokens, anchors = self.observe(carry, rows)
+        return self.judge(params, carry._replace(front_end=state), tokens, anchors)
+
+    def observe(self, carry: Carry, rows: Sample) -> tuple[FrontEndState, Tokens, Anchors]:
+        """The half of `patches` that has no weights."""
         length, front_end = self.config.patch_length, self.front_end
 
         def patch(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
@@ -112,12 +102,17 @@ class StreamingEstimator:
             state, found = scan_steps(front_end.step, state, rows, positions)
             return front_end.refresh(state, end), found
 
-        by_patch = jax.tree.map(lambda x: x.reshape(-1, length, x.shape[-1]), rows)
+        by_patch = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
         ends = carry.position + length * (1 + jnp.arange(len(by_patch.value), dtype=jnp.int32))
         state, found = scan_steps(patch, carry.front_end, by_patch, ends)
         found = jax.tree.map(lambda x: x.reshape(len(rows.value), *x.shape[2:]), found)
+        return state, self._tokens(found), Anchors.of(found)
 
-        tokens, active = self._tokens(found)
+    def judge(
+        self, params: Params, carry: Carry, tokens: Tokens, anchors: Anchors
+    ) -> tuple[Carry, Output]:
+        """The network's half."""
+        length, active = self.config.patch_length, self._active(anchors.unit)
         local, mixer = self._apply(LocalEncoder, params["local"])(
             tokens, carry.local, carry.position, active
         )
@@ -125,8 +120,9 @@ class StreamingEstimator:
         summaries, caches = self._summarise(params, carry, local[last], active[last])
         history = jnp.concatenate([carry.history[None], summaries[:-1]])
         readout, plan = self._apply(Decoder, params["decoder"])(local, history, tokens, carry.plan)
-        carry = Carry(self._bounded(ends[-1]), state, mixer, caches, summaries[-1], plan)
-        return carry, _in_reading_units(found, tokens, readout)
+        position = self._bounded(carry.position + len(local))
+        carry = Carry(position, carry.front_end, mixer, caches, summaries[-1], plan)
+        return carry, in_reading_units(anchors, tokens, readout)
 
     def step(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters one row, anywhere in a patch. `rows` and the output have one step."""
@@ -134,7 +130,7 @@ class StreamingEstimator:
         row = jax.tree.map(lambda x: x[0], rows)
         state, found = self.front_end.step(carry.front_end, row, carry.position)
         found = jax.tree.map(lambda x: x[None], found)
-        tokens, active = self._tokens(found)
+        tokens, active = self._tokens(found), self._active(found.centring.unit)
         local, mixer = self._apply(LocalEncoder, params["local"])(
             tokens, carry.local, carry.position, active
         )
@@ -150,7 +146,7 @@ class StreamingEstimator:
             position % length == 0, close_patch, lambda: (state, carry.caches, carry.history)
         )
         carry = Carry(self._bounded(position), state, mixer, caches, history, plan)
-        return carry, _in_reading_units(found, tokens, readout)
+        return carry, in_reading_units(Anchors.of(found), tokens, readout)
 
     def _apply(self, module: type[Layer], params: Params) -> Callable[..., PyTree]:
         def run(*arguments: PyTree) -> PyTree:
@@ -158,11 +154,13 @@ class StreamingEstimator:
 
         return jax.checkpoint(run) if self.config.remat else run
 
-    def _tokens(self, found: Findings) -> tuple[Tokens, Active]:
-        unit = found.centring.unit
-        return tokenise(found, self.front_end.bank), (unit > 0).reshape(
-            len(unit), -1, self.channels
-        )
+    def _tokens(self, found: Findings) -> Tokens:
+        bank = self.front_end.bank
+        tokens = tokenise(found, bank)
+        return tokens if self.config.revision == 1 else extended(tokens, found, bank, self.channels)
+
+    def _active(self, unit: Float[Array, "steps lanes"]) -> Active:
+        return (unit > 0).reshape(len(unit), -1, self.channels)
 
     def _summarise(
         self, params: Params, carry: Carry, local: Array, active: Active
@@ -179,27 +177,3 @@ class StreamingEstimator:
         cycles = (predictor.cycle for predictor in self.config.front_end.predictors)
         cycle = self.config.patch_length * math.lcm(*cycles)
         return jnp.minimum(position, -(-_ROWS_COUNTED // cycle) * cycle + position % cycle)
-
-
-def _in_reading_units(found: Findings, tokens: Tokens, readout: Readout) -> Output:
-    unit, blend, given = found.centring.unit, found.candidates.blend, found.sample.noise_std
-    # Until a channel changes there is no scale to learn from: only a hint can give it a band.
-    hint = jnp.where((unit == 0) & jnp.isfinite(given), given, 0)
-    hinted_band = BAND_DEVIATIONS * hint * jnp.array([-1.0, 0.0, 1.0])[:, None, None]
-    prior = tokens.prior_scale * readout.prior
-    prior_noise = jnp.sqrt(found.spread.before) * jnp.exp(readout.prior_log_noise.clip(-12, 4))
-    deviation = jnp.hypot((prior[2] - prior[0]) / (2 * BAND_DEVIATIONS), prior_noise)
-    noise = jnp.sqrt(found.spread.after) * jnp.exp(readout.log_noise.clip(-12, 4))
-    surprise = (unit > 0) * (innovation(found) - prior[1]) / deviation
-    return Output(
-        origin=found.centring.origin,
-        residue=found.centring.origin_residue,
-        posterior=unit * (blend + found.verdict.shift + tokens.scale * readout.posterior)
-        + hinted_band,
-        prior=unit * (blend + prior),
-        rate=unit * (found.candidates.rate + tokens.scale * readout.rate),
-        noise_std=unit * noise + hint,
-        prior_noise_std=unit * prior_noise,
-        surprise=jnp.where(found.centred.present, surprise, jnp.nan),
-        scale=unit * tokens.scale,
-    )

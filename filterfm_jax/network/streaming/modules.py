@@ -23,18 +23,24 @@ Active = Bool[Array, "steps series channels"]
 PRIOR_SCALARS = 4
 """A plan holds the prior's free term, two widths and noise, and then its mixing weights."""
 # The gains on the heads' outputs keep an early update from undoing the mixture. Like the tokens'
-# factors, they are frozen as revision 1.
+# factors, they are frozen with the revision.
 _SIGNED, _RATE_SIGNED, _FREE, _RATE_FREE = 0.1, 0.15, 0.2, 0.3
+_ACCELERATION_SIGNED, _BELIEF = 0.03, 3.0
 
 
 class Readout(NamedTuple):
-    """The heads' outputs, as offsets from the predictors' blend in the tokens' scales."""
+    """The heads' outputs, as offsets from the predictors' blend in the tokens' scales.
+
+    `belief` is the log odds that a reading which the outlier gate rejected is real.
+    """
 
     posterior: Float[Array, "3 steps lanes"]
     prior: Float[Array, "3 steps lanes"]
     rate: PerStep
     log_noise: PerStep
     prior_log_noise: PerStep
+    acceleration: PerStep | None = None
+    belief: PerStep | None = None
 
 
 class LocalEncoder(Layer):
@@ -133,6 +139,16 @@ class Decoder(Layer):
             log_noise=log_noise,
             prior_log_noise=prior_log_noise,
         )
+        if tokens.accelerations is not None:
+            size = tokens.accelerations.shape[1] + rate_basis.shape[1] + 1
+            more = nn.Dense(size, kernel_init=nn.initializers.zeros, name="more_heads")
+            outputs = more(x.reshape(-1, x.shape[-1]).astype(jnp.float32))
+            outputs = outputs.reshape(*x.shape[:2], -1).swapaxes(1, 2)
+            edges = [tokens.accelerations.shape[1], size - 1]
+            mix, signed, belief = jnp.split(outputs, edges, axis=1)
+            pushed = _ACCELERATION_SIGNED * tokens.pace * (signed * rate_basis).sum(1)
+            acceleration = _mixture(mix, tokens.accelerations) + pushed
+            readout = readout._replace(acceleration=acceleration, belief=_BELIEF * belief[:, 0] - 1)
         return readout, plans[-1]
 
 

@@ -1,7 +1,7 @@
 """The network's tokens: the predictors' errors, in units of the running noise scale.
 
 The factors and limits here only bring each feature to about unit size. Weights depend on every one
-of them, so they are frozen as revision 1 of the architecture: a change needs a new revision.
+of them, so they are frozen with the architecture's revision: a change needs a new one.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from filterfm_jax.predictors.front_end import Findings
 
 _REACH = 100.0
 """No candidate lies further than this many scales from the blend, so no weight on it can hurt."""
+_ACCELERATING = 5  # The last trend filters, which are those of order 3.
 
 PerStep = Float[Array, "steps lanes"]
 
@@ -30,6 +31,7 @@ class Tokens(NamedTuple):
         rate_basis: Its last directions, for the rate: the reading, the rates and the level.
         pace: The usual size of the rate, in `scale`, kept between 0.05 and 1.
         scale: The unit of `candidates` and `rates`, in the channel's own unit.
+        accelerations: Like `rates`, from revision 2.
     """
 
     features: Float[Array, "steps features lanes"]
@@ -41,6 +43,7 @@ class Tokens(NamedTuple):
     pace: PerStep
     scale: PerStep
     prior_scale: PerStep
+    accelerations: Float[Array, "steps accelerations lanes"] | None = None
 
 
 def _squash(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -146,3 +149,43 @@ def tokenise(found: Findings, bank: Bank) -> Tokens:
         scale=scale,
         prior_scale=prior_scale,
     )
+
+
+def extended(tokens: Tokens, found: Findings, bank: Bank, channels: int) -> Tokens:
+    """Revision 2. In place of layers across channels, it sees means over the series' channels."""
+    offered, centring, noise = found.candidates, found.centring, jnp.sqrt(found.spread.after)
+    assert found.history is not None
+    awake = (centring.unit > 0)[:, None]
+
+    def over_series(x: Array) -> Array:
+        def summed(x: Array) -> Array:
+            return jnp.repeat(x.reshape(*x.shape[:2], -1, channels).sum(3), channels, axis=2)
+
+        return summed(awake * x) / jnp.maximum(summed(1.0 * awake), 1)
+
+    slow = offered.scores[:, 1] + 1e-3
+    ranking = _squash(8 * (slow / slow[:, : bank.num_predictions].min(1, keepdims=True) - 1))
+    reading = tokens.candidates[:, -1].clip(-4, 4)
+    size = _log((found.after.spread + found.spread.after) / found.spread.after) / 4
+    shared = jnp.stack([reading**2 / 2, size, found.verdict.trust < 0.5, found.centred.fresh], 1)
+    own = [
+        jnp.log1p(centring.run) / 2,
+        jnp.log1p(centring.hold) / 2,
+        jnp.log1p(found.after.taken) / 3 - 2,
+        0 * noise + channels**-0.5,
+        0 * noise + (found.stir is not None),
+        0 * noise if found.stir is None else jnp.log1p(found.stir) / 2,
+        _squash(20 * offered.acceleration / tokens.scale),
+    ]
+    accelerations = (offered.accelerations[:, -_ACCELERATING:] / tokens.scale[:, None]).clip(
+        -_REACH, _REACH
+    )
+    features = [
+        tokens.features,
+        found.history,
+        jnp.stack(own, axis=1),
+        over_series(ranking * bank.audible / 2 - 0.5),
+        over_series(shared),
+        _squash(30 * accelerations[:, ::2]),
+    ]
+    return tokens._replace(features=jnp.concatenate(features, axis=1), accelerations=accelerations)

@@ -1,0 +1,128 @@
+"""Takes the network's readout back to the readings' units."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.contract import BAND_DEVIATIONS
+from filterfm_jax.network.streaming.modules import Readout
+from filterfm_jax.network.streaming.tokens import PerStep, Tokens, innovation
+from filterfm_jax.predictors.front_end import Findings
+
+_DECISIVENESS = 4.0
+_TENTH = 2.2  # The log odds of 9 to 1. An outcome that is likelier than a tenth is in the band.
+
+
+class Anchors(NamedTuple):
+    """The few findings that a readout is measured from. See `Findings`.
+
+    `jump` is the innovation of a reading that is in doubt, or zero.
+    """
+
+    origin: PerStep
+    residue: PerStep
+    unit: PerStep
+    blend: PerStep
+    shift: PerStep
+    rate: PerStep
+    acceleration: PerStep
+    innovation: PerStep
+    jump: PerStep
+    variance_before: PerStep
+    variance_after: PerStep
+    hint: PerStep
+    present: Bool[Array, "steps lanes"]
+
+    @classmethod
+    def of(cls, found: Findings) -> "Anchors":
+        centred, offered = found.centred, found.candidates
+        doubted = jnp.where(centred.awake, centred.fresh & ~found.verdict.trusted, centred.present)
+        return cls(
+            origin=found.centring.origin,
+            residue=found.centring.origin_residue,
+            unit=found.centring.unit,
+            blend=offered.blend,
+            shift=found.verdict.shift,
+            rate=offered.rate,
+            acceleration=offered.acceleration,
+            innovation=innovation(found),
+            jump=doubted * innovation(found),
+            variance_before=found.spread.before,
+            variance_after=found.spread.after,
+            hint=found.sample.noise_std,
+            present=centred.present,
+        )
+
+
+class Doubt(NamedTuple):
+    """The log odds that a reading is real, what was predicted, and how far off the reading is."""
+
+    odds: PerStep
+    prediction: PerStep
+    jump: PerStep
+
+
+class Output(NamedTuple):
+    """Results in the readings' units. Quantiles are offsets from `origin + residue`.
+
+    `origin` is NaN before a channel's first reading. `scale` is zero until it first changes.
+    `rate` is per period.
+    """
+
+    origin: PerStep
+    residue: PerStep
+    posterior: Float[Array, "3 steps lanes"]
+    prior: Float[Array, "3 steps lanes"]
+    rate: PerStep
+    noise_std: PerStep
+    prior_noise_std: PerStep
+    surprise: PerStep
+    scale: PerStep
+    acceleration: PerStep | None
+    doubt: Doubt | None
+
+
+def _judged(quantiles: Float[Array, "3 steps lanes"], doubt: Doubt, noise: PerStep) -> Array:
+    """Follows a reading as far as it is believed. While in doubt, the band covers both outcomes."""
+    levels = jnp.array([-1.0, 0.0, 1.0])[:, None, None]
+    real = doubt.prediction + doubt.jump + BAND_DEVIATIONS * noise * levels
+    odds = jax.lax.stop_gradient(doubt.odds) + _TENTH * levels * jnp.sign(doubt.jump)
+    share = (doubt.jump != 0) * jax.nn.sigmoid(_DECISIVENESS * odds)
+    lower, value, upper = quantiles + share * (real - quantiles)
+    return jnp.stack([jnp.minimum(lower, value), value, jnp.maximum(upper, value)])
+
+
+def in_reading_units(anchors: Anchors, tokens: Tokens, readout: Readout) -> Output:
+    unit, blend = anchors.unit, anchors.blend
+    # Until a channel changes there is no scale to learn from: only a hint can give it a band.
+    hint = jnp.where((unit == 0) & jnp.isfinite(anchors.hint), anchors.hint, 0)
+    hinted_band = BAND_DEVIATIONS * hint * jnp.array([-1.0, 0.0, 1.0])[:, None, None]
+    prior = tokens.prior_scale * readout.prior
+    prior_noise = jnp.sqrt(anchors.variance_before) * jnp.exp(readout.prior_log_noise.clip(-12, 4))
+    deviation = jnp.hypot((prior[2] - prior[0]) / (2 * BAND_DEVIATIONS), prior_noise)
+    noise = unit * (jnp.sqrt(anchors.variance_after) * jnp.exp(readout.log_noise.clip(-12, 4)))
+    surprise = (unit > 0) * (anchors.innovation - prior[1]) / deviation
+    posterior = unit * (blend + anchors.shift + tokens.scale * readout.posterior) + hinted_band
+    acceleration = doubt = None
+    if readout.belief is not None and readout.acceleration is not None:
+        acceleration = unit * (anchors.acceleration + tokens.scale * readout.acceleration)
+        doubt = Doubt(readout.belief, unit * blend, unit * anchors.jump)
+        posterior = _judged(posterior, doubt, jax.lax.stop_gradient(noise))
+        # A first change after equal readings has no unit yet, and only widens the band.
+        first = (unit == 0) * anchors.jump
+        posterior += jnp.stack([first.clip(max=0), 0 * first, first.clip(0)])
+    return Output(
+        origin=anchors.origin,
+        residue=anchors.residue,
+        posterior=posterior,
+        prior=unit * (blend + prior),
+        rate=unit * (anchors.rate + tokens.scale * readout.rate),
+        noise_std=noise + hint,
+        prior_noise_std=unit * prior_noise,
+        surprise=jnp.where(anchors.present, surprise, jnp.nan),
+        scale=unit * tokens.scale,
+        acceleration=acceleration,
+        doubt=doubt,
+    )

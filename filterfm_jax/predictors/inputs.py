@@ -1,0 +1,65 @@
+"""Conditions the known inputs: holds them through gaps, and frees them of offsets and units."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from filterfm_jax.predictors.protocol import Lanes
+
+PerInput = Float[Array, "inputs lanes"]
+
+
+class InputState(NamedTuple):
+    """`level` is the input less its own baseline, in `unit`, which is its first change.
+
+    `power` is the running mean of its squared changes, and `stir` the latest ones over that.
+    """
+
+    last: PerInput
+    unit: PerInput
+    level: PerInput
+    power: PerInput
+    stir: Lanes
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InputConditioning:
+    """Every lane of a series gets the same inputs.
+
+    Attributes:
+        span: The rows over which an input's usual change is measured.
+        stir_kept: How much of a sudden change still counts a row later.
+        excuse: The outlier gate's squared threshold grows by `stir`, up to this factor, since a
+            sudden input explains a sudden reading.
+    """
+
+    span: float = 200.0
+    stir_kept: float = 0.6
+    excuse: float = 50.0
+
+    def init(self, inputs: int, lanes: int) -> InputState:
+        zero = jnp.zeros((inputs, lanes), jnp.float32)
+        return InputState(zero + jnp.nan, zero, zero, zero, jnp.zeros(lanes, jnp.float32))
+
+    def update(
+        self, state: InputState, inputs: PerInput, dt: Lanes, bandwidth: float
+    ) -> InputState:
+        """The channels lose a baseline of the same `bandwidth`, which keeps a linear relation."""
+        present = jnp.isfinite(inputs)
+        change = jnp.where(present & jnp.isfinite(state.last), inputs - state.last, 0)
+        unit = jnp.where(state.unit == 0, jnp.abs(change), state.unit)
+        change = jnp.clip(change / jnp.where(unit > 0, unit, 1), -1e9, 1e9)
+        power = state.power + (change**2 - state.power) / self.span
+        sudden = jnp.max(change**2 / (power + 1e-20), axis=0, initial=0)
+        return InputState(
+            last=jnp.where(present, inputs, state.last),
+            unit=unit,
+            level=state.level * jnp.exp(-bandwidth * dt) + change,
+            power=power,
+            stir=jnp.maximum(self.stir_kept * state.stir, sudden),
+        )
+
+    def slack(self, state: InputState) -> Lanes:
+        return jnp.clip(state.stir / 4, 1, self.excuse)

@@ -1,0 +1,258 @@
+"""Nearest neighbours over a long memory, with soft weights and a local linear correction.
+
+Once per patch it compares the latest stretch with every stored one, and keeps a short list of
+lags. Between times it follows only those, which costs a thirtieth and loses about 1%.
+"""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from filterfm_jax.predictors.protocol import (
+    Context,
+    Correction,
+    Flags,
+    Lanes,
+    Prediction,
+    Predictor,
+    Reading,
+    Sizes,
+)
+
+Ring = Float[Array, "lanes rows"]
+Listed = Float[Array, "lanes _"]
+_FAR = 1e30
+
+
+class MemoryState(NamedTuple):
+    """Lanes come first here. Levels in the rings are offsets from `zero`.
+
+    Attributes:
+        readings: As they came, even those that the outlier gate rejected.
+        cleaned: Part way from each reading to its prediction. Stretches are compared on these.
+        lasting: Each lag's mismatch, averaged over many patches.
+        lags: The short list, with zeros where there is none: this channel's, then the series'.
+        differences: For each listed lag, running means of the difference from the present: its
+            square, itself, and itself over the last few rows.
+    """
+
+    readings: Ring
+    cleaned: Ring
+    lasting: Float[Array, "lanes lags"]
+    lags: Listed
+    differences: Float[Array, "3 lanes listed"]
+    zero: Lanes
+    next_row: Lanes
+    filled: Lanes
+    features: Float[Array, "_ lanes"] | None = None
+    guess: Lanes | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LongMemory(Predictor[MemoryState]):
+    """Predicts from neighbours of the channel alone, and from those of the whole series.
+
+    The defaults gave the least error alone, on simulated pulses, harmonics and validation flows.
+
+    Attributes:
+        rows: How far back it remembers.
+        listed: The lags that are kept for their recent match, their lasting one, and the series'.
+        compared: The rows of a stretch.
+        spans: The rows over which a channel's match, a series' match and the latest are averaged.
+        lasting_patches: The patches over which the lasting match is averaged.
+        level_freedom: How much of a steady offset between two stretches is forgiven.
+        cleaning: How far a cleaned reading lies towards its prediction.
+        temperature: A lag's weight falls by e for this much more mismatch, relative to the best.
+        ridge: Of the local regression, in noise variances, for a single neighbour.
+        noise_share: The share of the innovations' variance that is taken as the sensor's.
+        wildest: In deviations. No more of a rejected reading is remembered.
+        robustness: In deviations. A successor this far from the others counts for half.
+    """
+
+    counts_rows: ClassVar[bool] = True
+    vouches: ClassVar[bool] = True
+
+    rows: int = 4128
+    listed: tuple[int, int, int] = (48, 48, 32)
+    compared: int = 24
+    spans: tuple[float, float, float] = (14.0, 6.0, 3.0)
+    lasting_patches: float = 8.0
+    level_freedom: float = 0.65
+    cleaning: float = 0.35
+    temperature: float = 0.35
+    ridge: float = 0.3
+    noise_share: float = 0.6
+    wildest: float = 60.0
+    robustness: float = 4.0
+
+    @property
+    def num_predictions(self) -> int:
+        return 4
+
+    @property
+    def _own(self) -> int:
+        return sum(self.listed[:2])
+
+    def init(self, sizes: Sizes) -> MemoryState:
+        ring, lags = (
+            jnp.zeros((sizes.lanes, n), jnp.float32) for n in (self.rows, sum(self.listed))
+        )
+        zero, lasting = ring[:, 0], ring[:, self.compared :]
+        return MemoryState(ring, ring, lasting, lags, jnp.stack([lags] * 3), zero, zero, zero)
+
+    def _behind(self, ring: Ring, state: MemoryState, lags: Array) -> Listed:
+        rows = (state.next_row[:, None] - lags).astype(jnp.int32)
+        return jnp.take_along_axis(
+            ring, rows + self.rows * (rows < 0), axis=1, mode="promise_in_bounds"
+        )
+
+    def _rates(self) -> Float[np.ndarray, "3 1 listed"]:
+        own, joint, latest = (1 / span for span in self.spans)
+        counts = self._own, self.listed[2]
+        rates = [np.repeat([own, joint], counts)] * 2 + [np.full(sum(counts), latest)]
+        return np.array(rates, np.float32)[:, None]
+
+    def _regressed(
+        self, mismatch: Listed, successors: Listed, offsets: Float[Array, "2 lanes _"], noise: Array
+    ) -> tuple[Float[Array, "2 lanes"], Float[Array, "3 lanes"]]:
+        """The neighbours' mean and local regression; and how many, close and alike they are."""
+        best = mismatch.min(1, keepdims=True)
+        best = jnp.where(best < _FAR, best, 0)
+        distance = (mismatch - best) / (self.temperature * (noise + best))
+        weights = jnp.exp(-jnp.minimum(distance, 40))
+        count = weights.sum(1, keepdims=True)
+        moved = successors + self.level_freedom * offsets[0]
+        misses = jnp.abs(moved - (weights * moved).sum(1, keepdims=True) / count)
+        usual = noise + ((weights * misses).sum(1, keepdims=True) / count) ** 2
+        weights /= 1 + misses**2 / (self.robustness**2 * usual)
+        weights /= weights.sum(1, keepdims=True)
+
+        parts = jnp.concatenate([moved[None], offsets])
+        means = (weights * parts).sum(2)
+        parts -= means[..., None]
+        parts *= jax.lax.rsqrt(noise)
+        cov = (weights * parts[:, None] * parts).sum(3)
+        ridge = self.ridge * jax.lax.rsqrt(jnp.maximum(count[:, 0], 1))
+        first, second, both = 1.001 * cov[1, 1] + ridge, 1.001 * cov[2, 2] + ridge, cov[1, 2]
+        pull = (second * cov[0, 1] - both * cov[0, 2]) * means[1]
+        pull += (first * cov[0, 2] - both * cov[0, 1]) * means[2]
+        regressed = means[0] - pull / (first * second - both**2)
+        facts = jnp.stack([jnp.maximum(count[:, 0], 1) / 16, best[:, 0] / noise[:, 0], cov[0, 0]])
+        return jnp.stack([means[0], regressed]), jnp.log(facts.clip(0.02, 1e4)) / 2
+
+    def _guesses(self, state: MemoryState, context: Context) -> tuple[Array, Array, Flags]:
+        channels, noise = (
+            context.sizes.channels,
+            self.noise_share * context.steady_variance[:, None],
+        )
+        square, steady, _ = state.differences
+        own = (square - self.level_freedom * steady**2)[:, : self._own]
+        joint = _series_mean(square[:, self._own :] / noise, channels) * noise
+        mismatch = jnp.where(state.lags > 0, jnp.concatenate([own, joint], axis=1).clip(0), _FAR)
+        successors = self._behind(state.readings, state, state.lags) + state.zero[:, None]
+        found = [
+            self._regressed(
+                mismatch[:, part], successors[:, part], state.differences[1:, :, part], noise
+            )
+            for part in (slice(self._own), slice(self._own, None))
+        ]
+        levels, features = (jnp.concatenate(parts) for parts in zip(*found, strict=True))
+        active = (state.lags[:, [0, self._own]] > 0).all(1) & jnp.isfinite(levels).all(0)
+        return jnp.where(active, levels, 0), jnp.where(active, features, 0), active
+
+    def predict(self, state: MemoryState, context: Context) -> tuple[MemoryState, Prediction]:
+        levels, features, active = self._guesses(state, context)
+        guess = jnp.where(active, levels[0], jnp.nan)
+        return state._replace(features=features, guess=guess), Prediction(levels, active=active)
+
+    def _written(self, state: MemoryState, raw: Lanes, cleaned: Lanes, lanes: Flags) -> MemoryState:
+        place = jnp.arange(len(raw)), state.next_row.astype(jnp.int32)
+        return state._replace(
+            readings=state.readings.at[place].set(raw - state.zero),
+            cleaned=state.cleaned.at[place].set(cleaned - state.zero),
+            next_row=(state.next_row + lanes) % self.rows,
+            filled=jnp.minimum(state.filled + lanes, self.rows),
+        )
+
+    def update(
+        self, state: MemoryState, context: Context, reading: Reading
+    ) -> tuple[MemoryState, Correction]:
+        assert state.guess is not None
+        limit = self.wildest * jnp.sqrt(context.variance)
+        stand_in = jnp.where(jnp.isnan(state.guess), reading.blend, state.guess)
+        raw = jnp.where(
+            reading.fresh, reading.value + reading.rejected.clip(-limit, limit), stand_in
+        )
+        cleaned = reading.value + self.cleaning * (reading.blend - reading.value)
+        cleaned = jnp.where(reading.fresh, cleaned, stand_in)
+        apart = (cleaned - state.zero)[:, None] - self._behind(state.cleaned, state, state.lags)
+        latest = jnp.stack([apart**2, apart, apart]) - state.differences
+        updated = self._written(state, raw, cleaned, jnp.ones_like(reading.fresh))._replace(
+            differences=state.differences + reading.fresh[:, None] * self._rates() * latest,
+            zero=state.zero - reading.origin_step,
+            features=None,
+            guess=None,
+        )
+        return updated, Correction(features=state.features)
+
+    def skip(self, state: MemoryState, context: Context, lanes: Flags) -> MemoryState:
+        levels, _, active = self._guesses(state, context)
+        guess = jnp.where(active, levels[0], 0)
+        return self._written(state, guess, guess, lanes)
+
+    def refresh(self, state: MemoryState, context: Context) -> MemoryState:
+        state = state._replace(
+            readings=state.readings + state.zero[:, None],
+            cleaned=state.cleaned + state.zero[:, None],
+            zero=0 * state.zero,
+        )
+        past = self._behind(state.cleaned, state, jnp.arange(1, self.rows + 1))
+        count, channels = self.rows - self.compared, context.sizes.channels
+        own, joint, latest = (_fading(span, self.compared) for span in self.spans)
+        gaps = [past[:, k, None] - past[:, k + 1 : k + 1 + count] for k in range(self.compared)]
+        square = sum(weight * gap**2 for weight, gap in zip(own, gaps, strict=True))
+        steady = sum(weight * gap for weight, gap in zip(own, gaps, strict=True))
+        brief = sum(joint[k] * gaps[k] ** 2 for k in range(self.compared // 2))
+        recent = square - self.level_freedom * steady**2
+
+        # A lag that has only just come within reach starts from its recent match, doubled.
+        slack = state.filled[:, None] - self.compared - jnp.arange(1, count + 1)
+        lasting = state.lasting + (recent - state.lasting) / self.lasting_patches
+        lasting = jnp.where(
+            slack < 2 * context.sizes.patch, 2 * recent + context.variance[:, None], lasting
+        )
+        brief = _series_mean(brief / context.steady_variance[:, None], channels)
+
+        def nearest(mismatch: ArrayLike, size: int, every: int = 1) -> Array:
+            within = slack.reshape(-1, every, count).max(1) >= 0
+            closeness, index = jax.lax.top_k(
+                jnp.where(within, -jnp.asarray(mismatch)[::every], -_FAR), size
+            )
+            return jnp.repeat(jnp.where(closeness > -_FAR, index + 1, 0), every, axis=0)
+
+        lists = map(nearest, (recent, lasting, brief), self.listed, (1, 1, channels))
+        lags = jnp.concatenate(list(lists), axis=1)
+        rows = (lags[..., None] + jnp.arange(self.compared)).reshape(len(lags), -1)
+        stretches = jnp.take_along_axis(past, rows, axis=1, mode="promise_in_bounds")
+        apart = past[:, None, : self.compared] - stretches.reshape(*lags.shape, -1)
+        fading = np.repeat([own, joint], (self._own, self.listed[2]), axis=0)
+        differences = [(fading * apart**2).sum(2), (fading * apart).sum(2), (latest * apart).sum(2)]
+        return state._replace(lasting=lasting, lags=1.0 * lags, differences=jnp.stack(differences))
+
+    def restart(self, state: MemoryState, sizes: Sizes, lanes: Flags) -> MemoryState:
+        """The rings keep turning, so that a series' channels stay in step."""
+        lags = jnp.where(lanes[:, None], 0, state.lags)
+        return state._replace(lags=lags, filled=jnp.where(lanes, 0, state.filled))
+
+
+def _fading(span: float, rows: int) -> Float[np.ndarray, "rows"]:
+    weights = (1 - 1 / span) ** np.arange(rows)
+    return (weights / weights.sum()).astype(np.float32)
+
+
+def _series_mean(x: Float[Array, "lanes size"], channels: int) -> Float[Array, "lanes size"]:
+    return jnp.repeat(x.reshape(-1, channels, x.shape[1]).mean(1), channels, axis=0)

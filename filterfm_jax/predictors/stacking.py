@@ -1,0 +1,74 @@
+"""Learns from the stream how to combine the predictions, with weights of either sign."""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from filterfm_jax.predictors import least_squares
+from filterfm_jax.predictors.protocol import (
+    Context,
+    Correction,
+    Flags,
+    Prediction,
+    Predictor,
+    Reading,
+    Sizes,
+)
+
+
+class StackingState(NamedTuple):
+    misses: Float[Array, "misses lanes"]
+    fit: least_squares.Fit
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stacking(Predictor[StackingState]):
+    """Regresses the blend's miss on each prediction's offset from the blend, and on earlier misses.
+
+    Attributes:
+        ridge: In rows, for a regressor that is as large as the innovation.
+        relative_ridge: The same, at each regressor's own size.
+        furthest: In deviations of the innovation. No regressor counts for more.
+    """
+
+    num_regressions: ClassVar[int] = 1
+
+    misses: int = 3
+    ridge: float = 30.0
+    relative_ridge: float = 10.0
+    span: float = 2048.0
+    furthest: float = 12.0
+
+    @property
+    def num_predictions(self) -> int:
+        return 0
+
+    def init(self, sizes: Sizes) -> StackingState:
+        fit = least_squares.init(sizes.lanes, sizes.predictions + self.misses, 1, sizes.patch)
+        return StackingState(jnp.zeros((self.misses, sizes.lanes), jnp.float32), fit)
+
+    def predict(self, state: StackingState, context: Context) -> tuple[StackingState, Prediction]:
+        return state, Prediction()
+
+    def update(
+        self, state: StackingState, context: Context, reading: Reading
+    ) -> tuple[StackingState, Correction]:
+        unit, miss = jnp.sqrt(context.variance), reading.value - reading.blend
+        x = jnp.concatenate([reading.predictions - reading.blend, state.misses]) / unit
+        x = x.clip(-self.furthest, self.furthest).T
+        level = reading.blend + unit * least_squares.predict(state.fit, x)[:, 0]
+        target = (miss / unit).clip(-self.furthest, self.furthest)[:, None]
+        fit = least_squares.record(state.fit, x, target, reading.trusted, context.position)
+        misses = jnp.concatenate([miss[None], state.misses[:-1]])
+        return StackingState(misses, fit), Correction(regressions=level[None])
+
+    def refresh(self, state: StackingState, context: Context) -> StackingState:
+        fit = least_squares.folded(state.fit, self.span)
+        ridge = self.ridge + self.relative_ridge * least_squares.mean_squares(fit)
+        return state._replace(fit=least_squares.solved(fit, ridge))
+
+    def restart(self, state: StackingState, sizes: Sizes, lanes: Flags) -> StackingState:
+        misses = jnp.where(lanes, 0, state.misses)
+        return StackingState(misses, least_squares.forgotten(state.fit, lanes))
