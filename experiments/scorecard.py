@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filterfm_jax as ffm
-from experiments.scores import recorded, simulated
+from experiments.scores import events, recorded, simulated
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
@@ -39,6 +39,14 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("30% of rows dropped / clean", "dropped: error / clean error", max, 0, 1.25),
     ("rate / differencing the value", "differencing", max, 0, 0.6),
     ("noise_std given / not given, first 20 steps", "first 20 steps", max, 0, 1.0),
+    ("an appliance's steps / raw", "appliance: filtered / readings", max, 0, 2.0),
+    ("brief peaks that recur / raw", "peaks: filtered / readings", max, 0, 1.2),
+    ("a sawtooth / raw", "sawtooth: filtered / readings", max, 0, 2.0),
+    ("the smoother on sudden changes / raw, worst", "smoothed / readings", max, 0, 1.0),
+    ("a quantised ramp / raw", "ramp: filtered / readings", max, 0, 0.6),
+    ("50-row gaps in an oscillation / its deviation", "gaps: error / deviation", max, 0, 0.35),
+    ("oscillations with 30% of rows dropped / clean", "rows dropped / clean", max, 0, 1.25),
+    ("noise_std tripled, roughness / before", "roughness / before", max, 0, 1.0),
     ("end of 200,000 steps / steps 200 to 2,200", "late error / early error", max, 0, 1.02),
 ]
 
@@ -75,6 +83,7 @@ def main() -> None:
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
     parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
+    parts += [events.sudden_changes, events.oscillations, events.noise_hint]
     for part in parts if options.quick else [*parts, simulated.long_run]:
         scores.update(part(model, options.split))
     print(markdown_table(("measure", "value"), scores.items()))
