@@ -140,7 +140,10 @@ class FrontEnd:
 
         expectation = config.moments.expect(state.moments, sample, blend.relative_variance)
         growth = expectation.growth
-        verdict = config.gate.judge(state.gate, centred, blend.level, growth, self.channels, slack)
+        seasoned = config.centring.patience > 0 and context.taken >= config.centring.patience
+        verdict = config.gate.judge(
+            state.gate, centred, blend.level, growth, self.channels, slack, seasoned
+        )
         gate = config.gate.update(state.gate, centred, verdict, growth)
         reading = Reading(
             value=blend.level + verdict.innovation,

@@ -87,10 +87,12 @@ class OutlierGate:
         growth: Lanes,
         channels: int,
         slack: Lanes | float = 1.0,
+        seasoned: Flags | bool = False,
     ) -> Verdict:
         """`growth` is how much more variance than usual this step's innovation should have.
 
-        `slack` multiplies the squared threshold.
+        `slack` multiplies the squared threshold. A channel's first two changes are trusted, unless
+        it is `seasoned` by many equal readings.
         """
         innovation = jnp.where(centred.fresh, centred.step - prediction, 0)
         expected = growth * jnp.maximum(state.variances[0], state.variances[1])
@@ -104,7 +106,8 @@ class OutlierGate:
         shared /= of_others(1.0 * centred.fresh) + 1
         limit = (self.threshold + self.early_slack / jnp.maximum(state.age, 1)) ** 2
         limit *= jnp.maximum(shared / self.shared_onset, slack)
-        trust = jnp.where(state.age < 2, 1, 1 / (1 + (surprise / limit) ** 2))
+        naive = (state.age < 2) & jnp.logical_not(seasoned)
+        trust = jnp.where(naive, 1, 1 / (1 + (surprise / limit) ** 2))
         believed = (trust < 0.5) & (state.wild_run >= self.wild_run)
         # The readings must have jumped too: if only the prediction has run away, it has to learn.
         jump = jnp.minimum(jnp.abs(innovation), jnp.abs(centred.step))

@@ -12,7 +12,7 @@ from filterfm_jax.systems.sensors import Sensed, sense
 from filterfm_jax.systems.signals import Signals, log_uniform
 from filterfm_jax.systems.streams import Example, Streams, noise_levels, resample, uneven_steps
 
-KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.025, "plain": 0.675}
+KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04, "plain": 0.66}
 _OVERSTATED = 0.03
 
 
@@ -53,8 +53,8 @@ def _with_events(rng: Generator, steps: int, channels: int) -> Example:
 
 
 def _quantised(rng: Generator, steps: int, channels: int) -> Example:
-    """A slow signal through a coarse converter with hardly any noise."""
-    pace = log_uniform(rng, 0.02, 0.6)
+    """A slow signal through a coarse converter with hardly any noise, which may glitch."""
+    pace = log_uniform(rng, 0.01, 0.6)
     shape = signals.smooth(rng, steps, channels, log_uniform(rng, 300, 4000))
     rates = np.gradient(shape, axis=0)
     rates *= pace / np.sqrt(np.mean(rates**2, axis=0))
@@ -62,6 +62,8 @@ def _quantised(rng: Generator, steps: int, channels: int) -> Example:
     states = np.cumsum(rates, axis=0) + rng.random(channels)
     noise = rng.choice([0, log_uniform(rng, 0.02, 0.3)])
     readings = np.round(states + noise * rng.standard_normal(states.shape))
+    glitches = rng.random(states.shape) < rng.choice([0, log_uniform(rng, 0.003, 0.03)])
+    readings += glitches * np.round(rng.choice([-1, 1]) * log_uniform(rng, 20, 3000))
     sensed = Sensed(readings, np.full_like(states, np.hypot(noise, 12**-0.5)), np.nan * states)
     return _example(sensed, np.ones(steps), states, rates)
 

@@ -24,7 +24,7 @@ from filterfm_jax.training.losses import masked_mean, streaming_terms
 from filterfm_jax.training.task import Batch, Metrics, stack
 
 _WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.15, "noise": 0.05}
-_WEIGHTS |= {"acceleration": 0.04, "belief": 3.0}  # Revision 2 has these terms too.
+_WEIGHTS |= {"acceleration": 0.04, "belief": 15.0}  # Revision 2 has these terms too.
 
 
 class Bucket(NamedTuple):
