@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from experiments.scores.simulated import Scores
 from filterfm_jax import Model
+from filterfm_jax.arrays import Numbers
 from filterfm_jax.evaluation.metrics import geometric_mean, rmse
 from filterfm_jax.systems import corpus, signals
 
@@ -32,7 +33,7 @@ def _step(rng: Generator) -> np.ndarray:
     return (rng.integers(600, 900) < _ROWS) * signals.log_uniform(rng, 20, 400)
 
 
-def _late_ratio(found: np.ndarray, y: np.ndarray, x: np.ndarray) -> float:
+def _late_ratio(found: Numbers, y: np.ndarray, x: np.ndarray) -> float:
     errors = [rmse(z[:, _LATE], x[:, _LATE], (1, 2)) for z in (found, y)]
     return geometric_mean(errors[0] / errors[1])
 

@@ -136,7 +136,8 @@ def noise_hint(noise_std: object, shape: tuple[int, ...]) -> Numbers:
 
 def _plain_times(times: object) -> np.ndarray:
     """Dates and durations of any library as NumPy's. pandas gives zoned ones in UTC."""
-    stamps = np.asarray(getattr(times, "values", times))
+    kind = getattr(times, "dtype", None)
+    stamps = np.asarray(times, kind.base if kind is not None and hasattr(kind, "tz") else None)
     if stamps.dtype.kind != "O" or stamps.size == 0:
         return stamps
     import pandas as pd  # It is slow to import, and plain arrays do not need it.
@@ -144,7 +145,7 @@ def _plain_times(times: object) -> np.ndarray:
     flat = stamps.ravel()
     match pd.api.types.infer_dtype(flat):
         case "datetime" | "date":
-            flat = pd.to_datetime(flat, utc=True).values
+            flat = pd.to_datetime(flat, utc=True).tz_localize(None).to_numpy()
         case "timedelta":
             flat = pd.to_timedelta(flat).values
         case "period":

@@ -34,7 +34,8 @@ _DAY = 86_400
 
 def seconds(moments: pd.Series) -> Times:
     """pandas cannot subtract dates that lie over 292 years apart, so this counts their ticks."""
-    stamps = np.asarray(moments.values)
+    zoned = getattr(moments.dt, "tz", None) is not None
+    stamps = (moments.dt.tz_convert(None) if zoned else moments).to_numpy()
     known, per_second = (
         ~np.isnat(stamps),
         np.timedelta64(1, "s").astype(f"m8{stamps.dtype.str[3:]}"),
@@ -52,7 +53,7 @@ def day_numbers(year: Times, month: Times, day: Times) -> Times:
     year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
     valid = (year >= 100) & (year < 10_000) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("M8[M]")
-    start, end = (x.astype("M8[D]").astype(int) for x in (months, months + 1))
+    start, end = (x.astype("M8[D]").astype(int) for x in (months, months + np.timedelta64(1, "M")))
     return np.where(valid & (day <= end - start), start + day - 1, np.nan)
 
 

@@ -136,8 +136,8 @@ class Fit:
 
         @jax.jit
         def update(
-            params: Params, state: optax.OptState, batch: Lesson, rate: Array
-        ) -> tuple[Params, optax.OptState]:
+            params: Params, state: PyTree, batch: Lesson, rate: Array
+        ) -> tuple[Params, PyTree]:
             changes, state = optimizer.update(jax.grad(self._loss)(params, batch), state, params)
             return optax.tree.add_scale(params, rate, changes), state
 

@@ -163,3 +163,11 @@ def test_quaternions_that_flip_sign_are_one_rotation(model, tmp_path):
     np.testing.assert_allclose(traced, whole[60], atol=1e-4)
     with pytest.raises(ValueError, match="groups of four different channels below 4"):
         model.filter(y, quaternions=[(0, 1, 2)])
+
+
+@pytest.mark.parametrize("kind", ["timestamp[us, tz=CET][pyarrow]", "datetime64[ms, CET]"])
+def test_a_frames_zoned_clock_runs_evenly_through_a_clock_change(model, kind):
+    times = pd.Series(pd.date_range("2024-03-30", periods=400, freq="10min", tz="CET")).astype(kind)
+    found = model.filter_frame(pd.DataFrame({"time": times, "a": Y}))["a_est"]
+    np.testing.assert_allclose(found, model.filter(Y).value, atol=1e-4)
+    np.testing.assert_allclose(model.filter(Y, times=times).value, found, atol=1e-4)
