@@ -17,6 +17,7 @@ from filterfm_jax.predictors.centring import Centring
 from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.predictors.cross_channel_regression import CrossChannelRegression
 from filterfm_jax.predictors.inputs import InputConditioning
+from filterfm_jax.predictors.joint_kalman import JointKalman
 from filterfm_jax.predictors.jumps import JumpHistory
 from filterfm_jax.predictors.lagged_regression import LaggedRegression
 from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
@@ -65,19 +66,20 @@ def shipped() -> TrainConfig:
 
 # channels, steps, series per shard, share of the windows, known inputs
 SHARDS = (
-    (1, 4096, 24, 0.14, 0),
-    (3, 192, 160, 0.17, 0),
-    (3, 2048, 16, 0.17, 0),
-    (64, 192, 8, 0.16, 0),
-    (1, 1536, 64, 0.11, 1),
-    (4, 192, 96, 0.07, 0),
-    (12, 1024, 8, 0.08, 0),
-    (2, 1024, 40, 0.06, 2),
-    (32, 640, 5, 0.04, 0),
+    (1, 4096, 24, 0.12, 0),
+    (3, 192, 200, 0.22, 0),
+    (3, 2048, 16, 0.13, 0),
+    (64, 192, 14, 0.18, 0),
+    (1, 1536, 48, 0.09, 1),
+    (4, 192, 96, 0.09, 0),
+    (12, 1024, 8, 0.07, 0),
+    (2, 1024, 32, 0.05, 2),
+    (48, 640, 4, 0.05, 0),
 )
 
 
 def revision_2() -> TrainConfig:
+    kalman = JointKalman(forcing=0.04, roughness=0.024, relevance=(0.7, 0.95), caution=20.0)
     front_end = FrontEndConfig(
         centring=Centring(patience=6),
         jumps=JumpHistory(),
@@ -88,19 +90,19 @@ def revision_2() -> TrainConfig:
             Autoregression(free_running=True),
             LongMemory(),
             LaggedRegression(),
-            LearnedDynamics(),
-            CrossChannelRegression(reach=(1.0, 2.0, 4.0, 8.0)),
+            LearnedDynamics(kalman=kalman, every_patch=True),
+            CrossChannelRegression(reach=(2.0, 6.0)),
             Stacking(),
         ),
     )
-    layers = {"cross_scale": False, "variable_interaction": False}
+    layers = {"cross_scale": False, "pool_width": 32}
     return dataclasses.replace(
         shipped(),
         model=replaced(StreamingConfig(), {**layers, "revision": 2, "front_end": front_end}),
         data=PoolSize(flow_systems=2400, flow_steps=8192),
         buckets=SHARDS,
         shards_kept=2 * len(SHARDS),
-        batch_size=64,
+        batch_size=8,
         steps=20_000,
         restarts=(),
         validate_every=1000,

@@ -126,9 +126,7 @@ class StreamingConfig(LayerConfig):
         rule = f"from 1 to {NEWEST_REVISION} (a later one needs a newer filterfm_jax)"
         require(1 <= self.revision <= NEWEST_REVISION, "revision", rule, self.revision)
         if self.revision > 1:
-            rule = "off from revision 2, whose network sees one channel at a time"
-            for name in ("cross_scale", "variable_interaction"):
-                require(not getattr(self, name), name, rule, True)
+            require(not self.cross_scale, "cross_scale", "off from revision 2", True)
             require(self.front_end.jumps is not None, "front_end.jumps", "set in revision 2", None)
         names = [predictor.name for predictor in self.front_end.predictors]
         rule = f"drawn from {', '.join(names)}"

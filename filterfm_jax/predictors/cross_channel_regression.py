@@ -6,7 +6,7 @@ basis, so the order of the channels cannot matter.
 """
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from filterfm_jax.predictors.protocol import (
     Predictor,
     Reading,
     Sizes,
+    series_sum,
 )
 from filterfm_jax.settings import added
 
@@ -40,6 +41,7 @@ class RegressionState(NamedTuple):
     levels: Sketch
     innovations: Sketch
     offsets: Float[Array, "2 lanes"]
+    lagged: Sketch | None = None
     past: Float[Array, "lags lanes"] | None = None
 
 
@@ -55,11 +57,10 @@ class CrossChannelRegression(Predictor[RegressionState]):
             as averaged over each of these.
         slope_span: A running slope undoes the ridge's shrinkage, and silences a regression that
             only adds noise. It starts at one, with `slope_doubt` of the channel's energy behind it.
-        reach: The level's sketch also holds each channel's past, through a chain of lags of these
-            lengths. That finds channels which lead or lag each other.
+        reach: From `lagged_from` channels, a third sketch holds each channel's past too, through a
+            chain of lags of these lengths. That finds channels which lead or lag each other. In
+            the level's own sketch the lags would crowd out the signals.
     """
-
-    num_regressions: ClassVar[int] = 4
 
     rank: int = 10
     span: float = 512.0
@@ -69,10 +70,15 @@ class CrossChannelRegression(Predictor[RegressionState]):
     slope_doubt: float = 1e-3
     steepest_slope: float = 1.5
     reach: tuple[float, ...] = added(())
+    lagged_from: int = added(17)
 
     @property
     def num_predictions(self) -> int:
         return 0
+
+    @property
+    def num_regressions(self) -> int:
+        return 4 + bool(self.reach)
 
     def init(self, sizes: Sizes) -> RegressionState:
         def sketch(parts: int) -> Sketch:
@@ -82,9 +88,10 @@ class CrossChannelRegression(Predictor[RegressionState]):
             return Sketch(rows, pending, rows[0], rows, rows[0, 0], rows[0, 0])
 
         offsets, past = (jnp.zeros((n, sizes.lanes), jnp.float32) for n in (2, len(self.reach)))
-        return RegressionState(
-            sketch(1 + len(past)), sketch(3), offsets, past if self.reach else None
-        )
+        state = RegressionState(sketch(1), sketch(3), offsets)
+        if self.reach and sizes.channels >= self.lagged_from:
+            return state._replace(lagged=sketch(1 + len(past)), past=past)
+        return state
 
     def predict(
         self, state: RegressionState, context: Context
@@ -95,24 +102,30 @@ class CrossChannelRegression(Predictor[RegressionState]):
         self, state: RegressionState, context: Context, reading: Reading
     ) -> tuple[RegressionState, Correction]:
         centred = (reading.value - context.mean)[None]
-        past = state.past
-        if past is not None:
-            centred = jnp.concatenate([centred, past])
-            past += (centred[:-1] - past) / jnp.array(self.reach)[:, None]
         situation = jnp.stack([reading.innovation, reading.blend - context.mean, reading.rate])
         levels, level = self._observe(state.levels, centred, reading.fresh, context)
         innovations, miss = self._observe(state.innovations, situation, reading.fresh, context)
         level += context.mean
         found = [level[None], level + state.offsets, (reading.blend + miss)[None]]
+        lagged, past = state.lagged, state.past
+        if lagged is not None and past is not None:
+            chain = jnp.concatenate([centred, past])
+            lagged, guess = self._observe(lagged, chain, reading.fresh, context)
+            past += (chain[:-1] - past) / jnp.array(self.reach)[:, None]
+            found.append((context.mean + guess)[None])
+        elif self.reach:
+            found.append(reading.blend[None])
         spans = jnp.array(self.offset_spans)[:, None]
         offsets = reading.averaged(state.offsets, reading.value - level, spans)
-        return RegressionState(levels, innovations, offsets, past), Correction(
-            jnp.concatenate(found)
-        )
+        updated = RegressionState(levels, innovations, offsets, lagged, past)
+        return updated, Correction(jnp.concatenate(found))
 
     def refresh(self, state: RegressionState, context: Context) -> RegressionState:
-        levels, innovations = (self._fold(x, context) for x in (state.levels, state.innovations))
-        return state._replace(levels=levels, innovations=innovations)
+        return state._replace(
+            levels=self._fold(state.levels, context),
+            innovations=self._fold(state.innovations, context),
+            lagged=state.lagged and self._fold(state.lagged, context),
+        )
 
     def _observe(
         self, sketch: Sketch, vector: Float[Array, "parts lanes"], learn: Flags, context: Context
@@ -120,9 +133,9 @@ class CrossChannelRegression(Predictor[RegressionState]):
         """Records `vector`, and predicts each lane's first part from everything but itself."""
         channels, own = context.sizes.channels, sketch.directions[:, 0]
         scaled = vector * _inverse_norm(sketch.energy)
-        factors = (sketch.directions * scaled).sum(1).reshape(len(own), -1, channels).sum(2)
+        factors = series_sum((sketch.directions * scaled).sum(1), channels)
         leverage = (own**2).sum(0)
-        through_all = (own * jnp.repeat(factors, channels, axis=1)).sum(0)
+        through_all = (own * factors).sum(0)
         left_out = (through_all - leverage * scaled[0]) / jnp.maximum(1 - leverage, 1e-4)
         guess = left_out * jnp.sqrt(sketch.energy[0])
         doubt = self.slope_doubt * sketch.energy[0] + 1e-30
@@ -171,7 +184,7 @@ class CrossChannelRegression(Predictor[RegressionState]):
 
 
 def _inverse_norm(energy: Float[Array, "parts lanes"]) -> Float[Array, "parts lanes"]:
-    return jnp.where(energy > 1e-30, energy**-0.5, 0.0)
+    return jnp.where(energy > 1e-30, jnp.maximum(energy, 1e-30) ** -0.5, 0.0)
 
 
 def _principal_rows(

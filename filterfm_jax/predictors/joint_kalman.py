@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from filterfm_jax.settings import added
+
 PerChannel = Float[Array, "series channels"]
+_WIDEST = 9  # A learned prior variance is at most this many times the usual one.
 
 
 class Belief(NamedTuple):
@@ -35,6 +38,11 @@ class JointKalman:
         furthest: States are kept within this, so that a quadratic cannot run away.
         longest_step: The most periods that one step integrates. Beyond it only the doubt grows.
         steepest: The limit on each entry of a step's Jacobian, less the identity.
+        relevance: How far a replay's prior variances move towards what was learned, for the terms
+            up to the linear ones and for the quadratic ones. Most systems use few of their terms,
+            and this finds which (automatic relevance determination).
+        caution: The process noise grows by this times the mean variance of an equation's
+            coefficients, for what the linearisation misses while they are unknown.
     """
 
     constant_std: float = 0.6
@@ -49,6 +57,8 @@ class JointKalman:
     furthest: float = 8.0
     longest_step: float = 4.0
     steepest: float = 0.8
+    relevance: tuple[float, float] = added((0.0, 0.0))
+    caution: float = added(0.0)
 
     def _prior_variances(self, channels: int) -> Float[np.ndarray, "weights"]:
         first, second = np.triu_indices(channels)
@@ -63,6 +73,17 @@ class JointKalman:
         blocks = np.zeros(channels), 0 * variances, state_cov, np.diag(variances)
         parts = (jnp.asarray(x, jnp.float32) for x in blocks)
         return Belief(*(jnp.broadcast_to(x, (series, *x.shape)) for x in parts))
+
+    def informed_prior(self, learned: Belief) -> Belief:
+        """One step of expectation-maximisation on the coefficients' prior variances."""
+        series, channels = learned.state.shape
+        usual = self._prior_variances(channels)
+        linear = np.arange(len(usual)) % (len(usual) // channels) <= channels
+        found = learned.weights**2 + _diagonal(learned.weight_cov)
+        found = jnp.where(jnp.isfinite(found), found, usual).clip(0, _WIDEST * usual)
+        variances = usual + np.where(linear, *np.float32(self.relevance)) * (found - usual)
+        weight_cov = variances[..., None] * np.eye(len(usual), dtype=np.float32)
+        return self.prior(series, channels)._replace(weight_cov=weight_cov)
 
     def bounded(self, state: PerChannel) -> PerChannel:
         return state.clip(-self.furthest, self.furthest)
@@ -91,9 +112,11 @@ class JointKalman:
         own = _product(by_state, own) + through_terms(cross.mT)
         cross = _product(by_state, cross) + through_terms(weight_cov)
         own = _product(by_state, own.mT) + through_terms(cross.mT)
-        added = covered * ((self.forcing * pace) ** 2 + self.roughness * noise)
-        added += jnp.minimum((dt[:, None] - covered) * pace, self.range_variance**0.5) ** 2
-        own = (own + own.mT) / 2 + eye * added[:, None]
+        extra = covered * ((self.forcing * pace) ** 2 + self.roughness * noise)
+        if self.caution:
+            extra *= 1 + self.caution * _diagonal(weight_cov).reshape(series, channels, -1).mean(2)
+        extra += jnp.minimum((dt[:, None] - covered) * pace, self.range_variance**0.5) ** 2
+        own = (own + own.mT) / 2 + eye * extra[:, None]
         # Through a long gap the doubt stops growing, at about the channel's whole range.
         cap = jax.lax.rsqrt(jnp.maximum((own * eye).sum(2) / self.range_variance, 1))
         return Belief(
@@ -124,6 +147,10 @@ class JointKalman:
 def direction(weights: Float[Array, "series weights"], state: PerChannel) -> PerChannel:
     """The vector field at `state`."""
     return (weights.reshape(*state.shape, -1) * _terms(state)[:, None]).sum(2)
+
+
+def _diagonal(cov: Float[Array, "series size size"]) -> Float[Array, "series size"]:
+    return jnp.diagonal(cov, axis1=1, axis2=2)
 
 
 def _terms(state: PerChannel) -> Float[Array, "series terms"]:

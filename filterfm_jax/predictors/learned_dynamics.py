@@ -23,6 +23,7 @@ from filterfm_jax.predictors.protocol import (
     Reading,
     Sizes,
 )
+from filterfm_jax.settings import added
 
 
 class Frame(NamedTuple):
@@ -80,6 +81,7 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         least_pace: The squared speed also gets this share of the variance.
         misfit: Later on a replay would forget what was learned, so it needs a frame that is off
             by this much: the size's change in logs, plus half the centre's in sizes.
+        every_patch: Whether the early replays come after each patch, and not only on doubling.
     """
 
     kalman: JointKalman = JointKalman()
@@ -91,6 +93,7 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
     speed_padding: tuple[float, float] = (0.04, 1.7)
     least_pace: float = 0.0032
     misfit: float = 0.7
+    every_patch: bool = added(False)
 
     @property
     def cycle(self) -> int:
@@ -183,8 +186,8 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         failing = ~_guess(state).active.reshape(misfit.shape) | (misfit > self.misfit)
         stale = ((frame.speed > 0) & failing).any(1)
         patches = steps // patch
-        doubled = (patches & (patches - 1) == 0) & (steps <= self.replayed)
-        return (doubled | (stale & (steps % self.replayed < patch))) & (steps % patch == 0)
+        early = ((patches & (patches - 1) == 0) | self.every_patch) & (steps <= self.replayed)
+        return (early | (stale & (steps % self.replayed < patch))) & (steps % patch == 0)
 
     def refresh(self, state: DynamicsState | None, context: Context) -> DynamicsState | None:
         """Replays where that is due."""
@@ -204,7 +207,7 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
 
             # Under vmap both branches of a cond run, so the loop must be empty when nothing is due.
             first = jnp.where(due.any(), jnp.maximum(steps - self.replayed, 0), steps)
-            belief = jax.lax.fori_loop(first, steps, row, self.kalman.prior(*frame.size.shape))
+            belief = jax.lax.fori_loop(first, steps, row, self.kalman.informed_prior(state.belief))
 
             def choose(new: Array, kept: Array) -> Array:
                 return jnp.where(due.reshape(-1, *[1] * (new.ndim - 1)), new, kept)

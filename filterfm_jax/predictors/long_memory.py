@@ -21,6 +21,7 @@ from filterfm_jax.predictors.protocol import (
     Predictor,
     Reading,
     Sizes,
+    series_sum,
 )
 
 Ring = Float[Array, "lanes rows"]
@@ -255,4 +256,4 @@ def _fading(span: float, rows: int) -> Float[np.ndarray, "rows"]:
 
 
 def _series_mean(x: Float[Array, "lanes size"], channels: int) -> Float[Array, "lanes size"]:
-    return jnp.repeat(x.reshape(-1, channels, x.shape[1]).mean(1), channels, axis=0)
+    return series_sum(x, channels, 0) / channels

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filterfm_jax.predictors.centring import Centred
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Lanes, series_sum
 
 
 class GateState(NamedTuple):
@@ -100,7 +100,7 @@ class OutlierGate:
 
         # An event that the other channels see too is not a glitch.
         def of_others(x: Lanes) -> Lanes:
-            return jnp.repeat(x.reshape(-1, channels).sum(1), channels) - x
+            return series_sum(x, channels) - x
 
         shared = of_others(jnp.minimum(surprise, self.shared_cap))
         shared /= of_others(1.0 * centred.fresh) + 1

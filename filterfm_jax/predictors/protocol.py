@@ -33,6 +33,13 @@ class Sizes(NamedTuple):
     predictions: int = 0
 
 
+def series_sum(x: Array, channels: int, axis: int = -1) -> Array:
+    """Gives each lane, along `axis`, the sum over its series' channels."""
+    axis %= x.ndim
+    by_series = x.reshape(*x.shape[:axis], -1, channels, *x.shape[axis + 1 :])
+    return jnp.repeat(by_series.sum(axis + 1), channels, axis=axis)
+
+
 class Context(NamedTuple):
     """What is known before a row's readings.
 
@@ -145,7 +152,6 @@ class Correction(NamedTuple):
 class Predictor(abc.ABC, Generic[State]):
     """A frozen dataclass of pure functions. Its name and fields are its entry in `config.json`."""
 
-    num_regressions: ClassVar[int] = 0
     counts_rows: ClassVar[bool] = False
     """Whether it counts rows and not time, and so has to `skip` those that were dropped."""
     vouches: ClassVar[bool] = False
@@ -160,6 +166,10 @@ class Predictor(abc.ABC, Generic[State]):
     @property
     def num_predictions(self) -> int:
         return 1
+
+    @property
+    def num_regressions(self) -> int:
+        return 0
 
     @property
     def cycle(self) -> int:

@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
-from scipy.ndimage import gaussian_filter1d
 
 from filterfm_jax.systems import events, plants, signals
 from filterfm_jax.systems.sensors import Sensed, sense
@@ -13,7 +12,7 @@ from filterfm_jax.systems.signals import Signals, log_uniform
 from filterfm_jax.systems.streams import Example, Streams, noise_levels, resample, uneven_steps
 
 KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04, "plain": 0.66}
-_OVERSTATED = 0.03
+_FUSED = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,20 +62,27 @@ def _quantised(rng: Generator, steps: int, channels: int) -> Example:
     noise = rng.choice([0, log_uniform(rng, 0.02, 0.3)])
     readings = np.round(states + noise * rng.standard_normal(states.shape))
     glitches = rng.random(states.shape) < rng.choice([0, log_uniform(rng, 0.003, 0.03)])
+    glitches[rng.integers(8, 100) % steps] |= rng.random(channels) < 0.6  # Before any history.
     readings += glitches * np.round(rng.choice([-1, 1]) * log_uniform(rng, 20, 3000))
     sensed = Sensed(readings, np.full_like(states, np.hypot(noise, 12**-0.5)), np.nan * states)
     return _example(sensed, np.ones(steps), states, rates)
 
 
-def _overstated(rng: Generator, example: Example) -> Example:
-    """The hint counts the signal's fast part as noise, so that a larger one means smoother."""
-    width = log_uniform(rng, 1, 25)
-    states, rates = (
-        gaussian_filter1d(x, width, axis=0, mode="nearest") for x in (example.states, example.rates)
-    )
-    noise_std = np.hypot(example.noise_std, (example.states - states).std(0))
+def _fused(rng: Generator, example: Example) -> Example:
+    """A better sensor gives some of the rows, for all or part of the time. The hint says which."""
+    steps, channels = example.states.shape
+    every, rows = round(log_uniform(rng, 2, 40)), np.arange(steps)
+    better = rows % every == rng.integers(every)
+    better = better if rng.random() < 0.7 else rng.random(steps) < 1 / every
+    if rng.random() < 0.3:
+        better &= (rows < rng.integers(steps)) == (rng.random() < 0.5)
+    factor = np.where(better[:, None], log_uniform(rng, 0.02, 0.6), 1).astype(np.float32)
+    noise_std = factor * example.noise_std
     return dataclasses.replace(
-        example, states=states, rates=rates, noise_std=noise_std, hint=noise_std
+        example,
+        readings=example.states + factor * (example.readings - example.states),
+        noise_std=noise_std,
+        hint=noise_std * rng.lognormal(0, 0.1, channels).astype(np.float32),
     )
 
 
@@ -115,7 +121,7 @@ def draw(streams: Streams, rng: Generator, steps: int, channels: int, inputs: in
             example = streams.draw(rng, steps, channels)
         else:
             example = (_with_events if kind == "events" else _quantised)(rng, steps, channels)
-    example = _overstated(rng, example) if rng.random() < _OVERSTATED else example
+    example = _fused(rng, example) if kind != "quantised" and rng.random() < _FUSED else example
     accelerations = np.zeros_like(example.rates)
     spans = np.maximum(example.dt[1:-1] + example.dt[2:], 0.1)
     accelerations[1:-1] = (example.rates[2:] - example.rates[:-2]) / spans

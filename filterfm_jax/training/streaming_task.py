@@ -23,6 +23,7 @@ from filterfm_jax.training.config import TrainConfig
 from filterfm_jax.training.losses import masked_mean, streaming_terms
 from filterfm_jax.training.task import Batch, Metrics, stack
 
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 _WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.15, "noise": 0.05}
 _WEIGHTS |= {"acceleration": 0.04, "belief": 15.0}  # Revision 2 has these terms too.
 
@@ -69,7 +70,7 @@ class StreamingTask:
     def _bucket(self, step: int) -> Bucket:
         """A golden-ratio sequence spreads the buckets evenly, and is the same in every process."""
         edges = np.cumsum([bucket.share for bucket in self._buckets])
-        return self._buckets[np.searchsorted(edges, step * 0.6180339887498949 % 1 * edges[-1])]
+        return self._buckets[np.searchsorted(edges, step * GOLDEN_RATIO % 1 * edges[-1])]
 
     @property
     def frozen_params(self) -> Params:

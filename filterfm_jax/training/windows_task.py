@@ -1,7 +1,7 @@
 """Pretraining revision 2, on windows of the tokens of long streams.
 
 The front end needs no gradient, and costs more than the network. So it runs once over a shard of
-streams, and the next few hundred batches draw windows of single channels from the latest shards.
+streams, and the next few hundred batches draw windows from the latest shards.
 """
 
 import dataclasses
@@ -23,11 +23,12 @@ from filterfm_jax.requirements import require
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems import long_streams
 from filterfm_jax.training.losses import masked_mean, streaming_terms
-from filterfm_jax.training.streaming_task import StreamingTask
+from filterfm_jax.training.streaming_task import GOLDEN_RATIO, StreamingTask
 from filterfm_jax.training.task import Batch, stack
 
 _WARM_UP = 24  # The recurrence starts blank, which it never does in mid-stream.
-_FROM_THE_START = 0.06
+_FROM_THE_START = 0.1
+_LANES = 12  # Series of 1, 2, 3 or 4 channels fill a row exactly. A wider one is sampled.
 _TRUTHS = ("states", "rates", "accelerations", "noise_std")
 
 
@@ -43,10 +44,12 @@ class Shard(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WindowsTask(StreamingTask):
-    """A batch row is one window. Shards take the shapes of `buckets` in turn."""
+    """A batch row packs windows of one shard. Shards take the shapes of `buckets` in turn."""
 
     def __post_init__(self) -> None:
         require(self.config.steps > 0, "steps", "at least 1 in the streaming preset", 0)
+        kept, shapes = self.config.shards_kept, len(self.config.buckets)
+        require(kept >= shapes, "shards_kept", f"at least one per bucket ({shapes})", kept)
         length, window = self.network.patch_length, self.config.window
         rule = "(channels, steps, series, share, inputs), with whole patches and a window or more"
         for bucket in self.config.buckets:
@@ -59,7 +62,7 @@ class WindowsTask(StreamingTask):
 
     def describe(self) -> dict[str, object]:
         config, size = self.config, np.mean([x.channels * x.steps * x.series for x in self._shapes])
-        seen = config.steps * config.batch_size * config.window
+        seen = config.steps * config.batch_size * config.window * _LANES
         return {"values": seen, "distinct_values": round(size * config.steps / config.shard_steps)}
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -91,8 +94,7 @@ class WindowsTask(StreamingTask):
         )
         size = shape.steps, shape.channels, shape.inputs
         draws = [long_streams.draw(self._streams[split], rng, *size) for _ in range(shape.series)]
-        shard = jax.device_get(self._tokenised(stack([vars(example) for example in draws])))
-        return {**shard, "used": np.flatnonzero((shard["anchors"].unit > 0).sum(1) > 4)}
+        return jax.device_get(self._tokenised(stack([vars(example) for example in draws])))
 
     @functools.cached_property
     def _training_shard(self) -> Callable[[int], Future[Batch]]:
@@ -106,28 +108,31 @@ class WindowsTask(StreamingTask):
             make
         )
 
-    def _windows(self, shards: dict[int, Batch], seed: list[int], rows: range) -> Batch:
-        kinds = np.array([index % len(self._shapes) for index in shards])
-        shares = np.array([self._shapes[kind].share / (kinds == kind).sum() for kind in kinds])
-        rng, length, count = np.random.default_rng(seed), self.config.window, self.config.batch_size
-        chosen, draws = (
-            rng.choice(list(shards), count, p=shares / shares.sum()),
-            rng.random((count, 3)),
-        )
-        leaves = {index: jax.tree.flatten({**x, "used": None}) for index, x in shards.items()}
-        windows, counted = [], []
+    def _row(self, shard: Batch, shape: Shard, rng: np.random.Generator) -> Batch:
+        length, width = self.config.window, min(shape.channels, _LANES)
+        window, place = np.divmod(np.arange(_LANES), width)
+        count = window[-1] + 1
+        firsts = rng.integers(shape.steps - length + 1, size=count)
+        firsts = (firsts * (rng.random(count) > _FROM_THE_START))[window]
+        channels = rng.random((count, shape.channels)).argsort(1)[window, place]
+        lanes = shape.channels * rng.integers(shape.series, size=count)[window] + channels
+        rows = firsts[:, None] + np.arange(length)
+        return {
+            **jax.tree.map(lambda x: x[lanes[:, None], rows], shard),
+            "used": np.arange(length) >= _WARM_UP * (firsts[:, None] > 0),
+            "together": np.float32(window[:, None] == window),
+        }
+
+    def _windows(self, shards: dict[int, Batch], seed: list[int], step: int, rows: range) -> Batch:
+        """A golden-ratio sequence gives each shape its share in every few rows."""
+        edges, packed = np.cumsum([shape.share for shape in self._shapes]), []
         for row in rows:
-            used, spare = (
-                shards[chosen[row]]["used"],
-                shards[chosen[row]]["states"].shape[1] - length,
-            )
-            lane, first = used[int(draws[row, 0] * len(used))], int(draws[row, 1] * (spare + 1))
-            first *= bool(draws[row, 2] > _FROM_THE_START)
-            windows.append([x[lane, first : first + length] for x in leaves[chosen[row]][0]])
-            counted.append(np.arange(length) >= _WARM_UP * (first > 0))
-        structure = next(iter(leaves.values()))[1]
-        batch = jax.tree.unflatten(structure, map(np.stack, zip(*windows, strict=True)))
-        return {**batch, "used": np.array(counted)}
+            rng = np.random.default_rng([*seed, step, row])
+            place = (step * self.config.batch_size + row) * GOLDEN_RATIO % 1 * edges[-1]
+            kind = int(np.searchsorted(edges, place))
+            index = rng.choice([n for n in shards if n % len(edges) == kind])
+            packed.append(self._row(shards[index], self._shapes[kind], rng))
+        return jax.tree.map(lambda *parts: np.stack(parts), *packed)
 
     def batch(self, step: int, rows: range) -> Batch:
         config = self.config
@@ -137,7 +142,7 @@ class WindowsTask(StreamingTask):
             for n in range(config.shards_kept + config.shard_threads + 1)
         ]
         shards = {first + n: shard.result() for n, shard in enumerate(asked[: config.shards_kept])}
-        return self._windows(shards, [1, config.seed, step], rows)
+        return self._windows(shards, [1, config.seed], step, rows)
 
     @functools.cached_property
     def _validation_shards(self) -> dict[int, Batch]:
@@ -146,18 +151,20 @@ class WindowsTask(StreamingTask):
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
         for step in range(self.config.validation_batches):
-            yield self._windows(self._validation_shards, [0, self.pool.seed, step], rows)
+            yield self._windows(self._validation_shards, [0, self.pool.seed], step, rows)
 
     def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
         def by_lane(x: Array) -> Array:
-            x = jnp.moveaxis(x, 0, -1)
+            x = jnp.moveaxis(x.reshape(-1, *x.shape[2:]), 0, -1)
             return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
 
-        lanes, estimator = jax.tree.map(by_lane, batch), StreamingEstimator(self.network, 1)
-        blank = estimator.init(jnp.zeros(len(batch["used"]), bool))
-        _, output = estimator.judge(params, blank, lanes["tokens"], lanes["anchors"])
+        lanes, together = jax.tree.map(by_lane, batch), batch["together"]
+        estimator = StreamingEstimator(self.network, _LANES)
+        blank = estimator.init(jnp.zeros(len(together) * _LANES, bool))
+        _, output = estimator.judge(params, blank, lanes["tokens"], lanes["anchors"], together)
         output = output._replace(scale=output.scale * lanes["used"])
         terms, counted = streaming_terms(
             output, lanes["states"], lanes["rates"], lanes["noise_std"], lanes["accelerations"]
         )
-        return jax.tree.map(lambda x: masked_mean(x[:, None], counted[:, None], 1), terms)
+        counted = counted.reshape(-1, _LANES)
+        return jax.tree.map(lambda x: masked_mean(x.reshape(-1, _LANES), counted, 1), terms)

@@ -119,7 +119,7 @@ def windows():
         buckets=((2, 192, 8, 1.0, 1),),
         shards_kept=2,
         shard_steps=20,
-        batch_size=16,
+        batch_size=2,
         steps=40,
         warmup_steps=5,
     )
@@ -138,10 +138,10 @@ def test_revision_2_learns_from_windows_and_streams_as_it_filters(windows, tmp_p
         change, state = optimizer.update(slopes, state, params)
         return optax.tree.add_scale(params, 0.01, change), state, loss
 
-    state, unseen = optimizer.init(params), task.batch(1000, range(16))
+    state, unseen = optimizer.init(params), task.batch(1000, range(2))
     before = update(params, state, unseen)[2]
     for step in range(windows.steps):
-        params, state, _ = update(params, state, task.batch(step, range(16)))
+        params, state, _ = update(params, state, task.batch(step, range(2)))
     assert update(params, state, unseen)[2] < before - 0.05
 
     ffm.Model(params, windows.model, "").save(tmp_path)

@@ -18,6 +18,7 @@ from filterfm_jax.network.streaming.modules import (
     Decoder,
     LocalEncoder,
     PatchEncoder,
+    Together,
 )
 from filterfm_jax.network.streaming.output import Anchors, Output, in_reading_units
 from filterfm_jax.network.streaming.tokens import Tokens, extended, tokenise
@@ -109,12 +110,17 @@ class StreamingEstimator:
         return state, self._tokens(found), Anchors.of(found)
 
     def judge(
-        self, params: Params, carry: Carry, tokens: Tokens, anchors: Anchors
+        self,
+        params: Params,
+        carry: Carry,
+        tokens: Tokens,
+        anchors: Anchors,
+        together: Together | None = None,
     ) -> tuple[Carry, Output]:
         """The network's half."""
         length, active = self.config.patch_length, self._active(anchors.unit)
         local, mixer = self._apply(LocalEncoder, params["local"])(
-            tokens, carry.local, carry.position, active
+            tokens, carry.local, carry.position, active, together
         )
         last = slice(length - 1, None, length)
         summaries, caches = self._summarise(params, carry, local[last], active[last])
@@ -156,8 +162,9 @@ class StreamingEstimator:
 
     def _tokens(self, found: Findings) -> Tokens:
         bank = self.front_end.bank
-        tokens = tokenise(found, bank)
-        return tokens if self.config.revision == 1 else extended(tokens, found, bank, self.channels)
+        if self.config.revision == 1:
+            return tokenise(found, bank)
+        return extended(found, bank, self.channels)
 
     def _active(self, unit: Float[Array, "steps lanes"]) -> Active:
         return (unit > 0).reshape(len(unit), -1, self.channels)

@@ -19,6 +19,8 @@ from filterfm_jax.network.streaming.tokens import PerStep, Tokens
 
 Local = Float[Array, "steps lanes width"]
 Active = Bool[Array, "steps series channels"]
+Together = Float[Array, "series channels channels"]
+"""In training, a row of lanes packs several series. This is one where two lanes share a series."""
 
 PRIOR_SCALARS = 4
 """A plan holds the prior's free term, two widths and noise, and then its mixing weights."""
@@ -44,30 +46,49 @@ class Readout(NamedTuple):
 
 
 class LocalEncoder(Layer):
-    """The intra-patch level: embeds tokens, mixes each channel in time, then pools channels."""
+    """The intra-patch level: embeds tokens, mixes each channel in time, and pools the channels.
+
+    Revision 2 pools first, so that a channel also remembers what the others showed.
+    """
 
     config: StreamingConfig
 
     @nn.compact
     def __call__(
-        self, tokens: Tokens, carry: Array, position: Int[Array, ""], active: Active
+        self,
+        tokens: Tokens,
+        carry: Array,
+        position: Int[Array, ""],
+        active: Active,
+        together: Together | None = None,
     ) -> tuple[Local, Array]:
         config = self.config
         x = jax.nn.relu(self.dense(tokens.features.swapaxes(1, 2), "embed"))
+        if config.variable_interaction and config.revision > 1:
+            x = self._pooled(x, active, together)
         if config.mixer == "recurrent":
             hidden, carry = Recurrence(config, name="temporal")(x, carry)
             x += hidden
         else:
             x, carry = WindowedBlock(config, name="temporal")(x.swapaxes(0, 1), carry, position)
             x = x.swapaxes(0, 1)
-        if config.variable_interaction:
-            # Eq. 4 with a single slot: all that a step can afford.
-            shared = jnp.tanh(self.dense(x, "pool", config.pool_width)).reshape(*active.shape, -1)
-            count = active.sum(2, keepdims=True)[..., None]
-            mean = (shared * active[..., None]).sum(2, keepdims=True) / jnp.maximum(count, 1)
-            summary = jnp.concatenate([mean, 1 / jnp.sqrt(jnp.maximum(count, 1))], axis=-1)
-            x = (x.reshape(*active.shape, -1) + self.dense(summary, "unpool")).reshape(x.shape)
+        if config.variable_interaction and config.revision == 1:
+            x = self._pooled(x, active, together)
         return x, carry
+
+    @nn.nowrap
+    def _pooled(self, x: Local, active: Active, together: Together | None) -> Local:
+        """Eq. 4 with a single slot: all that a step can afford."""
+
+        def summed(x: Array) -> Array:
+            return x.sum(2, keepdims=True) if together is None else together @ x
+
+        shared = jnp.tanh(self.dense(x, "pool", self.config.pool_width)).reshape(*active.shape, -1)
+        count = jnp.maximum(summed(1.0 * active[..., None]), 1)
+        summary = summed(shared * active[..., None]) / count
+        if self.config.revision == 1:
+            summary = jnp.concatenate([summary, 1 / jnp.sqrt(count)], axis=-1)
+        return (x.reshape(*active.shape, -1) + self.dense(summary, "unpool")).reshape(x.shape)
 
 
 class PatchEncoder(Layer):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.predictors.bank import Bank
 from filterfm_jax.predictors.front_end import Findings
+from filterfm_jax.predictors.protocol import series_sum
 
 _REACH = 100.0
 """No candidate lies further than this many scales from the blend, so no weight on it can hurt."""
@@ -151,17 +152,30 @@ def tokenise(found: Findings, bank: Bank) -> Tokens:
     )
 
 
-def extended(tokens: Tokens, found: Findings, bank: Bank, channels: int) -> Tokens:
-    """Revision 2. In place of layers across channels, it sees means over the series' channels."""
+def overstatement(found: Findings) -> PerStep:
+    """How many times larger the usual hint is than any noise that the innovations leave room for.
+
+    The room is wide at first, while their variance is still unsure.
+    """
+    unit, usual = found.centring.unit, found.after.usual_hint
+    room = jnp.sqrt(found.spread.after) * (1.2 + 8 / (found.after.taken + 1))
+    known = jnp.isfinite(found.sample.noise_std) & jnp.isfinite(usual) & (unit > 0)
+    excess = jnp.where(known, usual, 0) - jnp.log(jnp.where(known, unit, 1)) - jnp.log(room)
+    return jnp.exp(known * excess.clip(0, 20))
+
+
+def extended(found: Findings, bank: Bank, channels: int) -> Tokens:
+    """Revision 2. It also sees the history of jumps, and means over the series' channels."""
+    hint = found.sample.noise_std
+    hint = jnp.where(jnp.isfinite(hint), jnp.nan_to_num(hint) / overstatement(found), jnp.nan)
+    tokens = tokenise(found._replace(sample=found.sample._replace(noise_std=hint)), bank)
     offered, centring, noise = found.candidates, found.centring, jnp.sqrt(found.spread.after)
     assert found.history is not None
     awake = (centring.unit > 0)[:, None]
+    count = jnp.maximum(series_sum(1.0 * awake, channels), 1)
 
     def over_series(x: Array) -> Array:
-        def summed(x: Array) -> Array:
-            return jnp.repeat(x.reshape(*x.shape[:2], -1, channels).sum(3), channels, axis=2)
-
-        return summed(awake * x) / jnp.maximum(summed(1.0 * awake), 1)
+        return series_sum(awake * x, channels) / count
 
     slow = offered.scores[:, 1] + 1e-3
     ranking = _squash(8 * (slow / slow[:, : bank.num_predictions].min(1, keepdims=True) - 1))
@@ -172,7 +186,7 @@ def extended(tokens: Tokens, found: Findings, bank: Bank, channels: int) -> Toke
         jnp.log1p(centring.run) / 2,
         jnp.log1p(centring.hold) / 2,
         jnp.log1p(found.after.taken) / 3 - 2,
-        0 * noise + channels**-0.5,
+        count[:, 0] ** -0.5,
         0 * noise + (found.stir is not None),
         0 * noise if found.stir is None else jnp.log1p(found.stir) / 2,
         _squash(20 * offered.acceleration / tokens.scale),
