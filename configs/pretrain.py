@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from configs.recipe import choose
 from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.network.streaming.finishing import Finishing
 from filterfm_jax.predictors.autoregression import Autoregression
 from filterfm_jax.predictors.centring import Centring
 from filterfm_jax.predictors.config import FrontEndConfig
@@ -66,15 +67,15 @@ def shipped() -> TrainConfig:
 
 # channels, steps, series per shard, share of the windows, known inputs
 SHARDS = (
-    (1, 4096, 24, 0.12, 0),
+    (1, 4096, 24, 0.11, 0),
     (3, 192, 200, 0.22, 0),
-    (3, 2048, 16, 0.13, 0),
-    (64, 192, 14, 0.18, 0),
-    (1, 1536, 48, 0.09, 1),
-    (4, 192, 96, 0.09, 0),
-    (12, 1024, 8, 0.07, 0),
+    (3, 2048, 16, 0.12, 0),
+    (64, 192, 14, 0.22, 0),
+    (1, 1536, 48, 0.08, 1),
+    (4, 192, 96, 0.10, 0),
+    (12, 1024, 8, 0.06, 0),
     (2, 1024, 32, 0.05, 2),
-    (48, 640, 4, 0.05, 0),
+    (48, 640, 4, 0.04, 0),
 )
 
 
@@ -91,14 +92,15 @@ def revision_2() -> TrainConfig:
             LongMemory(),
             LaggedRegression(),
             LearnedDynamics(kalman=kalman, every_patch=True),
-            CrossChannelRegression(reach=(2.0, 6.0)),
+            CrossChannelRegression(reach=(2.0, 6.0), lagged_from=17, phase=12),
             Stacking(),
         ),
     )
-    layers = {"cross_scale": False, "pool_width": 32}
+    parts = {"revision": 2, "front_end": front_end, "finishing": Finishing()}
+    layers = {"cross_scale": False, "pool_width": 32, "ffn_width": 192}
     return dataclasses.replace(
         shipped(),
-        model=replaced(StreamingConfig(), {**layers, "revision": 2, "front_end": front_end}),
+        model=replaced(StreamingConfig(), {**layers, **parts}),
         data=PoolSize(flow_systems=2400, flow_steps=8192),
         buckets=SHARDS,
         shards_kept=2 * len(SHARDS),

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from filterfm_jax import filters, systems
-    from filterfm_jax.contract import Estimate, StateSpaceModel
+    from filterfm_jax.contract import StateSpaceModel
+    from filterfm_jax.estimate import Estimate
     from filterfm_jax.model.model import Model, load
     from filterfm_jax.systems import System
     from filterfm_jax.training.finetune import finetune
@@ -22,7 +23,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Estimate": "contract",
+    "Estimate": "estimate",
     "StateSpaceModel": "contract",
     "Model": "model.model",
     "load": "model.model",

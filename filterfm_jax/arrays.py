@@ -1,34 +1,93 @@
 """Checks the arrays that callers hand to any filter, on the host or under their own `jit`."""
 
+import datetime
 import sys
+from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+import numpy.typing as npt
+from jaxtyping import Float
 
-Numbers = Array | np.ndarray
-"""NumPy's in a bare call, and JAX's while being traced."""
+if TYPE_CHECKING:
+    from jax import Array
+
+    Numbers = Array | np.ndarray
+else:
+
+    @runtime_checkable
+    class Numbers(Protocol):
+        """NumPy's in a bare call, and JAX's while being traced. Naming JAX's would import it."""
+
+        shape: tuple[int, ...]
+        dtype: np.dtype
 
 
-def is_traced(*trees: PyTree) -> bool:
+@runtime_checkable
+class _Offset(Protocol):
+    """A fixed pandas offset, such as an index's `freq`."""
+
+    @property
+    def nanos(self) -> int: ...
+
+
+State = TypeVar("State")
+Parts = TypeVar("Parts", bound=tuple)
+Duration = npt.ArrayLike | datetime.timedelta | _Offset
+"""A number in the unit of the times, or a duration, which counts in seconds."""
+
+
+def is_array(x: object) -> bool:
+    return hasattr(x, "__array__") or is_traced(x)
+
+
+def is_traced(*trees: object) -> bool:
+    """Nothing can be traced before JAX has been imported."""
+    if (jax := sys.modules.get("jax")) is None:
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: PyTree) -> ModuleType:
+def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if anything is being traced; otherwise `numpy`, which keeps float64."""
-    return jnp if is_traced(*trees) else np
+    return sys.modules["jax.numpy"] if is_traced(*trees) else np
+
+
+def with_columns(x: Numbers, columns: Sequence, parts: Numbers) -> Numbers:
+    """A copy of `x` with `parts` at those places of its last axis."""
+    if (xp := namespace(x, parts)) is not np:
+        return xp.asarray(x).at[..., np.array(columns)].set(parts)
+    copy = np.array(x)
+    copy[..., columns] = parts
+    return copy
+
+
+def scan_rows(
+    step: Callable[..., tuple[State, Parts]], state: State, *rows: Numbers
+) -> tuple[State, Parts]:
+    """Runs `step(state, *row)` down the leading axis. Its result is a named tuple of arrays."""
+    if is_traced(state, rows):
+        return sys.modules["jax"].lax.scan(lambda kept, row: step(kept, *row), state, rows)
+    for index, row in enumerate(zip(*rows, strict=True)):
+        state, result = step(state, *row)
+        if index == 0:
+            stacks = [np.empty((len(rows[0]), *x.shape), x.dtype) for x in result]
+        for stack, x in zip(stacks, result, strict=True):
+            stack[index] = x
+    return state, type(result)(*stacks)
 
 
 def as_floats(x: object, name: str) -> Numbers:
     """`x` as a float64 array, or float32 if traced, with NaN for whatever is masked or NA."""
+    if type(x) is np.ndarray and x.dtype == np.float64:
+        return x
     traced = not isinstance(x, np.ndarray) and is_traced(x)
     try:
-        array = jnp.asarray(x) if traced else np.asanyarray(x)
+        array = namespace(x).asarray(x) if traced else np.asanyarray(x)
         if array.dtype.kind not in "cmM":
             if traced:
-                return array.astype(jnp.float32)
+                return array.astype(np.float32)
             if array.dtype.kind == "O" and "pandas" in sys.modules:
                 array = np.ma.where(sys.modules["pandas"].isna(array), np.nan, array)
             return np.ma.filled(array.astype(np.float64, copy=False), np.nan)

@@ -1,7 +1,6 @@
-"""What every filter shares: its result, its init/step protocol and the scan that drives it."""
+"""What every filter shares: its init/step protocol, and the scan that drives it."""
 
 import dataclasses
-import datetime
 from collections.abc import Callable
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -10,47 +9,14 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-QUANTILES = (0.1, 0.5, 0.9)
-BAND_DEVIATIONS = 1.2815515655446004
-"""Half the width of a Gaussian's 80% band, in standard deviations."""
+from filterfm_jax.estimate import Estimate
 
 Params = dict[str, PyTree]
 """A network's weights, nested by the names of its modules."""
 
 
-@runtime_checkable
-class _Offset(Protocol):
-    """A fixed pandas offset, such as an index's `freq`."""
-
-    @property
-    def nanos(self) -> int: ...
-
-
-Duration = npt.ArrayLike | datetime.timedelta | _Offset
-"""A number in the unit of the times, or a duration, which counts in seconds."""
 State = TypeVar("State")
 Result = TypeVar("Result")
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    """A filter's answer, for one step or for a sequence with time as a leading axis.
-
-    Attributes:
-        value: The estimate of the state, in its units.
-        lower: The state's 0.1 quantile.
-        upper: The state's 0.9 quantile.
-        rate: The state's change per unit of time.
-        surprise: Each reading against the prior, signed, in standard deviations; NaN where
-            there was no reading.
-    """
-
-    value: Float[Array | np.ndarray, "*steps states"]
-    lower: Float[Array | np.ndarray, "*steps states"]
-    upper: Float[Array | np.ndarray, "*steps states"]
-    rate: Float[Array | np.ndarray, "*steps states"]
-    surprise: Float[Array | np.ndarray, "*steps channels"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

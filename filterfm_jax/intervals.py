@@ -1,17 +1,12 @@
 """The rhythm of a clock, for a whole record on the host or for a window under `jit`."""
 
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from filterfm_jax.arrays import Numbers
-else:  # Reading a table must not import JAX.
-    Numbers = object
-
-BURSTINESS = 8
-_ROWS_PER_OUTAGE = 64
+from filterfm_jax.arrays import Numbers
+from filterfm_jax.constants import BURSTINESS, PERIOD_TOLERANCE, ROWS_PER_OUTAGE
 
 
 class Rhythm(NamedTuple):
@@ -31,6 +26,10 @@ class Rhythm(NamedTuple):
     mean: Numbers
 
 
+def far(interval: Numbers, period: Numbers, factor: float = PERIOD_TOLERANCE) -> Numbers:
+    return (interval > factor * period) | (period > factor * interval)
+
+
 def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
     """Along the last axis. NaN stands for no interval."""
     known = intervals >= 0
@@ -44,7 +43,7 @@ def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
     def median_from(first: Numbers | int) -> Numbers:
         return at((first + count - 1) // 2) / 2 + at((first + count) // 2) / 2
 
-    pause = at(count - 2 - count // _ROWS_PER_OUTAGE)
+    pause = at(count - 2 - count // ROWS_PER_OUTAGE)
     cut = xp.where(known, xp.minimum(intervals, pause), 0)
     plain_mean = cut.sum(-1, keepdims=True) / xp.maximum(count, 1)
     pauses = xp.cumsum(cut > plain_mean, -1)

@@ -5,9 +5,10 @@ import typing
 from collections.abc import Mapping
 from typing import TypeVar
 
-from jaxtyping import PyTree
-
 Settings = TypeVar("Settings")
+
+EXECUTION = ("precision", "fused_attention", "remat")
+"""The settings that say how a network is run rather than what it is."""
 
 
 def added(default: Settings) -> Settings:
@@ -18,14 +19,17 @@ def added(default: Settings) -> Settings:
     return dataclasses.field(default=default, metadata={"added": True})
 
 
-def to_dict(config: object, whole: bool = False) -> PyTree:
+def to_dict(config: object, whole: bool = False) -> dict:
     """Like `dataclasses.asdict`. Unless `whole`, it leaves out added fields at their defaults."""
-    if isinstance(config, tuple):
-        return tuple(to_dict(part, whole) for part in config)
-    if not dataclasses.is_dataclass(config):
-        return config
+
+    def plain(value: object) -> object:
+        if isinstance(value, tuple):
+            return tuple(map(plain, value))
+        return to_dict(value, whole) if dataclasses.is_dataclass(value) else value
+
+    assert dataclasses.is_dataclass(config)
     return {
-        field.name: to_dict(getattr(config, field.name), whole)
+        field.name: plain(getattr(config, field.name))
         for field in dataclasses.fields(config)
         if whole or not field.metadata.get("added") or getattr(config, field.name) != field.default
     }

@@ -10,7 +10,7 @@ import pytest
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
 LAYERS = (
     *("tables", "evaluation", "filters", "systems", "predictors"),
-    *("network", "baselines", "model", "training", "cli"),
+    *("network", "baselines", "native", "model", "training", "cli"),
 )
 COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemExit: pass"
 
@@ -25,7 +25,14 @@ COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemE
         (
             "import jax, filterfm_jax\nbefore = dict(jax.config.values)\nfilterfm_jax.load()\n"
             "assert all(jax.config.values[key] == value for key, value in before.items())",
-            {"jax", "flax"},
+            {"jax"},
+        ),
+        ("import filterfm_jax\nfilterfm_jax.load().filter([1.0, 2.0, 4.0])", set()),
+        (
+            COMMAND.format(["example", "-o", "in.csv"])
+            + "\n"
+            + COMMAND.format(["filter", "in.csv"]),
+            {"pandas"},
         ),
     ],
 )

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.contract import Params
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.paper import network as paper
 from filterfm_jax.network.paper.normalisation import scalings

@@ -12,7 +12,7 @@ import filterfm_jax as ffm
 from experiments.studies import classical, learned, paper_model
 from experiments.studies.method import Estimator, Method, Ready, bare, source_of
 from experiments.studies.settings import Study
-from filterfm_jax.contract import Estimate
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import benchmarks, corpus
 

@@ -15,7 +15,7 @@ from experiments.studies.settings import Learning, Study
 from filterfm_jax.baselines import kalmannet
 from filterfm_jax.baselines.base import LearnedFilter
 from filterfm_jax.baselines.config import TABLE_2, BaselineConfig, recipe
-from filterfm_jax.contract import Estimate
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.evaluation.metrics import rmse
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.training.baseline_task import BaselineTask

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from experiments.studies.ledger import Cell
-from filterfm_jax.contract import Estimate
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.systems.corpus import Pair
 

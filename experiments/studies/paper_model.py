@@ -11,7 +11,8 @@ import numpy as np
 from experiments.studies import runs
 from experiments.studies.method import Estimator, Method, Ready
 from experiments.studies.settings import Study
-from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.contract import Params
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.paper import network as paper

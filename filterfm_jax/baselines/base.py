@@ -14,7 +14,9 @@ from jaxtyping import Array, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.baselines.config import BaselineConfig
-from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, Params, scan_steps
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.systems.system import System
 
 Row = Float[Array, "channels"]

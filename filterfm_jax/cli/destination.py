@@ -30,6 +30,12 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
         raise ValueError(f"The output is CSV text, so it should not be named {output.name}.")
 
 
+def check_new_folder(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise ValueError(f"{folder} already exists; choose another name.")
+    require_writable(folder)
+
+
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     if path is None:

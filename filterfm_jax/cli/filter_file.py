@@ -1,55 +1,61 @@
 """`filterfm filter FILE`."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
 from filterfm_jax.atomic import staged
-from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.cli import flags, reading
+from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, text_output
-from filterfm_jax.contract import Estimate
-from filterfm_jax.model import frames, model
+from filterfm_jax.estimate import Estimate, mapped
+from filterfm_jax.model import frames
+from filterfm_jax.model.backends.protocol import Answer
 from filterfm_jax.progress import progress_bar
-from filterfm_jax.tables import clock
+from filterfm_jax.tables import clock, grids
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.output import write_csv
 from filterfm_jax.tables.selection import Selection, as_written_out, later_rows, select
 
 
 def run(options: Namespace) -> None:
-    use_compilation_cache()
     source = Path(options.input)
     check_outputs(source, output=options.output, plot=options.plot)
     if options.plot and options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
     if options.state:
         raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
+    for flag in ("plot", "forecast") if options.every else ():
+        if getattr(options, flag) is not None:
+            raise ValueError(f"--{flag} cannot be used with --every.")
+    every = options.every and grids.interval(options.every, "--every")
     table, hints = read_table(source, flags.spelling(options)), flags.hints(options)
-    loaded = model.load(options.model)
+    loaded = loading.model_for(options)
     choices, fields = frames.for_model(flags.choices(options), loaded), flags.fields(options)
     selection = select(table, choices)
     binding = frames.Binding.of(loaded, selection.channels, hints)
-    names = binding.result_names(table.columns, fields)
+    grid = grids.regular(table, selection, every, choices.time_format) if every else None
+    written = grid.table if grid else as_written_out(table, selection)
+    names = binding.result_names(written.columns, fields)
 
     flags.say(*reading.described(selection), *reading.doubts(selection, hints))
     rows = len(table) * (1 + options.smooth + bool(options.forecast))
     with progress_bar(total=rows, unit="row", delay=8, leave=False) as bar:
-        estimate, noise = binding.estimates(selection, options.smooth, bar)
-        parts = [frames.with_results(as_written_out(table, selection), names, estimate, fields)]
+        answer = binding.answers(selection, options.smooth, grid and grid.points, bar)
+        estimate = answer.estimate()
+        parts = [frames.with_results(written, names, estimate, fields)]
         forecasts = []
         for series in selection.series if options.forecast is not None else ():
             times = None if selection.times is None else selection.times[series]
             interval = hints.period or clock.usual_interval(times) or np.nan
-            ahead = binding.recording(selection, series, bar).forecast(options.forecast, interval)
-            forecasts.append(binding.in_table_units(ahead))
+            ahead = binding.recording(selection, series, bar, ahead=options.forecast)
+            found = binding.in_table_units(ahead.forecast(interval))
+            forecasts.append(ahead.estimate(found))
             later = later_rows(table, selection, series, choices, options.forecast, hints.period)
             parts.append(frames.with_results(later, names, forecasts[-1], fields))
-    levels = [f"{name} {x:.3g}" for name, x in zip(selection.channels, noise, strict=True)]
-    flags.say(f"estimated noise: {reading.some(levels)}")
+    flags.say(*_findings(selection, answer, counted=grid is None))
 
     if options.plot:
         with staged(options.plot) as scratch:
@@ -57,6 +63,17 @@ def run(options: Namespace) -> None:
     with text_output(options.output) as file:
         for index, part in enumerate(parts):
             write_csv(part, file, header=index == 0)
+
+
+def _findings(selection: Selection, answer: Answer, counted: bool) -> Iterator[str]:
+    def by_channel(values: np.ndarray, form: str) -> str:
+        pairs = zip(selection.channels, values, strict=True)
+        return reading.some(f"{name} {x:{form}}" for name, x in pairs)
+
+    noise = [np.median(x[x > 0]) if (x > 0).any() else 0 for x in answer.noise.T]
+    yield f"estimated noise: {by_channel(np.array(noise), '.3g')}"
+    if counted:
+        yield f"rejected as outliers: {by_channel(np.sum(answer.rejected > 0.5, axis=0), 'd')}"
 
 
 def _plot(
@@ -85,10 +102,10 @@ def _plot(
             times, label = (times - times[0]) / units[unit], f"{unit} since {start}"
     title = source.name + (", first series" if len(selection.series) > 1 else "")
     names = [str(name) for name in binding.states]
-    readings = None if binding.is_tuned else selection.readings[rows]
-    part = jax.tree.map(lambda x: x[rows], estimate)
+    readings = None if binding.weights.is_tuned else selection.readings[rows]
+    part = mapped(lambda x: x[rows], estimate)
     if forecast is not None:
-        part = jax.tree.map(lambda *both: np.concatenate(both), part, forecast)
+        part = mapped(lambda *both: np.concatenate(both), part, forecast)
         if readings is not None:
             readings = np.pad(readings, ((0, more), (0, 0)), constant_values=np.nan)
     estimate_figure(title, label, times, names, readings, part, more).savefig(path)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.atomic import require_writable
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags, reading
+from filterfm_jax.cli.destination import check_new_folder
 from filterfm_jax.model.model import load
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.names import resolved
@@ -20,9 +20,7 @@ from filterfm_jax.training.tuning_data import MAX_VALUES
 def run(options: Namespace) -> None:
     use_compilation_cache()
     folder: Path = options.output
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise ValueError(f"{folder} already exists; choose another name for the new model.")
-    require_writable(folder)
+    check_new_folder(folder)
     model = load(options.model)
     table = read_table(Path(options.input), flags.spelling(options))
     choices = flags.choices(options)

@@ -6,9 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Hashable
 
-import pandas as pd
-
-from filterfm_jax.tables import numbers
+from filterfm_jax.tables import grids
 from filterfm_jax.tables.delimited import Spelling
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import Choices
@@ -49,6 +47,7 @@ def choices(options: Namespace) -> Choices:
         group=() if options.no_group else listed(*options.group or ()) or None,
         columns=listed(options.columns) or None,
         exclude=listed(options.exclude),
+        inputs=listed(getattr(options, "inputs", None)),
         na_values=listed(*options.na_values or ()),
         sort=options.sort,
     )
@@ -59,7 +58,7 @@ def fields(options: Namespace) -> tuple[str, ...]:
         "value",
         "lower",
         "upper",
-        *(name for name in ("rate", "surprise") if getattr(options, name)),
+        *(name for name in ("rate", "acceleration", "surprise") if getattr(options, name)),
     )
 
 
@@ -80,18 +79,29 @@ def hints(options: Namespace) -> Hints:
     quaternions = [listed(text) for text in options.quaternion or ()]
     if any(len(names) != 4 for names in quaternions):
         raise ValueError("--quaternion takes four columns; repeat the flag for each rotation.")
-    period = None if options.period is None else _period(options.period)
+    same = [listed(text) for text in options.same or ()]
+    if any(len(names) < 2 for names in same):
+        raise ValueError("--same takes two or more columns; repeat the flag for each quantity.")
     return Hints(
-        noise_std=noise.get("", noise), angles=angles, quaternions=quaternions, period=period
+        noise_std=noise.get("", noise),
+        angles=angles,
+        quaternions=quaternions,
+        period=None if options.period is None else grids.interval(options.period, "--period"),
+        same=same,
+        keep_outliers=options.keep_outliers,
+        bounds=_bounds(options.bounds) if options.bounds else None,
     )
 
 
-def _period(text: str) -> float:
-    """A number, or a duration in seconds."""
+def _bounds(text: str) -> object:
+    """One pair for all the columns, or a pair by name."""
+    pairs = {}
     try:
-        period = float(text) if numbers.is_number(text) else pd.Timedelta(text) / pd.Timedelta("1s")
-    except (OverflowError, ValueError):
-        period = math.nan
-    if not 0 < period < math.inf:
-        raise ValueError(f"--period must be positive, as in 0.02, 20ms or 5min, but is {text!r}.")
-    return period
+        for name, _, limits in (item.rpartition("=") for item in listed(text)):
+            least, most = (float(x) if x.strip() else None for x in limits.split(":"))
+            pairs[name] = least, most
+        if "" in pairs and len(pairs) > 1:
+            raise ValueError("a pair with no name, among others")
+    except ValueError as error:
+        raise ValueError(f"--bounds must be like A=0:,B=0:100 or 0:1, but is {text!r}.") from error
+    return pairs.get("", pairs)

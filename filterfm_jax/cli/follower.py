@@ -6,21 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.model import frames
+from filterfm_jax.cli import loading
+from filterfm_jax.model import frames, stream
 from filterfm_jax.model.model import Model
-from filterfm_jax.model.state import StreamState, read_state, write_state
+from filterfm_jax.model.state import read_state, write_state
+from filterfm_jax.model.stream import StreamState
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
 
 
 @dataclasses.dataclass(frozen=True)
 class Place:
-    """Where a stream has got to. `written` is how many bytes of the file `output` that took."""
+    """Where a stream has got to. `written` is how many bytes of the file `output` that took.
+
+    `rejected` counts each channel's outliers since the command started.
+    """
 
     state: StreamState
     clock: LiveClock = LiveClock()
     output: str = ""
     written: int = 0
+    rejected: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +42,24 @@ class Follower:
         binding, channels = self.binding, self.binding.channels
         angles = [channels[index] for index in sorted(binding.angles)]
         columns = {"time": self.reader.selection.time_columns, "filtered": channels}
-        extras = {"quaternions": binding.quaternions, "period": binding.period}
+        extras: dict = {"quaternions": binding.quaternions, "period": binding.period}
+        extras |= {"inputs": self.reader.selection.input_columns, "same": binding.same}
+        extras |= {"keep_outliers": binding.keep_outliers, "bounds": binding.bounds}
         return json.dumps({**columns, "angles": angles, **{k: x for k, x in extras.items() if x}})
 
     def start(self) -> Place:
         binding = self.binding
         given = len(binding.channels), binding.period, binding.angles
-        return Place(self.model.init(*given, quaternions=binding.quaternions))
+        return Place(
+            self.model.init(
+                *given,
+                quaternions=binding.quaternions,
+                num_inputs=len(self.reader.selection.input_columns),
+                same=binding.same,
+                keep_outliers=binding.keep_outliers,
+                bounds=binding.bounds,
+            )
+        )
 
     def load(self, path: Path) -> Place:
         state, notes = read_state(path, self.model)
@@ -50,6 +67,7 @@ class Follower:
             raise ValueError(
                 f"{path} was saved for {notes.get('columns')}, not for {self._columns}."
             )
+        loading.prepare(stream.owner(self.model, state))
         # Format 1 noted only the last time.
         clock = json.loads(notes.get("clock", "null")) or {"last": notes["last_time"] or None}
         clock = LiveClock(**clock | {"recent": tuple(clock.get("recent", ()))})
@@ -69,7 +87,10 @@ class Follower:
             clock, placed, dt = clock.placed(row.time)
             if not placed:
                 return dataclasses.replace(place, clock=clock), None, "goes back in time"
-        y = row.values * binding.factor
-        state, estimate = self.model.step(place.state, y, dt, binding.noise_std)
-        results = frames.result_values(binding.in_table_units(estimate), self.fields)
-        return dataclasses.replace(place, state=state, clock=clock), results, row.fault
+        y, inputs = np.split(row.values, [len(binding.channels)])
+        given = y * binding.factor, dt, binding.noise_std, inputs
+        state, answer = stream.step(stream.owner(self.model, place.state), place.state, *given)
+        results = frames.result_values(binding.in_table_units(answer).estimate(), self.fields)
+        rejected = tuple(np.add(place.rejected or 0, answer.rejected > 0.5).tolist())
+        moved = dataclasses.replace(place, state=state, clock=clock, rejected=rejected)
+        return moved, results, row.fault

@@ -14,13 +14,11 @@ from pathlib import Path
 
 import filelock
 
-from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.cli import flags, reading
+from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.cli.follower import Follower, Place
 from filterfm_jax.cli.journal import Journal
 from filterfm_jax.model import frames
-from filterfm_jax.model.model import load
 from filterfm_jax.tables.limits import bounded_lines
 from filterfm_jax.tables.output import csv_line, defused
 from filterfm_jax.tables.rows import Row, RowReader
@@ -104,7 +102,8 @@ def _unanswered(rows: Rows, place: Place, journal: Journal) -> Rows:
 
 
 def _start(options: Namespace) -> tuple[Follower, Rows]:
-    spelling, hints, model = flags.spelling(options), flags.hints(options), load(options.model)
+    spelling, hints = flags.spelling(options), flags.hints(options)
+    model = loading.model_for(options)
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=spelling.encoding, errors="replace")
     lines = ((number, line) for number, line in enumerate(bounded_lines(text), 1) if line.strip())
     choices = frames.for_model(flags.choices(options), model)
@@ -115,11 +114,10 @@ def _start(options: Namespace) -> tuple[Follower, Rows]:
 
 
 def run(options: Namespace) -> None:
-    for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast"):
+    for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast", "every"):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
     check_outputs(Path("/dev/stdin"), output=options.output, state=options.state)
-    use_compilation_cache()
     with contextlib.ExitStack() as stack:
         if options.state:
             stack.enter_context(_alone_with(options.state))
@@ -163,3 +161,6 @@ def run(options: Namespace) -> None:
         finally:
             with contextlib.suppress(KeyboardInterrupt), options.stops.deferred():
                 saver.stop()
+        counts = zip(selection.channels, place.rejected, strict=False)
+        if place.rejected:
+            flags.say(f"rejected as outliers: {reading.some(f'{x} {n}' for x, n in counts)}")

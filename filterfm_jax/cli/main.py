@@ -21,6 +21,10 @@ def _add_hint_flags(command: argparse.ArgumentParser) -> None:
     add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
     add("--quaternion", metavar="A,B,C,D", action="append", help="four columns of one rotation")
     add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise")
+    add("--same", metavar="A,B", action="append", help="sensors of one quantity, to be fused")
+    add("--bounds", metavar="A=0:,B=0:100", help="the least and the most that a column can be")
+    add("--keep-outliers", action="store_true", help="believe every reading")
+    add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
     add("--period", metavar="P", help="the usual interval: in the clock's unit, or such as 20ms")
 
 
@@ -61,9 +65,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
     add("--model", help="a model folder or a name such as v1; the newest weights by default")
     add("--rate", action="store_true", help="add NAME_rate, the change per unit of time")
+    add("--acceleration", action="store_true", help="add NAME_acceleration, the rate's change")
     add("--surprise", action="store_true", help="add NAME_surprise, in deviations from the prior")
     add("--smooth", action="store_true", help="also use later rows; the result is not causal")
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
+    add("--every", metavar="P", help="write a row at each multiple of P, such as 0.1 or 1min")
     add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
     _add_hint_flags(command)
     _add_table_flags(command)
@@ -81,6 +87,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", help="the model to start from; the newest weights by default")
     add("--steps", type=int, metavar="N", help="how many updates; by the table's size by default")
     _add_table_flags(command)
+
+    command = commands.add_parser("export", help="write the model as C source")
+    command.add_argument("--c", required=True, type=Path, metavar="FOLDER", help="a new folder")
+    command.add_argument("--model", help="a model folder or a name; the newest weights by default")
     return parser
 
 

@@ -30,6 +30,8 @@ def described(
         yield "rows come in bursts, and count as evenly spaced unless the readings show otherwise"
     series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""
     yield f"{role}{series}: {some(selection.channels, most)}"
+    if selection.input_columns:
+        yield f"inputs: {some(selection.input_columns, most)}"
     if selection.left_alone:
         reasons = (f"{name} ({reason})" for name, reason in selection.left_alone.items())
         yield f"left alone: {some(reasons, most)}"

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from filterfm_jax.contract import Estimate
+from filterfm_jax.estimate import Estimate
 
 MAX_PANELS = 8
 _CLOSE_UP = 150

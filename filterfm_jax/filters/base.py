@@ -11,7 +11,9 @@ import numpy.typing as npt
 from jaxtyping import Array, Bool, Float, PyTree
 
 from filterfm_jax import arrays
-from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, StateSpaceModel, scan_steps
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.contract import StateSpaceModel, scan_steps
+from filterfm_jax.estimate import Estimate
 
 Vector = Float[Array, "_"]
 Matrix = Float[Array, "_ _"]

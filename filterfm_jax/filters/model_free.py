@@ -12,7 +12,9 @@ import numpy.typing as npt
 from jaxtyping import Array, Float, PyTree
 
 from filterfm_jax import arrays
-from filterfm_jax.contract import BAND_DEVIATIONS, Estimate, scan_steps
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.contract import scan_steps
+from filterfm_jax.estimate import Estimate
 
 Scalar = Float[Array, ""]
 

@@ -6,34 +6,40 @@ A DataFrame, a file and a live stream each make one `Binding`, and do the rest t
 import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax.contract import Estimate
-from filterfm_jax.model.recording import Recording
-from filterfm_jax.model.storage import Weights
-from filterfm_jax.network.config import TunedConfig
+from filterfm_jax.estimate import Estimate
+from filterfm_jax.model import options
+from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer
+from filterfm_jax.model.recording import MAX_FORECAST, Recording
+from filterfm_jax.model.weights import Weights
 from filterfm_jax.tables import clock
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import resolved
-from filterfm_jax.tables.selection import Choices, Selection, select
+from filterfm_jax.tables.selection import Choices, Selection
 
-SUFFIXES = {"value": "est", "lower": "q10", "upper": "q90", "rate": "rate", "surprise": "surprise"}
+SUFFIXES = {
+    "value": "est",
+    "lower": "q10",
+    "upper": "q90",
+    "rate": "rate",
+    "acceleration": "acceleration",
+}
 BASIC_FIELDS = ("value", "lower", "upper")
 
 
 def for_model(choices: Choices, weights: Weights) -> Choices:
     """A fine-tuned model brings its own columns."""
-    tuned = isinstance(weights.config, TunedConfig) and weights.config.channel_names
-    return dataclasses.replace(choices, learned=tuned or ())
+    learned = weights.description.settings.get("channel_names", ())
+    return dataclasses.replace(choices, learned=tuple(learned))
 
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """`factor` takes each channel to the model's units, and `noise_std` is in those."""
+    """`factor` takes each channel to the model's units, as in `noise_std` and `bounds`."""
 
     weights: Weights
     channels: Sequence[Hashable]
@@ -42,11 +48,14 @@ class Binding:
     angles: list[int]
     quaternions: list[list[int]]
     period: float | None
+    same: list[list[int]]
+    keep_outliers: bool
+    bounds: tuple[tuple[float, ...], ...] | None
 
     @classmethod
     def of(cls, weights: Weights, channels: Sequence[Hashable], hints: Hints) -> "Binding":
-        config, given = weights.config, [str(name).casefold() for name in channels]
-        names = config.channel_names if isinstance(config, TunedConfig) else ()
+        given = [str(name).casefold() for name in channels]
+        names = weights.description.settings.get("channel_names", ())
         learned = [name.casefold() for name in names]
         if learned != given and sorted(learned) == sorted(given):
             raise ValueError(f"This model takes its columns in the order {', '.join(names)}.")
@@ -61,19 +70,31 @@ class Binding:
         elif hints.noise_std is not None:
             noise[:] = hints.noise_std
         known = None if np.isnan(noise).all() else noise * factor
-        groups = [numbers(group) for group in hints.quaternions]
-        return cls(weights, channels, factor, known, numbers(hints.angles), groups, hints.period)
+        rotating, same = ([numbers(x) for x in xs] for xs in (hints.quaternions, hints.same))
+        if any(len(set(factor[group])) > 1 for group in same):
+            raise ValueError("The columns of one quantity must have the same unit.")
+        fixed = numbers(hints.angles), rotating, hints.period, same, hints.keep_outliers
+        binding = cls(weights, channels, factor, known, *fixed, None)
+        return dataclasses.replace(binding, bounds=binding._bounds(hints.bounds))
 
-    @property
-    def is_tuned(self) -> bool:
-        return isinstance(self.weights.config, TunedConfig)
+    def _bounds(self, given: object) -> tuple[tuple[float, ...], ...] | None:
+        states = self.states
+        if given is None:
+            return None
+        if isinstance(given, Mapping):
+            pairs = np.full((2, len(states)), np.nan)
+            for name, pair in zip(resolved(states, list(given)), given.values(), strict=True):
+                pairs[:, [states.index(name)]] = options.checked_bounds(pair, 1)
+            given = pairs
+        limits = np.array(options.checked_bounds(given, len(states)))
+        return tuple(map(tuple, (limits * self.factor if self.angles else limits).tolist()))
 
     @property
     def states(self) -> Sequence[Hashable]:
-        config = self.weights.config
-        if not isinstance(config, TunedConfig):
+        settings = self.weights.description.settings
+        if not self.weights.is_tuned:
             return self.channels
-        return config.state_names or [f"state{n + 1}" for n in range(config.num_states)]
+        return settings["state_names"] or [f"state{n + 1}" for n in range(settings["num_states"])]
 
     def result_names(self, existing: Iterable[Hashable], fields: Sequence[str]) -> list[str]:
         """State by state, and surprises last. A clash with an existing column is an error."""
@@ -84,33 +105,57 @@ class Binding:
             raise ValueError(f"The table already has a column {clashes[0]!r}; rename or drop it.")
         return names
 
-    def in_table_units(self, estimate: Estimate) -> Estimate:
-        scaled = jax.tree.map(lambda x: x / self.factor, estimate) if self.angles else estimate
-        return dataclasses.replace(scaled, surprise=estimate.surprise)
+    def in_table_units(self, answer: Answer) -> Answer:
+        scaled = answer.mapped(lambda x: x / self.factor) if self.angles else answer
+        return scaled._replace(surprise=answer.surprise, rejected=answer.rejected)
 
     def recording(
-        self, selection: Selection, rows: np.ndarray, progress: tqdm | None = None
+        self,
+        selection: Selection,
+        rows: np.ndarray,
+        progress: tqdm | None = None,
+        points: np.ndarray | None = None,
+        ahead: int | None = None,
     ) -> Recording:
+        """`points` count from the first row. Through the rows `ahead`, the last inputs hold."""
         times = None if selection.times is None else selection.times[rows]
         usual = None if clock.in_bursts(times) else clock.usual_interval(times)
         period = self.weights.period(self.period) or usual
         given = times, period, self.noise_std, self.angles, self.quaternions
+        more = self.same, self.keep_outliers, self.bounds
         y = selection.readings[rows] * self.factor
-        return Recording.checked(self.weights, y, *given, progress)
+        held = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
+        inputs = np.pad(selection.inputs[rows], ((0, held), (0, 0)), constant_values=np.nan)
+        at = points if points is None or times is None else _snapped(points + times[0], times)
+        return Recording.checked(self.weights, y, *given, *more, inputs, at, ahead, progress)
 
-    def estimates(
-        self, selection: Selection, smooth: bool = False, progress: tqdm | None = None
-    ) -> tuple[Estimate, Float[np.ndarray, "channels"]]:
-        """The estimates in the table's row order, and each channel's typical estimated noise."""
-        surprise, noise = np.empty((2, *selection.readings.shape))
-        fields = [*np.empty((4, len(noise), len(self.states))), surprise]
-        for rows in selection.series:
-            recording = self.recording(selection, rows, progress)
-            estimate, noise[rows] = recording.smoothed() if smooth else recording.filtered()
-            for field, part in zip(fields, jax.tree.leaves(estimate), strict=True):
-                field[rows] = part
-        typical = np.ma.median(np.ma.masked_equal(noise, 0), axis=0).filled(0)
-        return self.in_table_units(Estimate(*fields)), typical / self.factor
+    def answers(
+        self,
+        selection: Selection,
+        smooth: bool = False,
+        grid: list[np.ndarray] | None = None,
+        progress: tqdm | None = None,
+    ) -> Answer:
+        """In the table's row order or, with a `grid` for each series, in its order."""
+        edges = np.cumsum([0, *map(len, grid or selection.series)])
+        names = Answer._fields[: -len(Answer._field_defaults)]
+        widths = (len(self.channels if name in PER_CHANNEL else self.states) for name in names)
+        whole = [np.empty((edges[-1], width)) for width in widths]
+        for n, rows in enumerate(selection.series):
+            if grid and not len(grid[n]):
+                continue
+            recording = self.recording(selection, rows, progress, grid[n] if grid else None)
+            answer = recording.smoothed() if smooth else recording.filtered()
+            for field, part in zip(whole, answer, strict=False):
+                field[slice(*edges[n : n + 2]) if grid else rows] = part
+        return self.in_table_units(Answer(*whole))
+
+
+def _snapped(points: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """A point that only rounding keeps from a row's time must see that row."""
+    slack = 4 * np.spacing(np.abs(times).max())
+    near = times[np.searchsorted(times, points - slack).clip(max=len(times) - 1)]
+    return np.where(np.abs(near - points) <= slack, near, points)
 
 
 def result_values(estimate: Estimate, fields: Sequence[str]) -> Float[np.ndarray, "*rows columns"]:
@@ -125,44 +170,3 @@ def with_results(
 ) -> pd.DataFrame:
     added = pd.DataFrame(result_values(estimate, fields), index=table.index, columns=names)
     return pd.concat([table, added], axis=1).rename_axis(columns=table.columns.name)
-
-
-def _listed(names: object) -> list[Hashable]:
-    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
-        return list(names)
-    return [] if names is None else [names]
-
-
-def filter_frame(
-    weights: Weights,
-    frame: object,
-    time: object,
-    group: object,
-    columns: object,
-    noise_std: float | Mapping[Hashable, float] | None,
-    angles: object,
-    quaternions: object,
-) -> pd.DataFrame:
-    if not isinstance(frame, pd.DataFrame) or frame.empty:
-        raise ValueError("df must be a pandas DataFrame with at least one row and one column.")
-    # Index levels can be named like columns, and an index of times is the default clock.
-    table, times, groups = frame.copy(deep=False), _listed(time), _listed(group)
-    for level, name in enumerate(frame.index.names):
-        values = frame.index.get_level_values(level)
-        values = values.to_timestamp() if isinstance(values, pd.PeriodIndex) else values
-        if time is None and not times and values.dtype.kind in "Mm":
-            name = "index" if name is None else name
-            times = [name]
-        if name in (*times, *groups) and name not in table.columns:
-            table[name] = values
-    split = None if group is None else groups
-    choices = Choices(time=times or None, group=split, columns=_listed(columns) or None)
-    selection = select(table.reset_index(drop=True), for_model(choices, weights))
-    hints = Hints(
-        noise_std=noise_std,
-        angles=dict.fromkeys(_listed(angles), 1.0),
-        quaternions=[_listed(names) for names in _listed(quaternions)],
-    )
-    binding = Binding.of(weights, selection.channels, hints)
-    names = binding.result_names(frame.columns, BASIC_FIELDS)
-    return with_results(frame, names, binding.estimates(selection)[0], BASIC_FIELDS)

@@ -1,35 +1,35 @@
 """The front door: `load` a model, then `filter` a recording or `step` through a stream."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
-from jaxtyping import Array, Float
 
-from filterfm_jax import arrays
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.contract import Duration, Estimate
-from filterfm_jax.model import options, storage
-from filterfm_jax.model import quaternions as rotations
-from filterfm_jax.model.engines import engine_for
-from filterfm_jax.model.engines.protocol import Packed, Results, stacked_sample
+from filterfm_jax import arrays, pytrees
+from filterfm_jax.arrays import Duration, Numbers
+from filterfm_jax.estimate import Estimate
+from filterfm_jax.model import options, storage, stream
+from filterfm_jax.model.backends.protocol import Rows
 from filterfm_jax.model.recording import Recording
-from filterfm_jax.model.state import StreamState, check_state, read_state, write_state
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.model.state import read_state, write_state
+from filterfm_jax.model.stream import StreamState
+from filterfm_jax.model.treatment import Treatment
+from filterfm_jax.model.weights import Weights
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from jax.export import Exported
+else:
+    Exported = object
+
+Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers
+Names = Hashable | Iterable[Hashable]
+Frame = TypeVar("Frame")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model(storage.Weights):
+class Model(Weights):
     """A trained filter. It is immutable and a pytree, and its methods are pure.
 
     Called bare, they return NumPy float64 arrays. Under `jit`, `vmap` or `scan` they return JAX
@@ -37,11 +37,11 @@ class Model(storage.Weights):
     """
 
     def __repr__(self) -> str:
-        return f"Model(weights {self.fingerprint}, {type(self.config).__name__})"
+        return f"Model(weights {self.fingerprint}, {self.description.preset})"
 
     def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
-        """A copy, here or in a worker process, leaves the compiled step behind."""
-        return Model, (self.params, self.config, self.fingerprint)
+        """A copy, here or in a worker process, leaves the back ends behind."""
+        return Model, tuple(getattr(self, name) for name in _FIELDS)
 
     def filter(
         self,
@@ -52,6 +52,11 @@ class Model(storage.Weights):
         noise_std: npt.ArrayLike | None = None,
         angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
+        inputs: npt.ArrayLike | None = None,
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: Bounds | None = None,
+        at: npt.ArrayLike | None = None,
     ) -> Estimate:
         """Estimates the state at every row, from that row and the ones before it.
 
@@ -64,9 +69,15 @@ class Model(storage.Weights):
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
             angles: The channels that wrap around, in radians.
             quaternions: Groups of four channels that each hold a rotation.
+            inputs: Known inputs, as [T], [T, K] or [B, T, K]. NaN holds the last one.
+            same: Groups of channels that measure one quantity. The first is the reference.
+            keep_outliers: Whether to believe every reading.
+            bounds: The least and the most that the state can be: each a scalar, [M] or None.
+            at: The times to estimate at, in place of the rows' own.
         """
-        given = times, period, noise_std, angles, quaternions
-        return Recording.checked(self, y, *given).filtered()[0]
+        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
+        recording = Recording.checked(self, y, *given, at)
+        return recording.estimate(recording.filtered())
 
     def smooth(
         self,
@@ -77,10 +88,16 @@ class Model(storage.Weights):
         noise_std: npt.ArrayLike | None = None,
         angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
+        inputs: npt.ArrayLike | None = None,
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: Bounds | None = None,
+        at: npt.ArrayLike | None = None,
     ) -> Estimate:
         """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
-        given = times, period, noise_std, angles, quaternions
-        return Recording.checked(self, y, *given).smoothed()[0]
+        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
+        recording = Recording.checked(self, y, *given, at)
+        return recording.estimate(recording.smoothed())
 
     def forecast(
         self,
@@ -92,36 +109,63 @@ class Model(storage.Weights):
         noise_std: npt.ArrayLike | None = None,
         angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
+        inputs: npt.ArrayLike | None = None,
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: Bounds | None = None,
     ) -> Estimate:
-        """Estimates the `steps` periods after the last row. Other arguments are as in `filter`."""
-        given = times, period, noise_std, angles, quaternions
-        return Recording.checked(self, y, *given).forecast(steps)
+        """Estimates the `steps` periods after the last row. `inputs` has rows for those too."""
+        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
+        recording = Recording.checked(self, y, *given, ahead=steps)
+        return recording.estimate(recording.forecast())
 
     def filter_frame(
         self,
-        df: "pd.DataFrame",
-        time: Hashable | Iterable[Hashable] | None = None,
-        group: Hashable | Iterable[Hashable] | None = None,
+        df: Frame,
+        time: Names | None = None,
+        group: Names | None = None,
         *,
-        columns: Iterable[Hashable] | None = None,
+        columns: Names | None = None,
         noise_std: float | Mapping[Hashable, float] | None = None,
-        angles: Iterable[Hashable] = (),
+        angles: Names = (),
         quaternions: Iterable[Iterable[Hashable]] = (),
-    ) -> "pd.DataFrame":
+        inputs: Names = (),
+        same: Iterable[Iterable[Hashable]] = (),
+        keep_outliers: bool = False,
+        bounds: Bounds | Mapping[Hashable, Bounds] | None = None,
+        period: Duration | None = None,
+        every: Duration | str | None = None,
+        at: npt.ArrayLike | None = None,
+        smooth: bool = False,
+        rate: bool = False,
+        acceleration: bool = False,
+        surprise: bool = False,
+    ) -> Frame:
         """A copy of `df` with `NAME_est`, `NAME_q10` and `NAME_q90` for each numeric column.
 
+        The options of `filter` take column names here.
+
         Args:
-            df: The table. Its index and row order are kept.
+            df: A pandas or Polars table. Its kind, index and row order are kept.
             time: The time column; by default an index of times, or a column that looks like one.
             group: The columns that tell separate series apart.
             columns: The columns to filter; by default all numeric ones but counters and times.
-            noise_std: The readings' noise, for all columns or by name.
-            angles: The columns that wrap around, in radians.
-            quaternions: Groups of four columns that each hold a rotation.
+            every: Gives a new table, with a row at each multiple of this interval.
+            at: Gives a new table, with a row at each of these times.
+            smooth: Whether to use later rows too.
+            rate: Whether to add `NAME_rate`; likewise `acceleration` and `surprise`.
         """
-        from filterfm_jax.model import frames  # pandas takes longer to import than this module.
+        from filterfm_jax.model import dataframes  # pandas takes longer to import than all else.
 
-        return frames.filter_frame(self, df, time, group, columns, noise_std, angles, quaternions)
+        named = noise_std, angles, quaternions, same, keep_outliers, bounds, period
+        extras = {"rate": rate, "acceleration": acceleration, "surprise": surprise}
+        return dataframes.filter_frame(
+            self,
+            df,
+            dataframes.Roles(time, group, columns, inputs),
+            dataframes.hints(*named),
+            dataframes.Request(smooth, [name for name, x in extras.items() if x], every, at),
+        )
 
     def init(
         self,
@@ -130,16 +174,18 @@ class Model(storage.Weights):
         angles: Iterable[int | np.generic] = (),
         *,
         quaternions: Iterable[Iterable[int]] = (),
+        num_inputs: int = 0,
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: Bounds | None = None,
     ) -> StreamState:
         """The state of a stream that has had no readings. Arguments are as in `filter`."""
         channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
-        engine, wraps = engine_for(self.config, channels), options.angle_mask(angles, channels)
-        groups = rotations.checked(quaternions, wraps)
-        engine.check(0, period=period, angles=wraps.any() or None, quaternions=groups or None)
-        usual = options.checked_period(self.period(period))
-        memory = engine.start(wraps, arrays.namespace(usual).full(channels, usual, np.float32))
-        reference = np.zeros((1, len(groups), 4), np.float32) if groups else None
-        return StreamState(memory, channels, self.fingerprint, groups, reference)
+        inputs = options.checked_count(num_inputs, "num_inputs", options.MAX_INPUTS, least=0)
+        given = angles, quaternions, same, keep_outliers, bounds
+        treatment = Treatment.checked(self, channels, inputs, *given)
+        self.backend_for(len(treatment.filtered), inputs).check(0, period=period)
+        return stream.start(self, treatment, options.checked_period(self.period(period)))
 
     def step(
         self,
@@ -147,71 +193,82 @@ class Model(storage.Weights):
         y: npt.ArrayLike,
         dt: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
+        *,
+        inputs: npt.ArrayLike | None = None,
     ) -> tuple[StreamState, Estimate]:
         """Takes in one row, read `dt` after the last one; one period later by default."""
-        check_state(self, state)
-        channels, groups, reference = state.num_channels, state.quaternions, state.reference
-        row, engine = arrays.as_row(y, channels), engine_for(self.config, channels)
-        options.warn_of_scale(row)
-        if isinstance(self.config, PaperConfig):
-            taken = 0 if arrays.is_traced(state) else engine.unpack(state.memory, channels).position
-            engine.check(int(taken) + 1, dt=dt, noise_std=noise_std)
-        if reference is not None:
-            turned, rows = rotations.aligned(row[None, None], groups, reference)
-            row, reference = rows[0, 0], turned.astype(np.float32)
-        hint = np.nan if noise_std is None else options.noise_hint(noise_std, row.shape)
-        memory, results = self._step(
-            state.memory, stacked_sample(row, options.checked_dt(dt), hint)
+        state, answer = stream.step(stream.owner(self, state), state, y, dt, noise_std, inputs)
+        return state, answer.estimate()
+
+    def advance(
+        self,
+        state: StreamState,
+        rows: npt.ArrayLike,
+        dt: Duration | None = None,
+        noise_std: npt.ArrayLike | None = None,
+        *,
+        inputs: npt.ArrayLike | None = None,
+    ) -> tuple[StreamState, Estimate]:
+        """`step` on each of `rows`, which is [T, M], at the speed of `filter`. `dt` may be [T]."""
+        weights, (y, shape) = stream.owner(self, state), arrays.as_batch(rows, "rows")
+        steps, channels, count = y.shape[1], state.num_channels, state.treatment.inputs
+        if len(shape) > 2 or y.shape[2] != channels:
+            raise ValueError(f"rows must have shape [T, {channels}], but has shape {shape}.")
+        known = options.checked_inputs(inputs, 1, steps)
+        options.row_of_inputs(known[0, 0], count)
+        options.check_scale(y)
+        weights.backend_for(len(state.treatment.filtered), count).check(
+            0, dt=dt, noise_std=noise_std
         )
-        if not isinstance(results, jax.core.Tracer):
-            results = np.asarray(results)
-        found = rotations.normalised(Results(*results).estimate(engine.states, channels), groups)
-        return StreamState(memory, channels, self.fingerprint, groups, reference), found
+        hint = options.noise_hint(noise_std, shape).reshape(y.shape)
+        block = Rows(y, options.checked_intervals(dt, steps)[None], hint, known)
+        state, answer = stream.advance(weights, state, block)
+        return state, answer.mapped(lambda x: arrays.like_input(x, shape)).estimate()
 
-    @functools.cached_property
-    def _step(self) -> Callable[[Packed, Numbers], tuple[Packed, Numbers]]:
-        # The weights are closed over: passing them would add to the cost of every call.
-        def step(memory: Packed, row: Float[Array, "4 channels"]) -> tuple[Packed, Array]:
-            engine = engine_for(self.config, row.shape[1])
-            memory, results = engine.run(self.params, memory, row[:, None])
-            return memory, results[:, 0]
-
-        return jax.jit(step)
+    def predict(
+        self, state: StreamState, ahead: Duration, *, inputs: npt.ArrayLike | None = None
+    ) -> Estimate:
+        """The estimate `ahead` after the last row, in the unit of `dt`. The stream is unchanged."""
+        interval = options.checked_dt(ahead, "ahead")
+        return stream.predict(stream.owner(self, state), state, interval, inputs).estimate()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `config.json` and `model.safetensors`, for `load`."""
-        storage.write_model(folder, self.config, self.params)
+        storage.write_model(folder, self.description, self.params)
 
     def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
         """Writes a stream's state to one file, atomically."""
         write_state(path, self, state, {})
 
     def load_state(self, path: str | os.PathLike[str]) -> StreamState:
-        """Reads a state that was saved with the same weights."""
+        """Reads a state that these weights saved or, for the default, that earlier ones did."""
         return read_state(path, self)[0]
 
-    def export(self, num_channels: int) -> jax.export.Exported:
+    def export(self, num_channels: int) -> Exported:
         """The step function with its weights, to run where this package is not installed.
 
         It maps `(state, y, dt, noise_std)` to `(state, estimate)`; see docs/api.md.
         """
-        blank, states = self.init(num_channels), engine_for(self.config, num_channels).states
+        from filterfm_jax.model.exporting import exported
 
-        def step(
-            state: Packed, y: Array, dt: Array, noise_std: Array
-        ) -> tuple[Packed, dict[str, Array]]:
-            memory = jnp.where(state.any(), state, blank.memory)
-            memory, results = self._step(memory, stacked_sample(y, dt, noise_std))
-            return memory, vars(Results(*results).estimate(states, num_channels))
-
-        shapes = blank.memory.shape, (num_channels,), (), (num_channels,)
-        return jax.export.export(jax.jit(step))(
-            *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
-        )
+        return exported(self, self.init(num_channels).num_channels)
 
 
-def load(source: str | os.PathLike[str] | None = None) -> Model:
-    """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder."""
+_FIELDS = [field.name for field in dataclasses.fields(Model)]
+pytrees.register(Model, _FIELDS[:1], _FIELDS[1:])
+
+
+def load(source: str | os.PathLike[str] | None = None, *, backend: str | None = None) -> Model:
+    """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder.
+
+    Bare calls use the native core where it can run the model, unless `backend` is "jax".
+    """
+    if backend not in (None, "jax", "native"):
+        raise ValueError(f'backend must be "jax", "native" or None, but is {backend!r}.')
     stored = storage.read_model(source)
-    with jax.core.eval_context():
-        return Model(jax.device_put(stored.params), stored.config, stored.fingerprint)
+    given = stored.params, stored.description, stored.fingerprint
+    model = Model(*given, jax_only=backend == "jax", is_default=source is None)
+    if backend not in (None, model.backend):
+        cause = "was not compiled" if model.core_parameters else "cannot run this model"
+        raise ValueError(f"The native core {cause}.")
+    return model

@@ -1,15 +1,14 @@
 """q and -q are one rotation. Readings are turned to one side before filtering, and back after."""
 
-import dataclasses
 import operator
 from collections.abc import Iterable
+from typing import NamedTuple, cast
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.contract import Estimate, scan_steps
+from filterfm_jax.arrays import Numbers, namespace, scan_rows, with_columns
+from filterfm_jax.model.backends.protocol import Answer
 
 Groups = tuple[tuple[int, ...], ...]
 Reference = Float[Numbers, "*series groups 4"]
@@ -34,21 +33,17 @@ def checked(quaternions: Iterable[Iterable[int]], wraps: np.ndarray) -> Groups:
     return groups
 
 
-def _replaced(x: Numbers, groups: Groups, parts: Numbers) -> Numbers:
-    if namespace(x, parts) is not np:
-        return jax.numpy.asarray(x).at[..., np.array(groups)].set(parts)
-    copy = np.array(x)
-    copy[..., groups] = parts
-    return copy
+class _Turn(NamedTuple):
+    sign: Numbers
 
 
-def _side(reference: Numbers, q: Numbers) -> tuple[Numbers, Numbers]:
+def _side(reference: Numbers, q: Numbers) -> tuple[Numbers, _Turn]:
     """The next reference, and the sign that brings `q` to its side. `q` has no NaN."""
     xp = namespace(reference, q)
     sign = xp.where((reference * q).sum(-1, keepdims=True) < 0, -1.0, 1.0)
     length = xp.sqrt((q * q).sum(-1, keepdims=True))
     unit = sign * q / xp.where(length > 0, length, 1)
-    return xp.where(length > 0, _KEEP * reference + unit, reference), sign
+    return xp.where(length > 0, _KEEP * reference + unit, reference), _Turn(sign)
 
 
 def aligned(
@@ -58,26 +53,23 @@ def aligned(
     xp = namespace(y, reference)
     q = xp.asarray(y)[..., np.array(groups)].swapaxes(0, 1)
     known = xp.where(xp.abs(q) < 1e18, q, 0)
-    if xp is np:
-        signs = xp.empty((*q.shape[:-1], 1))
-        for index, row in enumerate(known):
-            reference, signs[index] = _side(reference, row)
-    else:
-        reference, signs = scan_steps(_side, xp.asarray(reference, known.dtype), known)
-    return reference, _replaced(y, groups, (signs * q).swapaxes(0, 1))
+    reference, turns = scan_rows(_side, cast(Numbers, xp.asarray(reference, known.dtype)), known)
+    turned = xp.where(
+        (q == 0).all(-1, keepdims=True), np.nan, turns.sign * q
+    )  # Zeros are no rotation.
+    return reference, with_columns(y, groups, turned.swapaxes(0, 1))
 
 
-def normalised(estimate: Estimate, groups: Groups) -> Estimate:
+def normalised(answer: Answer, groups: Groups) -> Answer:
     """Unit length, with the band scaled alike and the rate along the sphere."""
     if not groups:
-        return estimate
-    xp, index = namespace(estimate), np.array(groups)
-    length = xp.sqrt((estimate.value[..., index] ** 2).sum(-1, keepdims=True))
+        return answer
+    xp, index = namespace(answer), np.array(groups)
+    length = xp.sqrt((answer.value[..., index] ** 2).sum(-1, keepdims=True))
     length = xp.where(length > 0, length, 1)
-    names = "value", "lower", "upper", "rate"
-    parts = {name: getattr(estimate, name)[..., index] / length for name in names}
+    names = "value", "lower", "upper", "rate", "acceleration"
+    parts = {name: getattr(answer, name)[..., index] / length for name in names}
     parts["rate"] -= parts["value"] * xp.nansum(parts["value"] * parts["rate"], -1, keepdims=True)
-    return dataclasses.replace(
-        estimate,
-        **{name: _replaced(getattr(estimate, name), groups, parts[name]) for name in names},
+    return answer._replace(
+        **{name: with_columns(getattr(answer, name), groups, parts[name]) for name in names}
     )

@@ -4,40 +4,42 @@ Arrays, DataFrames and files all reach the model through this.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Iterable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax import arrays
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.intervals import rhythm
-from filterfm_jax.model import driver, options, smoothing
-from filterfm_jax.model import quaternions as rotations
-from filterfm_jax.model.driver import Inputs, Kept
-from filterfm_jax.model.engines import engine_for
-from filterfm_jax.model.engines.period import ODD_START, far
-from filterfm_jax.model.engines.protocol import Engine, Results
-from filterfm_jax.model.storage import Weights
+from filterfm_jax.model import options, resampling, stream
+from filterfm_jax.model.backends.protocol import Answer, Backend, Rows
+from filterfm_jax.model.treatment import Run, Treatment
+from filterfm_jax.model.weights import Weights
 
 MAX_FORECAST = 1_000_000
-
-Noise = Float[Numbers, "series steps channels"]
+_MOST_FILLED = 1000  # Empty rows that the smoother puts in one gap, to estimate inside it.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """`shape` is that of the caller's readings. `progress` counts the rows that are finished."""
+    """`shape` is that of the caller's readings. `progress` counts the rows that are finished.
 
-    engine: Engine
-    params: Params
-    inputs: Inputs
+    `times` and `grid` count from each series' first row, and are NaN where it is padded. `later`
+    holds the inputs of the rows to be forecast.
+    """
+
+    weights: Weights
+    treatment: Treatment
+    rows: Rows
+    period: Float[Numbers, "series"]
+    times: Float[Numbers, "series steps"] | None
+    grid: Float[Numbers, "series points"] | None
+    later: Float[Numbers, "series ahead inputs"]
     shape: tuple[int, ...]
-    quaternions: rotations.Groups
     progress: tqdm | None
 
     @classmethod
@@ -50,6 +52,12 @@ class Recording:
         noise_std: object = None,
         angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: object = None,
+        inputs: object = None,
+        at: object = None,
+        ahead: object = None,
         progress: tqdm | None = None,
     ) -> "Recording":
         batch, shape = arrays.as_batch(y)
@@ -57,78 +65,144 @@ class Recording:
         options.checked_count(channels, "the number of channels in y", options.MAX_CHANNELS)
         options.check_scale(batch)
         options.warn_of_index(y, times)
-        engine, wraps = engine_for(weights.config, channels), options.angle_mask(angles, channels)
-        groups, period = rotations.checked(quaternions, wraps), weights.period(period)
-        given = {"times": times, "period": period, "noise_std": noise_std}
-        engine.check(steps, **given, angles=wraps.any() or None, quaternions=groups or None)
-        if groups:
-            batch = rotations.aligned(batch, groups, np.zeros((series, len(groups), 4)))[1]
+        more = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
+        known = options.checked_inputs(inputs, series, steps + more)
+        given = angles, quaternions, same, keep_outliers, bounds
+        treatment = Treatment.checked(weights, channels, known.shape[2], *given)
+        period = weights.period(period)
+        backend = weights.backend_for(len(treatment.filtered), treatment.inputs)
+        backend.check(steps + more, times=times, period=period, noise_std=noise_std, at=at)
         hint = arrays.as_floats(np.nan if noise_std is None else noise_std, "noise_std")
         hint = hint[0] if len(shape) == 1 and hint.shape == (1,) else hint
-        usual = options.checked_period(period)
-        inputs = Inputs(
+        usual, (clock, grid) = options.checked_period(period), options.clocks(times, at, batch)
+        rows = Rows(
             y=batch,
-            dt=options.intervals(times, series, steps),
+            dt=options.intervals(clock, series, steps),
             noise_std=options.noise_hint(hint, shape).reshape(batch.shape),
-            period=arrays.namespace(usual).broadcast_to(usual, series),
-            wraps=wraps,
+            inputs=known[:, :steps],
         )
-        return cls(engine, weights.params, inputs, shape, groups, progress)
-
-    def _run(self, inputs: Inputs, keep: Callable[[Results], Kept]) -> Kept:
-        if arrays.is_traced(self.params, inputs):
-            narrowed = Inputs._make([*map(jnp.float32, inputs[:-1]), inputs.wraps])
-            return keep(driver.run_traced(self.engine, self.params, narrowed))
-        return driver.run_on_host(self.engine, self.params, inputs, keep, self.progress)
-
-    def _estimate(self, results: Results) -> Estimate:
-        return results.estimate(self.engine.states, self.engine.channels)
-
-    def _finished(self, estimate: Estimate) -> Estimate:
-        estimate = rotations.normalised(estimate, self.quaternions)
-        return jax.tree.map(lambda x: arrays.like_input(x, self.shape), estimate)
-
-    def filtered(self) -> tuple[Estimate, Noise]:
-        """The causal estimates, and the estimated noise of each reading."""
-        channels = self.engine.channels
-        found, noise = self._run(
-            self.inputs, lambda x: (self._estimate(x), x.noise_std[..., :channels])
+        periods = namespace(usual).broadcast_to(usual, series)
+        return cls(
+            weights, treatment, rows, periods, clock, grid, known[:, steps:], shape, progress
         )
-        return self._finished(found), noise
 
-    def smoothed(self) -> tuple[Estimate, Noise]:
-        self.engine.check(0, smoothing=True)
-        if arrays.is_traced(self.params, self.inputs):
+    def _backend(self, rows: Rows) -> Backend:
+        traced = arrays.is_traced(rows, self.period)
+        return self.weights.backend_for(rows.y.shape[2], self.treatment.inputs, traced)
+
+    def _filter(self, channels: list[int], whole: bool, rows: Rows) -> Answer:
+        wraps, bar = self.treatment.wraps(channels), None if whole else self.progress
+        return self._backend(rows).run(rows, wraps, self.period, whole, bar)
+
+    def _treated(self, rows: Rows, run: Run | None = None) -> Answer:
+        treatment = self.treatment
+        run = run or functools.partial(self._filter, treatment.filtered, False)
+        sensors = functools.partial(self._filter, treatment.fusion.sensors, True)
+        return treatment.apply(treatment.init(len(rows.y)), rows, run, sensors)[1]
+
+    def _blanked(self, answer: Answer) -> Answer:
+        """Rows that only pad a series have no estimate."""
+        if self.times is None:
+            return answer
+        xp = namespace(self.times, answer)
+        padding = xp.isnan(self.times)[..., None]
+        if xp is np and not padding.any():
+            return answer
+        return answer.mapped(lambda x: xp.where(padding, np.nan, x))
+
+    def estimate(self, answer: Answer) -> Estimate:
+        """In the shape of the caller's readings."""
+        return answer.mapped(lambda x: arrays.like_input(x, self.shape)).estimate()
+
+    def filtered(self) -> Answer:
+        if self.grid is None or self.times is None:
+            return self._blanked(self._treated(self.rows))
+        answers = []
+        for n in range(len(self.grid)):
+            state = stream.start(self.weights, self.treatment, self.period[n, ...])
+            given = self.rows.at(slice(n, n + 1)), self.times[n], self.grid[n], self.progress
+            answers.append(resampling.filtered(self.weights, state, *given))
+        return answers[0].mapped(lambda *x: namespace(x).stack(x), *answers[1:])
+
+    def smoothed(self) -> Answer:
+        self._backend(self.rows).check(0, smoothing=True)
+        if arrays.is_traced(self.weights.params, self.rows, self.period, self.grid):
             raise TypeError("smooth runs on the host, so it cannot be used under jit or vmap.")
-        y, dt, hint, period, wraps = map(np.asarray, self.inputs)
-        free, passes = np.isnan(period), []
-        found = rhythm(dt)  # Only the readings can tell the period of bursts.
-        period = np.where(free & ~found.in_bursts, found.median, period)
-        after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
-        for order, intervals in ((1, dt.copy()), (-1, after)):
-            # As in `filter`, an odd first interval is one period, and so sets no scale.
-            first = intervals[:, 1:2]
-            first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
-            inputs = Inputs(y[:, ::order], intervals, hint[:, ::order], period, wraps)
-            passes.append(self._run(inputs, lambda results: results))
-        forward, backward = passes
-        return self._finished(smoothing.combine(y, forward, backward, wraps)), forward.noise_std
+        if self.times is None or (self.grid is None and not np.isnan(self.times).any()):
+            return self._treated(self.rows, self._smooth)
+        answers = [self._smoothed_alone(n) for n in range(len(self.times))]
+        return answers[0].mapped(lambda *x: np.stack(x), *answers[1:])
 
-    def forecast(self, steps: int, interval: float = np.nan) -> Estimate:
-        """Filters `steps` empty rows, a period apart by default. The band only widens."""
-        steps = options.checked_count(steps, "steps", MAX_FORECAST)
-        self.engine.check(self.inputs.y.shape[1] + steps)
+    def _smooth(self, rows: Rows) -> Answer:
+        from filterfm_jax.model import smoothing  # It needs SciPy, which is slow to import.
+
+        wraps, revision = self.treatment.wraps(self.treatment.filtered), self._revision
+        given = rows, wraps, np.asarray(self.period), revision, self.progress
+        return smoothing.smoothed(self._backend(rows), *given)
+
+    @property
+    def _revision(self) -> int:
+        return self.weights.description.settings["revision"]
+
+    def _smoothed_alone(self, series: int) -> Answer:
+        """One series without its padding, and with empty rows wherever the grid needs them."""
+        assert self.times is not None
+        times, steps = np.asarray(self.times[series]), self.rows.y.shape[1]
+        count = max(int(np.isfinite(times).sum()), 1)
+        rows, times = self.rows.at(slice(series, series + 1), slice(count)), times[:count]
+        period = self.period[series : series + 1]
+        if self.grid is not None:
+            period = np.where(
+                np.isnan(period), np.nan_to_num(rhythm(rows.dt).median, nan=1), period
+            )
+            rows, times = _filled(rows, times, np.asarray(self.grid[series]), float(period[0]))
+        alone = dataclasses.replace(self, period=period)
+        answer = alone._treated(rows, alone._smooth).mapped(lambda x: x[0])
+        if self.grid is None:
+            padding = (0, steps - count), (0, 0)
+            return answer.mapped(lambda x: np.pad(x, padding, constant_values=np.nan))
+        wraps = self.treatment.wraps(list(range(self.treatment.channels)))
+        between = resampling.interpolated(answer, times, self.grid[series], wraps)
+        return self.treatment.constrained(between)
+
+    def forecast(self, interval: float = np.nan) -> Answer:
+        """Filters empty rows after each series, a period apart by default. The band only widens."""
+        (series, steps, _), ahead = self.rows.y.shape, self.later.shape[1]
+        xp = namespace(self.rows, self.later, self.times)
 
         def extended(x: Numbers, fill: float = np.nan) -> Numbers:
-            padding = ((0, 0), (0, steps), (0, 0))[: x.ndim]
-            return arrays.namespace(x).pad(x, padding, constant_values=fill)
+            return xp.pad(x, ((0, 0), (0, ahead), (0, 0))[: x.ndim], constant_values=fill)
 
-        y, dt, hint, period, wraps = self.inputs
-        results = self._run(
-            Inputs(extended(y), extended(dt, interval), extended(hint), period, wraps), tuple
-        )
-        found = self._estimate(Results(*(x[:, -steps:] for x in results)))
-        widest = arrays.namespace(found).maximum.accumulate
+        y, dt, hint, inputs = self.rows
+        inputs = xp.concatenate([inputs, self.later], axis=1)
+        answer = self._treated(Rows(extended(y), extended(dt, interval), extended(hint), inputs))
+        ends = np.full(series, steps) if self.times is None else xp.isfinite(self.times).sum(1)
+        chosen = np.arange(series)[:, None], ends[:, None] + np.arange(ahead)
+        found = answer.mapped(lambda x: x[chosen])
+        widest = namespace(found).maximum.accumulate
         lower = found.value - widest(found.value - found.lower, axis=1)
         upper = found.value + widest(found.upper - found.value, axis=1)
-        return self._finished(dataclasses.replace(found, lower=lower, upper=upper))
+        return self.treatment.bounded(found._replace(lower=lower, upper=upper))
+
+
+def _filled(
+    rows: Rows, times: np.ndarray, grid: np.ndarray, period: float
+) -> tuple[Rows, np.ndarray]:
+    """Adds empty rows to each long gap that the grid falls in, and beyond the ends."""
+    known = grid[np.isfinite(grid)]
+    edges = np.array([known.min(initial=0), *times, known.max(initial=times[-1])])
+    gaps, asked = np.diff(edges), np.diff(np.searchsorted(known, edges, "right")) > 0
+    counts = np.where(asked & (gaps > 2.5 * period), np.round(gaps / period), 1)
+    counts[[0, -1]] = np.ceil(gaps[[0, -1]] / period)
+    counts = counts.clip(None, _MOST_FILLED).astype(int)
+    places = np.cumsum([0, *counts])
+    filled = np.interp(np.arange(places[-1] + 1), places, edges)
+    filled[places[1:-1]] = times
+
+    def spread(x: Numbers) -> np.ndarray:
+        whole = np.full((1, len(filled), *x.shape[2:]), np.nan)
+        whole[:, places[1:-1]] = x
+        return whole
+
+    dt = np.diff(filled, prepend=filled[0])[None]
+    return Rows._make(map(spread, rows))._replace(dt=dt), filled

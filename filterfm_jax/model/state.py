@@ -1,4 +1,4 @@
-"""A live stream's state, and its file format."""
+"""The file format of a stream's state."""
 
 import dataclasses
 import json
@@ -7,33 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import PyTree
 
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
-from filterfm_jax.model.engines import engine_for
-from filterfm_jax.model.engines.protocol import Engine, Packed
-from filterfm_jax.model.quaternions import Groups, Reference
-from filterfm_jax.model.storage import Weights, flattened
-from filterfm_jax.model.tensors import Arrays, digest, read_arrays, write_arrays
-from filterfm_jax.network.config import PaperConfig, settings_of
+from filterfm_jax.model import storage, stream
+from filterfm_jax.model.backends.protocol import Backend, Memory
+from filterfm_jax.model.fusion import FusionState
+from filterfm_jax.model.stream import StreamState
+from filterfm_jax.model.tensors import Arrays, digest, flattened, read_arrays, write_arrays
+from filterfm_jax.model.treatment import Carried, Treatment
+from filterfm_jax.model.weights import Weights
+from filterfm_jax.settings import from_dict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _REFERENCE = "quaternion_reference"
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class StreamState:
-    """What a model remembers of one stream. Treat it as opaque; it is a pytree of fixed size."""
-
-    memory: Packed
-    num_channels: int = dataclasses.field(metadata={"static": True})
-    weights: str = dataclasses.field(metadata={"static": True})
-    quaternions: Groups = dataclasses.field(default=(), metadata={"static": True})
-    reference: Reference | None = None
 
 
 class _Stored(NamedTuple):
@@ -41,60 +29,58 @@ class _Stored(NamedTuple):
     metadata: dict[str, str]
 
 
-def check_state(weights: Weights, state: object) -> None:
-    if not isinstance(state, StreamState):
-        raise TypeError(f"state must come from init or step, but is a {type(state).__name__}.")
-    if state.weights != weights.fingerprint:
-        raise ValueError(
-            f"This state belongs to weights {state.weights}, "
-            f"but the model has {weights.fingerprint}."
-        )
+def _backends(weights: Weights, treatment: Treatment) -> dict[str, Backend]:
+    """By the prefix of their parts' names."""
+    stages = {"": treatment.filtered, "sensors/": treatment.fusion.sensors}
+    return {k: weights.backend_for(len(x), treatment.inputs) for k, x in stages.items() if x}
 
 
-def _named(parts: PyTree) -> Arrays:
-    leaves = jax.tree.leaves_with_path(jax.device_get(parts))
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+def _named(weights: Weights, state: StreamState) -> Arrays:
+    (reference, fusion), arrays = state.carried, Arrays()
+    backends = _backends(weights, state.treatment).items()
+    for (prefix, backend), memory in zip(backends, (state.memory, state.sensors), strict=False):
+        assert memory is not None
+        arrays |= {prefix + name: x for name, x in backend.named(memory).items()}
+    arrays |= {
+        f"fusion/{k}": np.asarray(x) for k, x in (fusion._asdict() if fusion else {}).items()
+    }
+    return arrays | ({} if reference is None else {_REFERENCE: np.asarray(reference)})
 
 
-def _blank(engine: Engine) -> Arrays:
-    lanes = engine.channels
-    packed = engine.start(np.zeros(lanes, bool), np.full(lanes, np.nan, np.float32))
-    return _named(engine.unpack(packed, lanes))
+def _blank(weights: Weights, treatment: Treatment) -> Arrays:
+    return _named(weights, stream.start(weights, treatment, np.array(np.nan)))
 
 
 def write_state(
     path: str | os.PathLike[str], weights: Weights, state: StreamState, notes: Mapping[str, str]
 ) -> None:
     """Stores each part under its name, so that a later layout can still find it."""
-    check_state(weights, state)
-    if state.memory.ndim != 1:
+    weights = stream.owner(weights, state)
+    if getattr(state.memory, "ndim", 1) != 1:
         raise ValueError("Only one stream's state can be saved at a time, not a batch of them.")
-    engine = engine_for(weights.config, state.num_channels)
-    arrays = _named(engine.unpack(state.memory, state.num_channels))
     with staged(path) as scratch:
         write_arrays(
             scratch,
-            arrays | ({_REFERENCE: np.asarray(state.reference)} if state.quaternions else {}),
+            _named(weights, state),
             state_version=str(FORMAT_VERSION),
             weights=state.weights,
-            num_channels=str(state.num_channels),
-            quaternions=json.dumps(state.quaternions),
+            treatment=json.dumps(dataclasses.asdict(state.treatment)),
             **notes,
         )
 
 
 def _from_format_1(weights: Weights, stored: _Stored) -> _Stored:
     """Its fingerprint covered the parameters alone, and its front end was always `v1`'s."""
-    settings = json.loads(json.dumps(settings_of(weights.config)))
-    paper = isinstance(weights.config, PaperConfig)
+    settings, paper = weights.description.settings, weights.description.preset == "paper"
     same = paper or all(settings[name] == x for name, x in v1.architecture().items())
-    if not same or stored.metadata["weights"] != digest(flattened(weights.params)):
-        return stored
-    metadata = {**stored.metadata, "weights": weights.fingerprint, "quaternions": "[]"}
+    metadata = {**stored.metadata, "quaternions": "[]"}
+    if not same or metadata["weights"] != digest(flattened(weights.params)):
+        return _Stored(stored.arrays, metadata)
+    metadata["weights"] = weights.fingerprint
     if paper:
         return _Stored(stored.arrays, metadata)
     # A muted predictor had no state, and starts blank.
-    arrays = _blank(engine_for(weights.config, int(metadata["num_channels"])))
+    arrays = _blank(weights, Treatment(int(metadata["num_channels"])))
     for name, array in stored.arrays.items():
         old = next((start for start in v1.STATE_NAMES if name.startswith(start)), "")
         arrays[v1.STATE_NAMES.get(old, "") + name.removeprefix(old)] = array
@@ -102,6 +88,30 @@ def _from_format_1(weights: Weights, stored: _Stored) -> _Stored:
     # Format 1 did not say whether the caller gave the period, so the stream keeps the one it has.
     period = arrays["clock/period"] = stored.arrays["period"][:1]
     return _Stored(arrays | {"clock/given": np.isfinite(period)}, metadata)
+
+
+def _from_format_2(stored: _Stored) -> _Stored:
+    """Its only option was the quaternions. The angles are in the state itself."""
+    channels, groups = (json.loads(stored.metadata[x]) for x in ("num_channels", "quaternions"))
+    treatment = json.dumps({"channels": channels, "quaternions": groups})
+    return _Stored(stored.arrays, {**stored.metadata, "treatment": treatment})
+
+
+def _restored(weights: Weights, treatment: Treatment, arrays: Arrays) -> StreamState:
+    blank = _blank(weights, treatment)
+    if any(arrays[name].shape != x.shape for name, x in blank.items()):
+        raise ValueError("its parts do not match its description")
+
+    def memory(prefix: str, backend: Backend) -> Memory:
+        own = (f"{prefix}clock/", f"{prefix}carry/", f"{prefix}adapter")
+        paper = weights.description.preset == "paper"
+        names = [name for name in blank if paper or name.startswith(own)]
+        return backend.restored({name.removeprefix(prefix): arrays[name] for name in names})
+
+    found = {k: memory(k, backend) for k, backend in _backends(weights, treatment).items()}
+    fusion = [arrays[f"fusion/{name}"] for name in FusionState._fields if treatment.same]
+    carried = Carried(arrays.get(_REFERENCE), FusionState(*fusion) if fusion else None)
+    return StreamState(found[""], found.get("sensors/"), carried, treatment, weights.fingerprint)
 
 
 def read_state(
@@ -113,22 +123,21 @@ def read_state(
         raise ValueError(f"{path} is not a stream state.")
     version = stored.metadata["state_version"]
     try:
-        arrays, metadata = formats.upgraded(
-            stored, version, [lambda old: _from_format_1(weights, old)], path
-        )
-        if metadata["weights"] != weights.fingerprint:
-            raise ValueError(
-                f"{path} was saved with weights {metadata['weights']}, "
-                f"but this model has {weights.fingerprint}."
-            )
-        channels, groups = int(metadata["num_channels"]), json.loads(metadata["quaternions"])
-        blank = _blank(engine_for(weights.config, channels))
-        unchecked = version != "1" and "checksum" not in metadata
-        if unchecked or any(arrays[name].shape != x.shape for name, x in blank.items()):
-            raise ValueError(f"{path} is damaged: its parts do not match its description.")
+        for owner in storage.lineage(weights):
+            migrations = (lambda old, owner=owner: _from_format_1(owner, old), _from_format_2)
+            arrays, metadata = formats.upgraded(stored, version, migrations, path)
+            if metadata["weights"] != owner.fingerprint:
+                continue
+            try:
+                if version != "1" and "checksum" not in metadata:
+                    raise ValueError("it has no checksum")
+                treatment = from_dict(Treatment, json.loads(metadata["treatment"]))
+                return _restored(owner, treatment, arrays), metadata
+            except (ValueError, TypeError, IndexError) as error:
+                raise ValueError(f"{path} is damaged: {str(error).rstrip('.')}.") from error
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}.") from error
-    memory = np.concatenate([arrays[name].ravel() for name in blank], dtype=np.float32)
-    groups, reference = tuple(map(tuple, groups)), arrays.get(_REFERENCE)
-    state = StreamState(jax.device_put(memory), channels, weights.fingerprint, groups, reference)
-    return state, metadata
+    raise ValueError(
+        f"{path} was saved with weights {stored.metadata['weights']}, "
+        f"but this model has {weights.fingerprint}."
+    )

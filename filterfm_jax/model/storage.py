@@ -1,56 +1,23 @@
 """The model folder: `config.json` and `model.safetensors`. Nothing in it can run code."""
 
-import dataclasses
+import functools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-
-import jax
-from flax import traverse_util
 
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
-from filterfm_jax.contract import Params
-from filterfm_jax.model.tensors import Arrays, digest, read_arrays, write_arrays
-from filterfm_jax.network.config import (
-    ModelConfig,
-    PaperConfig,
-    StreamingConfig,
-    TunedConfig,
-    settings_of,
-)
-from filterfm_jax.settings import from_dict
+from filterfm_jax.model.description import Description, ModelConfig
+from filterfm_jax.model.tensors import digest, flattened, nested, read_arrays, write_arrays
+from filterfm_jax.model.weights import Weights
 
-SHIPPED = ("v1",)
+SHIPPED = ("v1", "v2")
 """The weights inside the package, oldest first. A name is never removed or reused."""
 
-_KINDS: dict[str, type[ModelConfig]] = {
-    "paper": PaperConfig,
-    "streaming": StreamingConfig,
-    "tuned": TunedConfig,
-}
 
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Weights:
-    """All that a model's answers depend on. The fingerprint covers `params` and `config`."""
-
-    params: Params
-    config: ModelConfig = dataclasses.field(metadata={"static": True})
-    fingerprint: str = dataclasses.field(metadata={"static": True})
-
-    def period(self, given: object) -> object:
-        """A fine-tuned model keeps to the period that it learned at, unless it is told another."""
-        learned = self.config.period if isinstance(self.config, TunedConfig) else 0
-        return learned if given is None and learned else given
-
-
-def flattened(params: Params) -> Arrays:
-    return traverse_util.flatten_dict(jax.device_get(params), sep="/")
-
-
-def fingerprint(config: ModelConfig, params: Params) -> str:
-    return digest(flattened(params), settings_of(config))
+def fingerprint(config: "Description | ModelConfig", params: dict) -> str:
+    return digest(flattened(params), Description.of(config).settings)
 
 
 def _name_the_front_end(record: dict) -> dict:
@@ -62,10 +29,15 @@ _MIGRATIONS = (_name_the_front_end,)
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 
-def write_model(folder: str | os.PathLike[str], config: ModelConfig, params: Params) -> None:
-    folder = Path(folder)
-    preset = next(name for name, kind in _KINDS.items() if type(config) is kind)
-    record = {"format_version": FORMAT_VERSION, "preset": preset, "network": settings_of(config)}
+def write_model(
+    folder: str | os.PathLike[str], config: "Description | ModelConfig", params: dict
+) -> None:
+    folder, described = Path(folder), Description.of(config)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "preset": described.preset,
+        "network": described.settings,
+    }
     arrays = flattened(params)
 
     def write(settings: Path, weights: Path) -> None:
@@ -96,11 +68,23 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
         record = formats.upgraded(stored, stored["format_version"], _MIGRATIONS, path)
-        config = from_dict(_KINDS[record["preset"]], record["network"])
+        described = Description(record["preset"], json.dumps(record["network"]))
+        arrays, metadata = read_arrays(folder / "model.safetensors")
+        params = nested(arrays)
+        # The core checks the settings that it takes. A config checks any, and fills in the rest.
+        if Weights(params, described, "").backend != "native":
+            described = Description.of(described.config)
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from error
-    arrays, metadata = read_arrays(folder / "model.safetensors")
     if json.loads(metadata.get("network", "null")) != stored["network"]:
         raise ValueError(f"{folder} is damaged: config.json does not describe model.safetensors.")
-    params = traverse_util.unflatten_dict(arrays, sep="/")
-    return Weights(params, config, fingerprint(config, params))
+    return Weights(params, described, fingerprint(described, params))
+
+
+_shipped = functools.cache(read_model)
+
+
+def lineage(weights: Weights) -> Iterator[Weights]:
+    """These weights and, if they are the default, the earlier ones whose streams they carry on."""
+    yield weights
+    yield from map(_shipped, reversed(SHIPPED[:-1] if weights.is_default else ()))

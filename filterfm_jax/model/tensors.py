@@ -1,5 +1,6 @@
 """Safetensors files that carry a checksum. Nothing in one can run code."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Mapping
@@ -10,6 +11,23 @@ import safetensors
 import safetensors.numpy
 
 Arrays = dict[str, np.ndarray]
+
+
+def flattened(params: Mapping, prefix: str = "") -> Arrays:
+    """Nested parameters, by their paths."""
+    arrays: Arrays = {}
+    for name, x in params.items():
+        path = prefix + name
+        arrays |= flattened(x, f"{path}/") if isinstance(x, Mapping) else {path: np.asarray(x)}
+    return arrays
+
+
+def nested(arrays: Arrays) -> dict:
+    params: dict = {}
+    for path, x in arrays.items():
+        *parents, name = path.split("/")
+        functools.reduce(lambda part, key: part.setdefault(key, {}), parents, params)[name] = x
+    return params
 
 
 def digest(arrays: Arrays, described: object = None) -> str:

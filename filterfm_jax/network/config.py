@@ -3,9 +3,10 @@
 import dataclasses
 
 from filterfm_jax import v1
+from filterfm_jax.network.streaming.finishing import Finishing
 from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
-from filterfm_jax.settings import to_dict
+from filterfm_jax.settings import EXECUTION, added, to_dict
 
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")
@@ -92,6 +93,7 @@ class StreamingConfig(LayerConfig):
         revision: Which tokens, modules and heads the weights were trained with. Any change to
             those that alters an answer takes a new number, and leaves the old ones in place.
         front_end: The conditioning and the predictors.
+        finishing: What follows the network, from revision 2.
         patch_window: How many earlier patches a patch attends to.
         mixer: What carries a channel through time within a patch: "recurrent", or the paper's
             "attention" over the last `patch_length` steps.
@@ -116,6 +118,7 @@ class StreamingConfig(LayerConfig):
     muted_experts: tuple[str, ...] = ()
     revision: int = 1
     front_end: FrontEndConfig = FrontEndConfig()
+    finishing: Finishing | None = added(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -128,6 +131,11 @@ class StreamingConfig(LayerConfig):
         if self.revision > 1:
             require(not self.cross_scale, "cross_scale", "off from revision 2", True)
             require(self.front_end.jumps is not None, "front_end.jumps", "set in revision 2", None)
+        else:
+            require(not self.finishing, "finishing", "unset in revision 1", self.finishing)
+        phases = {phase for x in self.front_end.predictors for phase in x.chores}
+        allowed = range(self.patch_length if self.revision > 1 else 1)
+        require(phases <= set(allowed), "a predictor's phase", f"below {len(allowed)}", phases)
         names = [predictor.name for predictor in self.front_end.predictors]
         rule = f"drawn from {', '.join(names)}"
         require(set(self.muted) <= set(names), "muted_experts", rule, self.muted_experts)
@@ -164,9 +172,6 @@ class TunedConfig(StreamingConfig):
 
 
 ModelConfig = PaperConfig | StreamingConfig
-
-EXECUTION = ("precision", "fused_attention", "remat")
-"""The settings that say how a network is run rather than what it is."""
 
 
 def settings_of(config: LayerConfig, whole: bool = False) -> dict[str, object]:

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import SLOWEST_GATE
 from filterfm_jax.network.layers import Layer
 
 
@@ -17,8 +18,7 @@ class Recurrence(Layer):
     ) -> tuple[Float[Array, "steps lanes width"], Float[Array, "lanes width"]]:
         width = self.config.width
         kernel = self.param("recurrent", nn.initializers.orthogonal(), (width, 3 * width))
-        # Units start with memories of 2 to 100 steps.
-        slowness = jnp.linspace(0.0, 4.6, width, dtype=jnp.float32)
+        slowness = jnp.linspace(0.0, SLOWEST_GATE, width, dtype=jnp.float32)
 
         def step(hidden: Array, drive: Array) -> tuple[Array, Array]:
             reset, gate, candidate = jnp.split(drive, 3, axis=-1)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import FURTHEST_GUESS
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -23,8 +24,6 @@ from filterfm_jax.predictors.protocol import (
     restarted,
 )
 from filterfm_jax.settings import added
-
-_FURTHEST = 6.0
 
 Stages = Float[Array, "order lanes"]
 
@@ -79,7 +78,7 @@ class Autoregression(Predictor[Lattice]):
 
     def _own_guess(self, state: Lattice, context: Context) -> Lanes:
         """Within the signal's range, since a lattice of noisy gains can be unstable."""
-        limit = _FURTHEST * jnp.sqrt(context.spread + context.variance)
+        limit = FURTHEST_GUESS * jnp.sqrt(context.spread + context.variance)
         return self._guesses(state, context.variance)[-1].clip(-limit, limit)
 
     def skip(self, state: Lattice, context: Context, lanes: Flags) -> Lattice:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from filterfm_jax.predictors.arithmetic import quotient
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -89,7 +90,7 @@ def _joined(parts: Iterable[Stack | None], lanes: int) -> Stack:
 
 
 def _mean(weights: Stack, values: Stack) -> Lanes:
-    return (weights * values).sum(0) / weights.sum(0)
+    return quotient((weights * values).sum(0), weights.sum(0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +126,10 @@ class Bank:
         log_score = jnp.log(slow + self.scoring.fast_share * fast + 1e-6)
         return log_score + self.scoring.muted_handicap * muted
 
-    def predict(self, state: BankState, context: Context) -> tuple[BankState, Blend]:
+    def predict(
+        self, state: BankState, context: Context, bridged: bool = False
+    ) -> tuple[BankState, Blend]:
+        """Once `bridged`, predictors that count rows only miss by a part of a period."""
         pairs = zip(self.predictors, state.predictors, strict=True)
         states, found = zip(*(p.predict(own, context) for p, own in pairs), strict=True)
         scoring, lanes = self.scoring, context.sizes.lanes
@@ -142,6 +146,16 @@ class Bank:
         weights = jnp.exp(jnp.minimum(power, scoring.sharpness) * lead) + 1e-20
         shares = jnp.split(weights, edges)
 
+        moving = [share for share, x in zip(shares, found, strict=True) if x.velocities is not None]
+        by_velocity = _joined(moving, lanes)
+        rate = _mean(by_velocity, _joined((x.velocities for x in found), lanes))
+        if bridged:
+            late = rate * (context.dt - jnp.maximum(jnp.round(context.dt), 1))
+            found = tuple(
+                x._replace(levels=x.levels + late) if p.counts_rows else x
+                for p, x in zip(self.predictors, found, strict=True)
+            )
+
         # Where a predictor has no answer, the blend of the steady ones takes its place.
         level = fallback = _mean(steady(weights), steady(_joined((x.levels for x in found), lanes)))
         levels = []
@@ -151,13 +165,10 @@ class Bank:
                 own = jnp.where(prediction.active & self._heard(predictor), own, fallback)
                 level += (share / weights.sum(0) * (own - fallback)).sum(0)
             levels.append(own)
-
-        moving = [share for share, x in zip(shares, found, strict=True) if x.velocities is not None]
-        by_velocity = _joined(moving, lanes)
         return state._replace(predictors=states), Blend(
             levels=_joined(levels, lanes),
             level=level,
-            rate=_mean(by_velocity, _joined((x.velocities for x in found), lanes)),
+            rate=rate,
             relative_variance=_mean(
                 by_velocity, _joined((x.relative_variances for x in found), lanes)
             ),
@@ -222,9 +233,15 @@ class Bank:
             predictors=tuple(bridged.get(*x) for x in enumerate(state.predictors))
         )
 
-    def refresh(self, state: BankState, context: Context) -> BankState:
-        pairs = zip(self.predictors, state.predictors, strict=True)
-        return state._replace(predictors=tuple(p.refresh(own, context) for p, own in pairs))
+    @property
+    def phases(self) -> list[int]:
+        return sorted({phase for predictor in self.predictors for phase in predictor.chores})
+
+    def refresh(self, state: BankState, context: Context, phase: int) -> BankState:
+        pairs = zip((p.chores.get(phase) for p in self.predictors), state.predictors, strict=True)
+        return state._replace(
+            predictors=tuple(do(own, context) if do else own for do, own in pairs)
+        )
 
     def restart(self, state: BankState, sizes: Sizes, lanes: Flags) -> BankState:
         pairs = zip(self.predictors, state.predictors, strict=True)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from filterfm_jax.constants import LARGEST_STEP
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.protocol import Flags, Lanes
 from filterfm_jax.settings import added
-
-_LARGEST_STEP = 1e9  # In units. Its square, times any gain, stays within float32.
 
 
 class Sample(NamedTuple):
@@ -22,6 +22,7 @@ class Sample(NamedTuple):
         noise_std: The reading's noise, or NaN where it is unknown.
         retimed: Where the period has changed so much that what was learned no longer holds.
         inputs: The known inputs of each lane's series; NaN holds the last one.
+        input_residues: What float32 rounded off them.
     """
 
     value: Float[Array, "*steps lanes"]
@@ -30,6 +31,7 @@ class Sample(NamedTuple):
     noise_std: Float[Array, "*steps lanes"]
     retimed: Bool[Array, "*steps lanes"] | None = None
     inputs: Float[Array, "*steps inputs lanes"] | None = None
+    input_residues: Float[Array, "*steps inputs lanes"] | None = None
 
 
 class CentringState(NamedTuple):
@@ -92,7 +94,9 @@ class Centring:
         waking = (state.unit == 0) & (step != 0)
         if self.patience:
             waking &= state.run < self.patience
-        unit = jnp.where(waking, jnp.fmax(jnp.abs(step), 2**0.5 * sample.noise_std), state.unit)
+        unit = jnp.where(
+            waking, jnp.maximum(jnp.abs(step), 2**0.5 * known(sample.noise_std)), state.unit
+        )
         awake = unit > 0
 
         # A held value repeats for a steady number of rows; a quantised one does not keep that up.
@@ -112,7 +116,7 @@ class Centring:
             last_run=jnp.where(changed, state.run, state.last_run),
             hold=jnp.where(changed, steady * shorter, state.hold),
         )
-        step = jnp.clip(step / jnp.where(awake, unit, 1), -_LARGEST_STEP, _LARGEST_STEP)
+        step = jnp.clip(step / jnp.where(awake, unit, 1), -LARGEST_STEP, LARGEST_STEP)
         return updated, Centred(step, present, repeat & present, present & awake & ~held, awake)
 
     def move_origin(self, state: CentringState, sample: Sample, trusted: Flags) -> CentringState:

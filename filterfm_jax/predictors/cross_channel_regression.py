@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.predictors.arithmetic import inverse_root, quotient, root
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -70,7 +71,8 @@ class CrossChannelRegression(Predictor[RegressionState]):
     slope_doubt: float = 1e-3
     steepest_slope: float = 1.5
     reach: tuple[float, ...] = added(())
-    lagged_from: int = added(17)
+    lagged_from: int = added(0)
+    phase: int = added(0)
 
     @property
     def num_predictions(self) -> int:
@@ -132,15 +134,15 @@ class CrossChannelRegression(Predictor[RegressionState]):
     ) -> tuple[Sketch, Lanes]:
         """Records `vector`, and predicts each lane's first part from everything but itself."""
         channels, own = context.sizes.channels, sketch.directions[:, 0]
-        scaled = vector * _inverse_norm(sketch.energy)
+        scaled = vector * inverse_root(sketch.energy)
         factors = series_sum((sketch.directions * scaled).sum(1), channels)
         leverage = (own**2).sum(0)
         through_all = (own * factors).sum(0)
         left_out = (through_all - leverage * scaled[0]) / jnp.maximum(1 - leverage, 1e-4)
-        guess = left_out * jnp.sqrt(sketch.energy[0])
+        guess = left_out * root(sketch.energy[0])
         doubt = self.slope_doubt * sketch.energy[0] + 1e-30
         slope = jnp.clip(
-            (sketch.agreement + doubt) / (sketch.power + doubt), 0, self.steepest_slope
+            quotient(sketch.agreement + doubt, sketch.power + doubt), 0, self.steepest_slope
         )
         keep = 1 - learn / self.slope_span
         recorded = sketch._replace(
@@ -155,7 +157,7 @@ class CrossChannelRegression(Predictor[RegressionState]):
         (rank, parts, lanes), channels = sketch.rows.shape, context.sizes.channels
         keep = 1 - len(sketch.pending) / self.span
         energy = keep * sketch.energy + (sketch.pending**2).sum(0)
-        inverse_norm = _inverse_norm(energy)
+        inverse_norm = inverse_root(energy)
 
         def by_series(x: Array) -> Array:
             x = x.reshape(len(x), parts, -1, channels).transpose(2, 0, 1, 3)
@@ -169,7 +171,7 @@ class CrossChannelRegression(Predictor[RegressionState]):
         strengths, rows = _principal_rows(by_series(stack))
         cut = strengths[:, -rank - 1, None] if strengths.shape[1] > rank else 0.0
         strengths, rows = strengths[:, -rank:], rows[:, -rank:]
-        rows *= jnp.sqrt((strengths - cut) / (strengths + 1e-9))[..., None]
+        rows *= root((strengths - cut) / (strengths + 1e-9))[..., None]
         strengths -= cut
 
         active = jnp.maximum(by_series(inverse_norm[None] > 0).sum(2), 1)
@@ -177,14 +179,25 @@ class CrossChannelRegression(Predictor[RegressionState]):
         seen = jnp.minimum(context.position, self.span)
         ridge = unexplained + (1 + self.ridge_per_channel * active) / seen
         return sketch._replace(
-            rows=by_lane(rows) * jnp.sqrt(energy),
+            rows=by_lane(rows) * root(energy),
             energy=energy,
             directions=by_lane(rows / jnp.sqrt(strengths + ridge)[..., None]),
         )
 
 
-def _inverse_norm(energy: Float[Array, "parts lanes"]) -> Float[Array, "parts lanes"]:
-    return jnp.where(energy > 1e-30, jnp.maximum(energy, 1e-30) ** -0.5, 0.0)
+@jax.custom_jvp
+def _eigh(matrix: Float[Array, "size size"]) -> tuple[Float[Array, "size"], Array]:
+    values, vectors = jnp.linalg.eigh(matrix)
+    return values, vectors
+
+
+@_eigh.defjvp
+def _eigh_slopes(given: tuple[Array], change: tuple[Array]) -> tuple[tuple[Array, ...], ...]:
+    """JAX's own rule divides by zero where eigenvalues tie, though their vectors matter alike."""
+    values, vectors = _eigh(*given)
+    turned, gaps = vectors.T @ change[0] @ vectors, values - values[:, None]
+    inverse = gaps / (gaps**2 + (1e-5 * values[-1]) ** 2 + 1e-30)
+    return (values, vectors), (jnp.diagonal(turned), vectors @ (inverse * turned))
 
 
 def _principal_rows(
@@ -194,6 +207,6 @@ def _principal_rows(
     wide = stack.shape[2] > stack.shape[1]
     side = stack if wide else stack.mT
     # A batched LAPACK call waits on XLA's own threads, so two at once deadlock a 2-core machine.
-    strengths, vectors = jax.lax.map(jnp.linalg.eigh, side @ side.mT)
+    strengths, vectors = jax.lax.map(_eigh, side @ side.mT)
     strengths = jnp.maximum(strengths, 0)
-    return strengths, vectors.mT @ stack if wide else vectors.mT * jnp.sqrt(strengths)[..., None]
+    return strengths, vectors.mT @ stack if wide else vectors.mT * root(strengths)[..., None]

@@ -1,12 +1,15 @@
 """One row's way to the network: centring, prediction, the outlier gate, and the updates."""
 
 import dataclasses
+import functools
+import math
 from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from filterfm_jax.constants import FORESEEN, RUNAWAY
 from filterfm_jax.predictors.bank import Bank, BankState, Candidates
 from filterfm_jax.predictors.centring import Centred, CentringState, Sample
 from filterfm_jax.predictors.config import FrontEndConfig
@@ -15,9 +18,6 @@ from filterfm_jax.predictors.jumps import JumpState
 from filterfm_jax.predictors.moments import MomentsState
 from filterfm_jax.predictors.outlier_gate import GateState, Verdict
 from filterfm_jax.predictors.protocol import Context, Flags, Lanes, Reading, Sizes, Stack, restarted
-
-_RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
-_FORESEEN = 0.4  # A prediction foresaw a wild reading if it missed by less than this share.
 
 
 class FrontEndState(NamedTuple):
@@ -120,7 +120,9 @@ class FrontEnd:
             state = state._replace(bank=self.bank.bridge(state.bank, before, config.most_skipped))
         if config.inputs and state.inputs and sample.inputs is not None:
             bandwidth = config.moments.baseline_bandwidth
-            inputs = config.inputs.update(state.inputs, sample.inputs, sample.dt, bandwidth)
+            residues = sample.input_residues
+            halves = sample.inputs, jnp.zeros_like(sample.inputs) if residues is None else residues
+            inputs = config.inputs.update(state.inputs, *halves, sample.dt, bandwidth)
             state, slack = state._replace(inputs=inputs), config.inputs.slack(inputs)
         return state, self._context(state, position, sample.dt), slack
 
@@ -132,11 +134,11 @@ class FrontEnd:
         config = self.config
         state, context, slack = self._arrive(state, sample, position)
         centring, centred = config.centring.centre(state.centring, sample, state.wraps)
-        bank, blend = self.bank.predict(state.bank, context)
+        bank, blend = self.bank.predict(state.bank, context, config.most_skipped > 0)
         innovation = centred.fresh * (centred.step - blend.level)
         if len(blend.vouching):
             missed = jnp.abs(centred.step - blend.vouching).min(0)
-            slack = jnp.where(missed < _FORESEEN * jnp.abs(innovation), 1e6, slack)
+            slack = jnp.where(missed < FORESEEN * jnp.abs(innovation), 1e6, slack)
 
         expectation = config.moments.expect(state.moments, sample, blend.relative_variance)
         growth = expectation.growth
@@ -187,7 +189,7 @@ class FrontEnd:
         centring = config.centring.move_origin(centring, sample, verdict.trusted)
         updated = FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
         # Until a channel first changes, each of its readings counts as its first.
-        lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < _RUNAWAY)
+        lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < RUNAWAY)
         lost = lost if sample.retimed is None else lost | sample.retimed
         return self._restart(updated, lost), findings
 
@@ -211,8 +213,18 @@ class FrontEnd:
         gate, moments, bank = kept
         return FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
 
+    @property
+    def beat(self) -> int:
+        """Only after a multiple of this many rows can any work be due."""
+        return math.gcd(self.patch, *self.bank.phases)
+
     @jax.default_matmul_precision("highest")
     def refresh(self, state: FrontEndState, position: Int[Array, ""]) -> FrontEndState:
-        """The work that is due once per patch, `position` rows into the stream."""
+        """The work that is due `position` rows into the stream, which is on the beat."""
         context = self._context(state, position, jnp.zeros_like(state.moments.gap))
-        return state._replace(bank=self.bank.refresh(state.bank, context))
+        chores = [
+            functools.partial(self.bank.refresh, context=context, phase=phase)
+            for phase in range(0, self.patch, self.beat)
+        ]
+        bank = jax.lax.switch(position % self.patch // self.beat, chores, state.bank)
+        return state._replace(bank=bank)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import LARGEST_STEP
+from filterfm_jax.predictors.arithmetic import quotient
 from filterfm_jax.predictors.protocol import Lanes
 
 PerInput = Float[Array, "inputs lanes"]
@@ -18,6 +20,7 @@ class InputState(NamedTuple):
     """
 
     last: PerInput
+    last_residue: PerInput
     unit: PerInput
     level: PerInput
     power: PerInput
@@ -41,20 +44,22 @@ class InputConditioning:
 
     def init(self, inputs: int, lanes: int) -> InputState:
         zero = jnp.zeros((inputs, lanes), jnp.float32)
-        return InputState(zero + jnp.nan, zero, zero, zero, jnp.zeros(lanes, jnp.float32))
+        return InputState(zero + jnp.nan, zero, zero, zero, zero, jnp.zeros(lanes, jnp.float32))
 
     def update(
-        self, state: InputState, inputs: PerInput, dt: Lanes, bandwidth: float
+        self, state: InputState, inputs: PerInput, residues: PerInput, dt: Lanes, bandwidth: float
     ) -> InputState:
         """The channels lose a baseline of the same `bandwidth`, which keeps a linear relation."""
         present = jnp.isfinite(inputs)
-        change = jnp.where(present & jnp.isfinite(state.last), inputs - state.last, 0)
+        change = (inputs - state.last) + (residues - state.last_residue)
+        change = jnp.where(present & jnp.isfinite(state.last), change, 0)
         unit = jnp.where(state.unit == 0, jnp.abs(change), state.unit)
-        change = jnp.clip(change / jnp.where(unit > 0, unit, 1), -1e9, 1e9)
+        change = jnp.clip(change / jnp.where(unit > 0, unit, 1), -LARGEST_STEP, LARGEST_STEP)
         power = state.power + (change**2 - state.power) / self.span
-        sudden = jnp.max(change**2 / (power + 1e-20), axis=0, initial=0)
+        sudden = jnp.max(quotient(change**2, power + 1e-20), axis=0, initial=0)
         return InputState(
             last=jnp.where(present, inputs, state.last),
+            last_residue=jnp.where(present, residues, state.last_residue),
             unit=unit,
             level=state.level * jnp.exp(-bandwidth * dt) + change,
             power=power,

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import WIDEST_PRIOR
 from filterfm_jax.settings import added
 
 PerChannel = Float[Array, "series channels"]
-_WIDEST = 9  # A learned prior variance is at most this many times the usual one.
 
 
 class Belief(NamedTuple):
@@ -80,8 +80,10 @@ class JointKalman:
         usual = self._prior_variances(channels)
         linear = np.arange(len(usual)) % (len(usual) // channels) <= channels
         found = learned.weights**2 + _diagonal(learned.weight_cov)
-        found = jnp.where(jnp.isfinite(found), found, usual).clip(0, _WIDEST * usual)
-        variances = usual + np.where(linear, *np.float32(self.relevance)) * (found - usual)
+        found = jnp.where(jnp.isfinite(found), found, usual).clip(0, WIDEST_PRIOR * usual)
+        variances = usual + np.where(linear, self.relevance[0], self.relevance[1]).astype(
+            np.float32
+        ) * (found - usual)
         weight_cov = variances[..., None] * np.eye(len(usual), dtype=np.float32)
         return self.prior(series, channels)._replace(weight_cov=weight_cov)
 
@@ -135,7 +137,7 @@ class JointKalman:
             row, taken = state_cov[:, index], jnp.isfinite(reading[:, index])
             scale = taken * jax.lax.rsqrt(jnp.maximum(row[:, index], 0) + noise[:, index])
             root = row * scale[:, None]
-            miss = jnp.where(taken, scale * (reading[:, index] - mean[:, index]), 0)
+            miss = scale * jnp.where(taken, reading[:, index] - mean[:, index], 0)
             mean += root * miss[:, None]
             state_cov -= root[:, :channels, None] * root[:, None]
             roots.append(root[:, channels:])

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import MOST_COUNTED
+from filterfm_jax.predictors.arithmetic import quotient
 from filterfm_jax.predictors.centring import Centred
 from filterfm_jax.predictors.outlier_gate import Verdict
 from filterfm_jax.predictors.protocol import Lanes
-
-_LONGEST = 1e4
 
 
 class JumpState(NamedTuple):
@@ -59,7 +59,9 @@ class JumpHistory:
         zero = jnp.zeros(lanes, jnp.float32)
         blank = JumpState._make([zero] * len(JumpState._fields))
         return blank._replace(
-            since=zero + _LONGEST, irregular=jnp.stack([zero + 1] * 2), quantum=zero + _LONGEST
+            since=zero + MOST_COUNTED,
+            irregular=jnp.stack([zero + 1] * 2),
+            quantum=zero + MOST_COUNTED,
         )
 
     def update(
@@ -73,13 +75,16 @@ class JumpHistory:
     ) -> tuple[JumpState, Float[Array, "features lanes"]]:
         """Also returns the features of this row."""
         innovation = jnp.where(centred.fresh, centred.step - blend, 0)
-        wild, since = centred.fresh & (verdict.trust < 0.5), jnp.minimum(state.since + dt, _LONGEST)
+        wild, since = (
+            centred.fresh & (verdict.trust < 0.5),
+            jnp.minimum(state.since + dt, MOST_COUNTED),
+        )
         begins, lasted = wild & (since > self.duration), (state.open > 0) & (verdict.shift != 0)
         passed = (state.open > 0) & ~lasted & (since > self.duration)
         keep = 1 - (lasted | passed) / self.span
 
         def unlike(a: Lanes, b: Lanes) -> Lanes:
-            return jnp.abs(a - b) / (jnp.abs(a) + jnp.abs(b) + 1e-20)
+            return quotient(jnp.abs(a - b), jnp.abs(a) + jnp.abs(b) + 1e-20)
 
         # The gain spreads the intervals of a heartbeat, a few percent apart, over the range.
         off = jnp.stack(

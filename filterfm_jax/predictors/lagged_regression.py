@@ -71,6 +71,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
     input_ridge: float = 12.0
     span: float = 2048.0
     furthest: float = 8.0
+    phase: int = 8
 
     def _together(self, sizes: Sizes) -> int:
         return sizes.channels if sizes.channels <= self.most_channels else 1

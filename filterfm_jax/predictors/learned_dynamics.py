@@ -6,12 +6,14 @@ and replays them.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.joint_kalman import Belief, JointKalman, PerChannel, direction
 from filterfm_jax.predictors.protocol import (
     Context,
@@ -66,6 +68,43 @@ def _guess(state: DynamicsState) -> _Guess:
     return _Guess._make([*parts, active.ravel()])
 
 
+class _Replay(NamedTuple):
+    """`readings` and `dt` are rings."""
+
+    pace: PerChannel
+    noise: PerChannel
+    readings: Float[Array, "rows series channels"]
+    dt: Float[Array, "rows series"]
+
+
+def _replay_row(kalman: JointKalman, rows: _Replay, index: Array, belief: Belief) -> Belief:
+    slot = index % len(rows.dt)
+    belief = kalman.predict(belief, rows.pace, rows.noise, known(rows.dt[slot]))
+    return kalman.update(belief, rows.readings[slot], rows.noise)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _replayed(
+    kalman: JointKalman, prior: Belief, rows: _Replay, first: Array, end: Array
+) -> Belief:
+    return jax.lax.fori_loop(first, end, functools.partial(_replay_row, kalman, rows), prior)
+
+
+@_replayed.defjvp
+def _replayed_slopes(kalman: JointKalman, given: tuple, changes: tuple) -> tuple[Belief, Belief]:
+    """Reverse mode needs a loop of fixed length, which would be wasteful for the value alone."""
+    first, end = given[2:]
+
+    def whole_ring(prior: Belief, rows: _Replay) -> Belief:
+        def row(offset: Array, belief: Belief) -> Belief:
+            moved = _replay_row(kalman, rows, first + offset, belief)
+            return jax.tree.map(functools.partial(jnp.where, first + offset < end), moved, belief)
+
+        return jax.lax.fori_loop(0, len(rows.dt), row, prior)
+
+    return jax.jvp(whole_ring, given[:2], changes[:2])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LearnedDynamics(Predictor[DynamicsState | None]):
     """It has a state, and answers, only for 2 to `most_channels` channels.
@@ -112,8 +151,9 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         variance = variance.reshape(frame.size.shape)
         return jnp.maximum(self.noise_share * variance / frame.size**2, 1e-4)
 
-    def _standardised(self, offset: PerChannel, frame: Frame) -> PerChannel:
-        return jnp.where(frame.speed > 0, self.kalman.bounded(offset / frame.size), jnp.nan)
+    def _standardised(self, offset: Float[Array, "*shape"], frame: Frame) -> Float[Array, "*shape"]:
+        taken = (frame.speed > 0) & ~jnp.isnan(offset)
+        return jnp.where(taken, self.kalman.bounded(known(offset) / frame.size), jnp.nan)
 
     def predict(
         self, state: DynamicsState | None, context: Context
@@ -171,13 +211,13 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         moments = context.taken, context.mean, context.spread, context.motion
         parts = jnp.stack([*moments, context.steady_variance])
         count, mean, spread, motion, variance = parts.reshape(5, -1, context.sizes.channels)
-        noise, known = self.noise_share * variance, count >= self.least_readings
+        noise, joined = self.noise_share * variance, count >= self.least_readings
         count = jnp.maximum(count, 1)
         size = jnp.sqrt(spread + noise * (self.size_padding[0] + self.size_padding[1] / count))
         motion += noise * (self.speed_padding[0] + self.speed_padding[1] / count)
-        known &= known.sum(1, keepdims=True) > 1
+        joined &= joined.sum(1, keepdims=True) > 1
         speed = jnp.sqrt(motion + self.least_pace * spread)
-        return Frame(mean, jnp.where(known, size, 1), known * speed)
+        return Frame(mean, jnp.where(joined, size, 1), joined * speed)
 
     def _due(self, state: DynamicsState, frame: Frame, context: Context) -> Bool[Array, "series"]:
         old, steps, patch = state.frame, context.position, context.sizes.patch
@@ -198,16 +238,14 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
 
         def replay() -> DynamicsState:
             past = state.past + (state.frame.centre - frame.centre)
-            pace, noise = frame.speed / frame.size, self._noise(frame, context.steady_variance)
-
-            def row(index: Int[Array, ""], belief: Belief) -> Belief:
-                slot = index % self.replayed
-                belief = self.kalman.predict(belief, pace, noise, state.past_dt[slot])
-                return self.kalman.update(belief, self._standardised(past[slot], frame), noise)
-
+            noise = self._noise(frame, context.steady_variance)
+            rows = _Replay(
+                frame.speed / frame.size, noise, self._standardised(past, frame), state.past_dt
+            )
             # Under vmap both branches of a cond run, so the loop must be empty when nothing is due.
             first = jnp.where(due.any(), jnp.maximum(steps - self.replayed, 0), steps)
-            belief = jax.lax.fori_loop(first, steps, row, self.kalman.informed_prior(state.belief))
+            prior = self.kalman.informed_prior(state.belief)
+            belief = _replayed(self.kalman, prior, rows, first, steps)
 
             def choose(new: Array, kept: Array) -> Array:
                 return jnp.where(due.reshape(-1, *[1] * (new.ndim - 1)), new, kept)

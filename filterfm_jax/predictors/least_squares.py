@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-_JITTER = 1e-5  # Of the diagonal. It keeps the matrix positive in float32.
+from filterfm_jax.constants import JITTER
+from filterfm_jax.predictors.arithmetic import inverse_root
 
 
 class Fit(NamedTuple):
@@ -71,7 +72,7 @@ def _eliminated(system: Float[Array, "problems size columns"]) -> Float[Array, "
     size = system.shape[1]
 
     def eliminate(index: Int[Array, ""], rows: Array) -> Array:
-        pivot = rows[:, index] / jnp.maximum(rows[:, index, index, None], _JITTER / 2)
+        pivot = rows[:, index] / jnp.maximum(rows[:, index, index, None], JITTER / 2)
         factors = rows[:, :, index] - (jnp.arange(size) == index)
         return rows - factors[..., None] * pivot[:, None]
 
@@ -80,8 +81,8 @@ def _eliminated(system: Float[Array, "problems size columns"]) -> Float[Array, "
 
 def solved(fit: Fit, ridge: Float[Array, "problems regressors"]) -> Fit:
     size = fit.moments.shape[1]
-    diagonal = (1 + _JITTER) * jnp.diagonal(fit.moments, axis1=1, axis2=2) + ridge
-    scale = jnp.where(diagonal > 1e-30, jax.lax.rsqrt(jnp.maximum(diagonal, 1e-30)), 0)
+    diagonal = (1 + JITTER) * jnp.diagonal(fit.moments, axis1=1, axis2=2) + ridge
+    scale = inverse_root(diagonal)
     gram, cross = jnp.split(scale[..., None] * fit.moments, [size], axis=2)
     gram = jnp.where(jnp.eye(size, dtype=bool), 1, gram * scale[:, None])
     found = scale[..., None] * _eliminated(jnp.concatenate([gram, cross], axis=2))

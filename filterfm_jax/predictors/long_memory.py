@@ -5,6 +5,7 @@ lags. Between times it follows only those, which costs a thirtieth and loses abo
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -23,6 +25,7 @@ from filterfm_jax.predictors.protocol import (
     Sizes,
     series_sum,
 )
+from filterfm_jax.requirements import require_at_least
 
 Ring = Float[Array, "lanes rows"]
 Listed = Float[Array, "lanes _"]
@@ -35,8 +38,9 @@ class MemoryState(NamedTuple):
     Attributes:
         readings: As they came, even those that the outlier gate rejected.
         cleaned: Part way from each reading to its prediction. Stretches are compared on these.
-        lasting: Each lag's mismatch, averaged over many patches.
+        lasting: Each lag's mismatch, averaged over many patches; zero while it is out of reach.
         lags: The short list, with zeros where there is none: this channel's, then the series'.
+        found: The list that the latest search gave.
         differences: For each listed lag, running means of the difference from the present: its
             square, itself, and itself over the last few rows.
     """
@@ -45,6 +49,7 @@ class MemoryState(NamedTuple):
     cleaned: Ring
     lasting: Float[Array, "lanes lags"]
     lags: Listed
+    found: Listed
     differences: Float[Array, "3 lanes listed"]
     zero: Lanes
     next_row: Lanes
@@ -72,6 +77,7 @@ class LongMemory(Predictor[MemoryState]):
         noise_share: The share of the innovations' variance that is taken as the sensor's.
         wildest: In deviations. No more of a rejected reading is remembered.
         robustness: In deviations. A successor this far from the others counts for half.
+        delay: The rows until a search's list is used. The native core spreads the search over them.
     """
 
     counts_rows: ClassVar[bool] = True
@@ -89,10 +95,18 @@ class LongMemory(Predictor[MemoryState]):
     noise_share: float = 0.6
     wildest: float = 60.0
     robustness: float = 4.0
+    delay: int = 4
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "delay")
 
     @property
     def num_predictions(self) -> int:
         return 4
+
+    @property
+    def chores(self) -> dict[int, Callable[[MemoryState, Context], MemoryState]]:
+        return {0: self.refresh, self.delay: self._adopt}
 
     @property
     def _own(self) -> int:
@@ -102,8 +116,8 @@ class LongMemory(Predictor[MemoryState]):
         ring, lags = (
             jnp.zeros((sizes.lanes, n), jnp.float32) for n in (self.rows, sum(self.listed))
         )
-        zero, lasting = ring[:, 0], ring[:, self.compared :]
-        return MemoryState(ring, ring, lasting, lags, jnp.stack([lags] * 3), zero, zero, zero)
+        zero, lasting = ring[:, 0], ring[:, self.compared + self.delay :]
+        return MemoryState(ring, ring, lasting, lags, lags, jnp.stack([lags] * 3), zero, zero, zero)
 
     def _behind(self, ring: Ring, state: MemoryState, lags: Array) -> Listed:
         rows = (state.next_row[:, None] - lags).astype(jnp.int32)
@@ -152,7 +166,9 @@ class LongMemory(Predictor[MemoryState]):
         )
         square, steady, _ = state.differences
         own = (square - self.level_freedom * steady**2)[:, : self._own]
-        joint = _series_mean(square[:, self._own :] / noise, channels) * noise
+        joint = jnp.where(state.lags > 0, square, 0)[:, self._own :]
+        reading = jnp.maximum(series_sum(1.0 * (context.taken > 0), channels), 1)[:, None]
+        joint = series_sum(joint / noise, channels, 0) * noise / reading
         mismatch = jnp.where(state.lags > 0, jnp.concatenate([own, joint], axis=1).clip(0), _FAR)
         successors = self._behind(state.readings, state, state.lags) + state.zero[:, None]
         found = [
@@ -173,8 +189,8 @@ class LongMemory(Predictor[MemoryState]):
     def _written(self, state: MemoryState, raw: Lanes, cleaned: Lanes, lanes: Flags) -> MemoryState:
         place = jnp.arange(len(raw)), state.next_row.astype(jnp.int32)
         return state._replace(
-            readings=state.readings.at[place].set(raw - state.zero),
-            cleaned=state.cleaned.at[place].set(cleaned - state.zero),
+            readings=state.readings.at[place].set(known(raw - state.zero)),
+            cleaned=state.cleaned.at[place].set(known(cleaned - state.zero)),
             next_row=(state.next_row + lanes) % self.rows,
             filled=jnp.minimum(state.filled + lanes, self.rows),
         )
@@ -194,7 +210,7 @@ class LongMemory(Predictor[MemoryState]):
         latest = jnp.stack([apart**2, apart, apart]) - state.differences
         updated = self._written(state, raw, cleaned, jnp.ones_like(reading.fresh))._replace(
             differences=state.differences + reading.fresh[:, None] * self._rates() * latest,
-            zero=state.zero - reading.origin_step,
+            zero=known(state.zero - reading.origin_step),
             features=None,
             guess=None,
         )
@@ -212,8 +228,8 @@ class LongMemory(Predictor[MemoryState]):
             zero=0 * state.zero,
         )
         past = self._behind(state.cleaned, state, jnp.arange(1, self.rows + 1))
-        count, channels = self.rows - self.compared, context.sizes.channels
-        own, joint, latest = (_fading(span, self.compared) for span in self.spans)
+        count, channels = state.lasting.shape[1], context.sizes.channels
+        own, joint, _ = (_fading(span, self.compared) for span in self.spans)
         gaps = [past[:, k, None] - past[:, k + 1 : k + 1 + count] for k in range(self.compared)]
         square = sum(weight * gap**2 for weight, gap in zip(own, gaps, strict=True))
         steady = sum(weight * gap for weight, gap in zip(own, gaps, strict=True))
@@ -223,10 +239,9 @@ class LongMemory(Predictor[MemoryState]):
         # A lag that has only just come within reach starts from its recent match, doubled.
         slack = state.filled[:, None] - self.compared - jnp.arange(1, count + 1)
         lasting = state.lasting + (recent - state.lasting) / self.lasting_patches
-        lasting = jnp.where(
-            slack < 2 * context.sizes.patch, 2 * recent + context.variance[:, None], lasting
-        )
-        brief = _series_mean(brief / context.steady_variance[:, None], channels)
+        new = (slack < 2 * context.sizes.patch) | (state.lasting == 0)
+        lasting = (slack >= 0) * jnp.where(new, 2 * recent + context.variance[:, None], lasting)
+        brief = series_sum(brief / context.steady_variance[:, None], channels, 0)
 
         def nearest(mismatch: ArrayLike, size: int, every: int = 1) -> Array:
             within = slack.reshape(-1, every, count).max(1) >= 0
@@ -236,24 +251,29 @@ class LongMemory(Predictor[MemoryState]):
             return jnp.repeat(jnp.where(closeness > -_FAR, index + 1, 0), every, axis=0)
 
         lists = map(nearest, (recent, lasting, brief), self.listed, (1, 1, channels))
-        lags = jnp.concatenate(list(lists), axis=1)
-        rows = (lags[..., None] + jnp.arange(self.compared)).reshape(len(lags), -1)
-        stretches = jnp.take_along_axis(past, rows, axis=1, mode="promise_in_bounds")
-        apart = past[:, None, : self.compared] - stretches.reshape(*lags.shape, -1)
+        return state._replace(lasting=lasting, found=1.0 * jnp.concatenate(list(lists), axis=1))
+
+    def _adopt(self, state: MemoryState, context: Context) -> MemoryState:
+        own, joint, latest = (_fading(span, self.compared) for span in self.spans)
+        lags, rows = state.found, jnp.arange(1, self.compared + 1)
+        stretches = self._behind(
+            state.cleaned, state, (lags[..., None] + rows).reshape(len(lags), -1)
+        )
+        apart = self._behind(state.cleaned, state, rows)[:, None] - stretches.reshape(
+            *lags.shape, -1
+        )
         fading = np.repeat([own, joint], (self._own, self.listed[2]), axis=0)
         differences = [(fading * apart**2).sum(2), (fading * apart).sum(2), (latest * apart).sum(2)]
-        return state._replace(lasting=lasting, lags=1.0 * lags, differences=jnp.stack(differences))
+        return state._replace(lags=lags, differences=jnp.stack(differences))
 
     def restart(self, state: MemoryState, sizes: Sizes, lanes: Flags) -> MemoryState:
         """The rings keep turning, so that a series' channels stay in step."""
-        lags = jnp.where(lanes[:, None], 0, state.lags)
-        return state._replace(lags=lags, filled=jnp.where(lanes, 0, state.filled))
+        lost = state.lags, state.found, state.lasting
+        lags, found, lasting = (jnp.where(lanes[:, None], 0, x) for x in lost)
+        filled = jnp.where(lanes, 0, state.filled)
+        return state._replace(lags=lags, found=found, lasting=lasting, filled=filled)
 
 
 def _fading(span: float, rows: int) -> Float[np.ndarray, "rows"]:
     weights = (1 - 1 / span) ** np.arange(rows)
     return (weights / weights.sum()).astype(np.float32)
-
-
-def _series_mean(x: Float[Array, "lanes size"], channels: int) -> Float[Array, "lanes size"]:
-    return series_sum(x, channels, 0) / channels

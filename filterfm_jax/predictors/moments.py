@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from filterfm_jax.constants import MOST_COUNTED
 from filterfm_jax.predictors.centring import Centred, Sample
 from filterfm_jax.predictors.protocol import Flags, Lanes, Reading
-
-_MOST_COUNTED = 1e4  # Beyond every span, and exact in float32.
 
 
 class MomentsState(NamedTuple):
@@ -71,7 +70,7 @@ class RunningMoments:
         return blank._replace(baseline_variance=zero + 1, usual_hint=zero + jnp.nan)
 
     def counted(self, state: MomentsState, fresh: Flags) -> Lanes:
-        return jnp.minimum(state.taken + fresh, _MOST_COUNTED)
+        return jnp.minimum(state.taken + fresh, MOST_COUNTED)
 
     def expect(self, state: MomentsState, sample: Sample, relative_variance: Lanes) -> Expectation:
         """`relative_variance` is the prediction's own, over the noise's."""

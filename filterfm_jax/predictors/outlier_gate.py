@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import MOST_COUNTED
 from filterfm_jax.predictors.centring import Centred
 from filterfm_jax.predictors.protocol import Flags, Lanes, series_sum
 
@@ -138,7 +139,7 @@ class OutlierGate:
         wild_run = jnp.where((verdict.trust < 0.5) & (verdict.shift == 0), state.wild_run + 1, 0)
         recent = jnp.where(centred.fresh, jnp.stack([centred.step, state.recent[0]]), state.recent)
         return GateState(
-            age=jnp.minimum(age, 1e4),
+            age=jnp.minimum(age, MOST_COUNTED),
             variances=(1 - rates) * variances + rates * squared,
             wild_run=jnp.where(centred.fresh, wild_run, state.wild_run),
             recent=recent - verdict.trusted * centred.step,

@@ -7,6 +7,7 @@ Levels are offsets from the origin, which is the last trusted reading, in the ch
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
@@ -176,6 +177,11 @@ class Predictor(abc.ABC, Generic[State]):
         """The position's remainder by this stays true however long a stream runs."""
         return 1
 
+    @property
+    def chores(self) -> dict[int, Callable[[State, Context], State]]:
+        """The costly work, by its phase. Different phases keep the slowest step short."""
+        return {getattr(self, "phase", 0): self.refresh}
+
     @abc.abstractmethod
     def init(self, sizes: Sizes) -> State:
         """The state just after a first reading of zero: a pytree of float32 arrays."""
@@ -192,7 +198,7 @@ class Predictor(abc.ABC, Generic[State]):
         return state
 
     def refresh(self, state: State, context: Context) -> State:
-        """Costly work, done once after each patch."""
+        """Costly work, done once in each patch: after a whole number of them, and `phase` rows."""
         return state
 
     def restart(self, state: State, sizes: Sizes, lanes: Flags) -> State:

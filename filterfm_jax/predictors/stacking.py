@@ -42,6 +42,7 @@ class Stacking(Predictor[StackingState]):
     relative_ridge: float = 10.0
     span: float = 2048.0
     furthest: float = 12.0
+    phase: int = 4
 
     @property
     def num_predictions(self) -> int:

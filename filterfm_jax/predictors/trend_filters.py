@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from filterfm_jax.constants import SHORT_OF_ONE
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -15,9 +16,6 @@ from filterfm_jax.predictors.protocol import (
     Reading,
     Sizes,
 )
-
-# Keeps the covariance positive in float32 when a long gap has correlated its entries.
-_SHORT_OF_ONE = 1 - 1e-5
 
 PerFilter = Float[Array, "filters lanes"]
 
@@ -100,7 +98,7 @@ class TrendFilters(Predictor[TrendState]):
         precision = reading.fresh / (state.ll + reading.relative_noise)
         pull = precision * (reading.value - state.level)
         left = jnp.where(reading.fresh, reading.relative_noise * precision, 1)
-        shrink = _SHORT_OF_ONE * precision
+        shrink = SHORT_OF_ONE * precision
         updated = TrendState(
             level=state.level + state.ll * pull - reading.origin_step,
             velocity=state.velocity + state.lv * pull,

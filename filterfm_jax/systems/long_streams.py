@@ -13,6 +13,7 @@ from filterfm_jax.systems.streams import Example, Streams, noise_levels, resampl
 
 KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04, "plain": 0.66}
 _FUSED = 0.05
+_BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _fused(rng: Generator, example: Example) -> Example:
         example,
         readings=example.states + factor * (example.readings - example.states),
         noise_std=noise_std,
-        hint=noise_std * rng.lognormal(0, 0.1, channels).astype(np.float32),
+        hint=noise_std * np.asarray(rng.lognormal(0, 0.1, channels), np.float32),
     )
 
 
@@ -118,7 +119,7 @@ def draw(streams: Streams, rng: Generator, steps: int, channels: int, inputs: in
             family = (signals.pulses, signals.harmonic, signals.resonant)[rng.integers(3)]
             example = _read(rng, family(rng, length, channels, log_uniform(rng, 8, 250)), dt, times)
         elif kind == "plain":
-            example = streams.draw(rng, steps, channels)
+            example = streams.draw(rng, steps, channels, _BENCHMARKS.get(min(channels, 5)))
         else:
             example = (_with_events if kind == "events" else _quantised)(rng, steps, channels)
     example = _fused(rng, example) if kind != "quantised" and rng.random() < _FUSED else example

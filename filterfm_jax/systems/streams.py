@@ -101,7 +101,10 @@ class Streams:
             for name in self.size.systems
         }
 
-    def draw(self, rng: Generator, steps: int, channels: int) -> Example:
+    def draw(
+        self, rng: Generator, steps: int, channels: int, benchmark_share: float | None = None
+    ) -> Example:
+        """`benchmark_share` counts only where a benchmark system fits the shape."""
         fitting = [
             name
             for name, runs in self.benchmarks.items()
@@ -109,7 +112,7 @@ class Streams:
         ]
         ideal = rng.random() < 0.5
         wide = channels > 4
-        if fitting and rng.random() < (0.7 if wide else 0.22):
+        if fitting and rng.random() < (benchmark_share or (0.7 if wide else 0.22)):
             ideal = ideal or rng.random() < 0.6
             dt = np.ones(steps)
             states, rates, level = self._benchmark(rng, rng.choice(fitting), steps, channels)

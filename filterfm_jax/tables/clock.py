@@ -120,26 +120,51 @@ def written_interval(times: Times) -> Decimal:
     return Decimal(str(round(interval, max(places, 0)) or interval))
 
 
-def continued(
-    column: pd.Series, row: int, time_format: str | None, step: Decimal, count: int
+def _spelling(
+    column: pd.Series, row: int, time_format: str | None
+) -> tuple[object, str | None, int]:
+    """The cell at `row`, its format if it is a date in text, and the clock's unit in seconds."""
+    cell = numbers.plain(column.iloc[[row]]).iloc[0]
+    if column.dtype.kind in "Mm":
+        return cell, None, 1
+    if time_format is None and (packed := packed_date(column)):
+        return str(cell).strip(), *packed
+    if time_format is None and re.match(r"\d{4}-\d\d-\d\d", str(cell).strip()):
+        time_format = guess_datetime_format(str(cell).strip())
+    return str(cell).strip(), time_format, 1
+
+
+def absolute(column: pd.Series, row: int, time_format: str | None) -> Decimal:
+    """The cell at `row` in the clock's unit: a date from 1970, in its own zone. In doubt, zero."""
+    cell, time_format, unit = _spelling(column, row, time_format)
+    if time_format is not None:
+        cell = pd.to_datetime(cell, format=time_format, errors="coerce")
+    if isinstance(cell, pd.Timestamp):
+        ticks = cell.tz_localize(None).to_datetime64().astype("M8[us]").astype(int)
+        return Decimal(int(ticks)).scaleb(-6) / unit
+    if isinstance(cell, pd.Timedelta):
+        return Decimal(cell // pd.Timedelta(1, "us")).scaleb(-6)
+    return Decimal(str(cell)) if numbers.is_number(str(cell)) else Decimal(0)
+
+
+def shifted(
+    column: pd.Series, row: int, time_format: str | None, offsets: list[Decimal]
 ) -> list[object]:
-    """The cell at `row`, moved on `count` times. Blank if its spelling or range is in doubt."""
-    if time_format is None and column.dtype.kind not in "Mm" and (packed := packed_date(column)):
-        time_format, step = packed[0], step * packed[1]
-    ahead, last = [step * k for k in range(1, count + 1)], numbers.plain(column.iloc[[row]]).iloc[0]
-    cell = str(last).strip()
-    if time_format is None and numbers.is_number(cell):
+    """The cell at `row`, moved on by each offset. Blank if its spelling or range is in doubt."""
+    cell, time_format, unit = _spelling(column, row, time_format)
+    if isinstance(cell, str) and time_format is None and numbers.is_number(cell):
         # A clock may have more digits than float64.
-        start, kind = Decimal(cell), int if cell.isdigit() and step == int(step) else float
-        return [kind(start + offset) for offset in ahead]
+        whole = cell.isdigit() and all(offset == int(offset) for offset in offsets)
+        return [(int if whole else float)(Decimal(cell) + offset) for offset in offsets]
     try:
-        offsets = pd.to_timedelta(np.array(ahead, float), "s")
+        later = pd.to_timedelta(np.array([round(x * unit * 10**9) for x in offsets], int), "ns")
         if column.dtype.kind in "Mm":
-            return list(last + offsets)
-        if time_format is None and re.match(r"\d{4}-\d\d-\d\d", cell):
-            time_format = guess_datetime_format(cell)
+            return list(cell + later)
         if time_format is not None:
-            return list((pd.to_datetime(cell, format=time_format) + offsets).strftime(time_format))
+            moments = pd.to_datetime(cell, format=time_format) + later
+            if "%f" not in time_format and any(moments.microsecond):
+                time_format = time_format.replace("%S", "%S.%f")
+            return list(moments.strftime(time_format))
     except (OverflowError, ValueError):
         pass
-    return [""] * count
+    return [""] * len(offsets)

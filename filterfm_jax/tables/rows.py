@@ -33,10 +33,13 @@ _LARGEST_TIME = Decimal("1e30")
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One line. `time` is None if the stream has no clock, or the line no usable time."""
+    """One line. `time` is None if the stream has no clock, or the line no usable time.
+
+    `values` are the readings, and then the inputs.
+    """
 
     cells: list[str]
-    values: Float[np.ndarray, "channels"]
+    values: Float[np.ndarray, "values"]
     time: Decimal | None
     fault: str
 
@@ -126,7 +129,8 @@ class RowReader:
             filter(None, map(numbers.evident_mark, first.values())), "."
         )
         # A reading that is missing from the first row, or was asked for, may still come later.
-        asked = [x for name in choices.columns or choices.learned for x in matches(names, name)]
+        named = *(choices.columns or choices.learned), *choices.inputs
+        asked = [x for name in named for x in matches(names, name)]
 
         def stand_in(name: str, cell: str) -> str:
             # M alone is as often a label.
@@ -164,10 +168,11 @@ class RowReader:
     def parse(self, cells: list[str], fault: str = "", mark: str = ".") -> Row:
         """A row with a `fault` has neither readings nor a time."""
         by_name, selection = dict(zip(self.names, cells, strict=True)), self.selection
-        used = {*selection.channels, *selection.time_columns}
+        valued = [*selection.channels, *selection.input_columns]
+        used = {*valued, *selection.time_columns}
         for name in self.names if mark == "," else map(str, used):
             by_name[name] = numbers.respelled(by_name[name], mark)
-        chosen = [by_name[str(name)] for name in selection.channels]
+        chosen = [by_name[str(name)] for name in valued]
         values, text = numbers.parse(pd.Series(chosen, dtype=object), self.choices.na_values)
         cells = list(by_name.values())
         if fault:

@@ -29,6 +29,7 @@ class Choices:
     group: Sequence[Hashable] | None = None
     columns: Sequence[Hashable] | None = None
     exclude: Sequence[Hashable] = ()
+    inputs: Sequence[Hashable] = ()
     na_values: Sequence[str] = ()
     sort: bool = False
     learned: Sequence[str] = ()
@@ -45,6 +46,8 @@ class Selection:
     group_columns: list[Hashable]
     series: roles.Series
     left_alone: dict[Hashable, str]
+    input_columns: list[Hashable]
+    inputs: Float[np.ndarray, "rows inputs"]
 
 
 def flag(name: str, items: Iterable[object]) -> str:
@@ -70,6 +73,7 @@ def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
         group=choices.group and resolved(names, choices.group),
         columns=choices.columns and resolved(names, choices.columns),
         exclude=resolved(names, choices.exclude),
+        inputs=list(dict.fromkeys(resolved(names, choices.inputs))),
     )
 
 
@@ -83,15 +87,18 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     codes = np.zeros(len(table), int)
     if group:
         codes = table.groupby(group, sort=False, dropna=False, observed=True).ngroup().to_numpy()
-    named = {*group, *asked, *choices.exclude}
+    named = {*group, *asked, *choices.exclude, *choices.inputs}
     free = [name for name in table.columns if name not in named]
     time_columns = roles.find_clock(table, free) if choices.time is None else list(choices.time)
     times = _times(table[time_columns], choices, codes) if time_columns else None
     series = _series(codes, times, choices.sort)
     if clash := asked.intersection([*time_columns, *group]):
         raise ValueError(f"Column {clash.pop()!r} cannot be filtered: it is the time or the group.")
+    if clash := {*asked, *time_columns, *group}.intersection(choices.inputs):
+        raise ValueError(f"Column {clash.pop()!r} cannot be an input: it has another role.")
 
     channels: dict[Hashable, np.ndarray] = {}
+    inputs: dict[Hashable, np.ndarray] = {}
     left_alone: dict[Hashable, str] = {}
     labels: dict[Hashable, pd.Series] = {}
     words: dict[Hashable, pd.Series] = {}
@@ -100,6 +107,10 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
         if name in skipped:
             continue
         values, text = numbers.parse(column, choices.na_values)
+        if name in choices.inputs:
+            inputs[name] = values
+            words |= {name: column[text]} if text.any() else {}
+            continue
         wanted = name in asked if asked else name not in named
         if wanted and text.any() and (name in asked or _is_numeric(column, values, text)):
             words[name], text = column[text], np.zeros_like(text)
@@ -134,7 +145,10 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
         raise ValueError(f"There is no numeric column to filter ({reasons or 'only time'}).")
     names = list(dict.fromkeys(choices.columns or channels))
     readings = np.stack([channels[name] for name in names], axis=1)
-    return Selection(names, readings, time_columns, times, group, series, left_alone)
+    known = np.reshape([inputs[name] for name in choices.inputs], (len(inputs), len(table))).T
+    return Selection(
+        names, readings, time_columns, times, group, series, left_alone, [*choices.inputs], known
+    )
 
 
 def _times(columns: pd.DataFrame, choices: Choices, codes: np.ndarray) -> np.ndarray:
@@ -207,7 +221,8 @@ def as_written_out(table: pd.DataFrame, selection: Selection) -> pd.DataFrame:
     """Numbers that were used, or have a decimal comma, get a point. Other cells are untouched."""
     if numbers.MARK not in table.attrs:
         return table
-    used, comma = {*selection.channels, *selection.time_columns}, table.attrs[numbers.MARK] == ","
+    used = {*selection.channels, *selection.input_columns, *selection.time_columns}
+    comma = table.attrs[numbers.MARK] == ","
 
     def written(name: Hashable, column: pd.Series) -> np.ndarray:
         numeric = name in used or (comma and not numbers.parse(column)[1].any())
@@ -232,5 +247,6 @@ def later_rows(
     if selection.times is not None and len(selection.time_columns) == 1:
         (name,), step = selection.time_columns, clock.written_interval(selection.times[rows])
         step = Decimal(str(period)) if period else step
-        later[name] = clock.continued(table[name], int(rows[-1]), choices.time_format, step, count)
+        offsets = [step * k for k in range(1, count + 1)]
+        later[name] = clock.shifted(table[name], int(rows[-1]), choices.time_format, offsets)
     return later

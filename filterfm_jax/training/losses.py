@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import BAND_DEVIATIONS, QUANTILES
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.estimate import QUANTILES
 from filterfm_jax.network.streaming.output import Output
 from filterfm_jax.network.streaming.tokens import PerStep
 

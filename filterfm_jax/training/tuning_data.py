@@ -8,11 +8,11 @@ from jaxtyping import Bool, Float
 from tqdm import tqdm
 
 from filterfm_jax import arrays
-from filterfm_jax.contract import BAND_DEVIATIONS
+from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import options
 from filterfm_jax.model.recording import Recording
-from filterfm_jax.model.storage import Weights
+from filterfm_jax.model.weights import Weights
 from filterfm_jax.network.streaming.adapter import Evidence
 
 MAX_COLUMNS = 1000
@@ -41,7 +41,7 @@ def checked(observations: npt.ArrayLike, states: npt.ArrayLike, times: object) -
             "observations and states must have the same series and steps, but have shapes "
             f"{np.shape(observations)} and {np.shape(states)}."
         )
-    dt = np.asarray(options.intervals(times, *y.shape[:2]))
+    dt = np.asarray(options.intervals(options.clocks(times, None, y)[0], *y.shape[:2]))
     period = float(np.nan_to_num(rhythm(dt.ravel()).median))
     clock = np.cumsum(dt / period if period else np.nan_to_num(dt, nan=1.0), axis=1)
 
@@ -92,7 +92,7 @@ def evidence_of(
     base: Weights, readings: Runs, clock: np.ndarray, centre: np.ndarray, progress: tqdm
 ) -> Evidence:
     """What the adapter will be given, with series as the first axis."""
-    found = Recording.checked(base, readings, clock, 1.0, progress=progress).filtered()[0]
+    found = Recording.checked(base, readings, clock, 1.0, progress=progress).filtered()
     dt = np.diff(clock, axis=1, prepend=clock[:, :1] - 1)
     parts = (
         found.value - centre,

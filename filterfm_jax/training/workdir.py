@@ -11,8 +11,7 @@ from flax import traverse_util
 
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
-from filterfm_jax.network.config import EXECUTION
-from filterfm_jax.settings import to_dict
+from filterfm_jax.settings import EXECUTION, to_dict
 from filterfm_jax.training.config import OPERATIONAL, TrainConfig
 from filterfm_jax.training.step import TrainState
 

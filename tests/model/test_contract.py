@@ -68,7 +68,9 @@ def test_constants_can_be_filtered_while_tracing(model):
     np.testing.assert_allclose(total, model.filter(Y).value[-1], rtol=1e-6)
 
 
-def test_the_future_changes_nothing_and_no_length_compiles_anew(model):
+@pytest.mark.parametrize("backend", ["native", "jax"])
+def test_the_future_changes_nothing_and_no_length_compiles_anew(backend):
+    model = ffm.load(backend=backend)
     whole, compiled = model.filter(HOLED), Engine.run._cache_size()
     for length in (1, 4, 17, 209):
         assert_same(model.filter(HOLED[:length]), jax.tree.map(lambda x, n=length: x[:n], whole), 0)
@@ -178,7 +180,7 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
         "config.json",
         "model.safetensors",
     ]
-    assert_same(ffm.load(tmp_path / "copy").filter(Y), ffm.load("v1").filter(Y), 0)
+    assert_same(ffm.load(tmp_path / "copy").filter(Y), model.filter(Y), 0)
 
 
 @pytest.mark.parametrize(

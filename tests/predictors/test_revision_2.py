@@ -1,17 +1,17 @@
 """What the predictors of revision 2 add to a front end, before any network."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import signal
 
-from filterfm_jax.network.config import StreamingConfig
+from configs import pretrain
 from filterfm_jax.network.streaming.estimator import StreamingEstimator
 from filterfm_jax.predictors import least_squares
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.config import FrontEndConfig
-from filterfm_jax.predictors.inputs import InputConditioning
 from filterfm_jax.predictors.lagged_regression import LaggedRegression
 from filterfm_jax.predictors.long_memory import LongMemory
 from filterfm_jax.predictors.trend_filters import TrendFilters
@@ -22,9 +22,12 @@ RNG = np.random.default_rng
 def predicted(predictor, y, inputs=None):
     """The blend of the trend filters and `predictor`, before each row's readings."""
     y = jnp.asarray(y, jnp.float32).reshape(len(y), -1)
-    front_end = FrontEndConfig(predictors=(TrendFilters(), predictor), inputs=InputConditioning())
+    config = pretrain.revision_2().model
+    front_end = dataclasses.replace(config.front_end, predictors=(TrendFilters(), predictor))
     count = 0 if inputs is None else inputs.shape[1]
-    estimator = StreamingEstimator(StreamingConfig(front_end=front_end), y.shape[1], count)
+    estimator = StreamingEstimator(
+        dataclasses.replace(config, front_end=front_end), y.shape[1], count
+    )
     inputs = None if inputs is None else jnp.repeat(inputs[..., None], y.shape[1], axis=2)
     rows = Sample(y, 0 * y, jnp.ones_like(y), jnp.nan * y, inputs=inputs)
     found = jax.jit(estimator.observe)(estimator.init(jnp.zeros(y.shape[1], bool)), rows)[2]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.contract import Params
 from filterfm_jax.model.engines.protocol import Engine, Results
 from filterfm_jax.network.config import PaperConfig
@@ -42,6 +43,16 @@ class PaperEngine(Engine[Window]):
 
     def chunk_length(self, lanes: int) -> int:
         return self.config.window
+
+    def rows_taken(self, packed: Numbers) -> int:
+        return int(self.unpack(packed, self.channels).position)
+
+    def starts_chunk(self, rows_taken: int) -> bool:
+        return rows_taken == 0
+
+    def check_length(self, packed: Numbers) -> None:
+        if not is_traced(packed):
+            self.check(self.rows_taken(packed))
 
     def advance(self, params: Params, state: Window, rows: Sample) -> tuple[Window, Results]:
         (position, readings, origin), steps = state, len(rows.value)
@@ -84,4 +95,7 @@ class PaperEngine(Engine[Window]):
             noise_std=running_rms(y - value),
             prior=prior,
             prior_width=most - least,
+            acceleration=jnp.nan * value,
+            rejected=jnp.zeros_like(y),
+            repeat=jnp.zeros_like(y),
         )

@@ -13,17 +13,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.constants import (
+    BETWEEN_RATES,
+    BURSTINESS,
+    FEWEST_INTERVALS,
+    LONGEST_GAP,
+    ODD_START,
+    PERIOD_TOLERANCE,
+    RECENT_INTERVALS,
+    TRUE_PAUSE,
+)
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.intervals import BURSTINESS, rhythm
+from filterfm_jax.intervals import far, rhythm
 from filterfm_jax.predictors.centring import Sample
-
-_TOLERANCE = 3.0  # The corpus misstates the period by up to this factor.
-_RECENT = 128
-_FEWEST = 3  # Of two intervals that disagree, either may be the odd one.
-ODD_START = 10.0  # Until there are three, one that is off by more counts as one period.
-_TRUE_PAUSE = 2.5  # How much more the readings move across it. By chance, seldom this much.
-_LONGEST_GAP = 1e6
 
 PerSeries = Float[Array, "series"]
 PerRow = Float[Array, "steps series"]
@@ -57,13 +59,9 @@ class Tick(NamedTuple):
 
 
 def init(period: PerSeries, channels: int) -> Clock:
-    recent = jnp.full((len(period), _RECENT), jnp.nan, jnp.float32)
+    recent = jnp.full((len(period), RECENT_INTERVALS), jnp.nan, jnp.float32)
     moves = jnp.zeros((2, 2, len(period), channels), jnp.float32)
     return Clock(period, jnp.isfinite(period), recent, moves[0, 0, :, 0], moves[0] * jnp.nan, moves)
-
-
-def far(interval: Numbers, period: Numbers, factor: float = _TOLERANCE) -> Numbers:
-    return (interval > factor * period) | (period > factor * interval)
 
 
 def _noted(clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]) -> Clock:
@@ -76,17 +74,17 @@ def _noted(clock: Clock, interval: PerSeries, row: Float[Array, "2 series channe
         period=jnp.where((interval > 0) & jnp.isnan(clock.period), interval, clock.period),
         recent=jnp.where(timed[:, None], shifted, clock.recent),
         last=row,
-        moves=clock.moves * (1 - 1 / _RECENT) + added,
+        moves=clock.moves * (1 - 1 / RECENT_INTERVALS) + added,
     )
 
 
 def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeries, PerSeries]:
     """The period and the pause."""
     found, (within, across) = rhythm(clock.recent, jnp), clock.moves[:, 0] / clock.moves[:, 1]
-    true_stamps = jnp.nanmean(jnp.minimum(across / within, 2 * _TRUE_PAUSE), -1) > _TRUE_PAUSE
+    true_stamps = jnp.nanmean(jnp.minimum(across / within, 2 * TRUE_PAUSE), -1) > TRUE_PAUSE
     evened = found.in_bursts & ~true_stamps & ~(clock.given & far(found.mean, clock.period))
-    moved = far(found.median, clock.period) & ((clock.recent > 0).sum(-1) >= _FEWEST)
-    moved &= ~far(clock.recent[:, 0], found.median, 1.5)  # It may lie half way between two rates.
+    moved = far(found.median, clock.period) & ((clock.recent > 0).sum(-1) >= FEWEST_INTERVALS)
+    moved &= ~far(clock.recent[:, 0], found.median, BETWEEN_RATES)
     moved |= (clock.pause > 0) & (found.median > 0)
     period = jnp.where(evened, found.mean, jnp.where(moved, found.median, clock.period))
     return (
@@ -104,11 +102,11 @@ def _tick(
     period, pause = jax.lax.cond(
         doubted.any(), _reconsidered, lambda *_: (clock.period, clock.pause), clock, doubted
     )
-    early = ~clock.given & ((clock.recent > 0).sum(-1) < _FEWEST) & (pause == 0)
+    early = ~clock.given & ((clock.recent > 0).sum(-1) < FEWEST_INTERVALS) & (pause == 0)
     odd = early & (interval > 0) & far(interval, period, ODD_START)
     usual = jnp.where(odd, interval, jnp.where(jnp.isnan(period), 1, period))
-    even = jnp.isnan(interval) | (interval < _TOLERANCE * pause)
-    dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, _LONGEST_GAP))
+    even = jnp.isnan(interval) | (interval < PERIOD_TOLERANCE * pause)
+    dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, LONGEST_GAP))
     afresh = jnp.asarray(far(period, clock.period, BURSTINESS))
     return clock._replace(period=period, pause=pause), Tick(dt, usual, afresh)
 

@@ -17,7 +17,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from filterfm_jax.arrays import Numbers, is_traced
-from filterfm_jax.contract import Estimate, Params
+from filterfm_jax.contract import Params
+from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.protocol import Flags, Lanes
 
@@ -43,6 +44,9 @@ class Results(NamedTuple):
     noise_std: Numbers
     prior: Numbers
     prior_width: Numbers
+    acceleration: Numbers
+    rejected: Numbers
+    repeat: Numbers
 
     def absolute(self, level: Numbers) -> Numbers:
         """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
@@ -51,15 +55,25 @@ class Results(NamedTuple):
         found += self.origin
         return found
 
-    def estimate(self, states: int | None = None, channels: int | None = None) -> Estimate:
-        return Estimate(
-            value=self.absolute(self.value)[..., :states],
-            lower=self.absolute(self.lower)[..., :states],
-            upper=self.absolute(self.upper)[..., :states],
-            # NaN, like the rest, before a channel's first reading.
-            rate=_widened(self.rate + 0 * self.origin)[..., :states],
-            surprise=_widened(self.surprise)[..., :channels],
+    def answer(self, states: int, channels: int) -> Answer:
+        unread = 0 * self.origin  # NaN, like the levels, before a channel's first reading.
+        found = Answer(
+            value=self.absolute(self.value),
+            lower=self.absolute(self.lower),
+            upper=self.absolute(self.upper),
+            rate=_widened(self.rate + unread),
+            surprise=_widened(self.surprise),
+            acceleration=_widened(self.acceleration + unread),
+            noise=_widened(self.noise_std),
+            rejected=_widened(self.rejected),
+            repeat=_widened(self.repeat),
+            prior=self.absolute(self.prior),
+            prior_width=_widened(self.prior_width),
         )
+        if states == channels:
+            return found
+        parts = zip(Answer._fields, found, strict=True)
+        return Answer(*(x[..., : channels if k in PER_CHANNEL else states] for k, x in parts))  # type: ignore[index]
 
 
 def _widened(x: Numbers) -> Numbers:
@@ -79,18 +93,33 @@ def default_settings() -> Iterator[None]:
 
 
 def stacked_sample(
-    y: Float[Numbers, "*shape"], dt: Numbers | float, noise_std: Numbers | float
-) -> Float[Numbers, "4 *shape"]:
-    """Splits float64 readings into two halves."""
+    y: Float[Numbers, "*shape"],
+    dt: Numbers | float,
+    noise_std: Numbers | float,
+    inputs: Numbers | None = None,
+) -> Float[Numbers, "parts *shape"]:
+    """Splits float64 readings into two halves. Each input follows, and then their low halves."""
+    known = [] if inputs is None else [inputs[..., n, None] for n in range(inputs.shape[-1])]
     with np.errstate(invalid="ignore", over="ignore"):
-        value = y.astype(np.float32)
-        parts = value, y - value, dt, noise_std
+        value, high = y.astype(np.float32), [x.astype(np.float32) for x in known]
+        low = [x - half for x, half in zip(known, high, strict=True)]
+        parts = value, y - value, dt, noise_std, *high, *low
         if is_traced(parts):
             return jnp.stack(jnp.broadcast_arrays(*parts), dtype=np.float32)
         # NumPy's own broadcasting and stacking are slow enough to show in a stream's step.
         stacked = np.empty((len(parts), *y.shape), np.float32)
-        stacked[0], stacked[1], stacked[2], stacked[3] = parts
+        for index, part in enumerate(parts):
+            stacked[index] = part
     return stacked
+
+
+def _sample(stacked: Float[Array, "parts steps lanes"]) -> Sample:
+    high, low = jnp.split(stacked[4:].swapaxes(0, 1), 2, axis=1)
+    return (
+        Sample(*stacked[:4])._replace(inputs=high, input_residues=low)
+        if high.size
+        else Sample(*stacked[:4])
+    )
 
 
 class Engine(abc.ABC, Generic[State]):
@@ -115,8 +144,18 @@ class Engine(abc.ABC, Generic[State]):
     def chunk_length(self, lanes: int) -> int: ...
 
     @abc.abstractmethod
+    def rows_taken(self, packed: Numbers) -> int:
+        """Late in a stream, only its phase is right."""
+
+    @abc.abstractmethod
+    def starts_chunk(self, rows_taken: int) -> bool: ...
+
+    def check_length(self, packed: Numbers) -> None:
+        """Refuses a stream that has had more steps than it can take."""
+
+    @abc.abstractmethod
     def advance(self, params: Params, state: State, rows: Sample) -> tuple[State, Results]:
-        """Takes one row, or `chunk_length` of them in a stream that has only had whole chunks."""
+        """Takes one row, or `chunk_length` of them where it `starts_chunk`."""
 
     @functools.partial(jax.jit, static_argnums=0)
     @default_settings()
@@ -132,7 +171,7 @@ class Engine(abc.ABC, Generic[State]):
     @functools.partial(jax.jit, static_argnums=0)
     @default_settings()
     def run(
-        self, params: Params, packed: Packed, rows: Float[Array, "4 steps lanes"]
+        self, params: Params, packed: Packed, rows: Float[Array, "parts steps lanes"]
     ) -> tuple[Packed, Float[Array, "results steps _"]]:
-        state, results = self.advance(params, self.unpack(packed, rows.shape[2]), Sample(*rows))
+        state, results = self.advance(params, self.unpack(packed, rows.shape[2]), _sample(rows))
         return ravel_pytree(state)[0], jnp.stack(results)

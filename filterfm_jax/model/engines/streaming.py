@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import Params
 from filterfm_jax.model.engines import period as periods
 from filterfm_jax.model.engines.protocol import Engine, Results
@@ -25,20 +26,31 @@ class Clocked(NamedTuple):
 class StreamingEngine(Engine[Clocked]):
     config: StreamingConfig
     channels: int
+    inputs: int = 0
+
+    @property
+    def _estimator(self) -> StreamingEstimator:
+        return StreamingEstimator(self.config, self.channels, self.inputs)
 
     def check(self, steps: int, **given: object) -> None:
         """It takes any length and every option."""
 
     def init(self, wraps: Flags, period: Lanes) -> Clocked:
-        carry = StreamingEstimator(self.config, self.channels).init(wraps)
+        carry = self._estimator.init(wraps)
         return Clocked(periods.init(period[:: self.channels], self.channels), carry, None)
 
     def chunk_length(self, lanes: int) -> int:
         """Long enough to hide the call's overhead, and short enough to stay in cache."""
         return self.config.patch_length * min(max(100 // lanes, 1), 13)
 
+    def rows_taken(self, packed: Numbers) -> int:
+        return int(self.unpack(packed, self.channels).carry.position)
+
+    def starts_chunk(self, rows_taken: int) -> bool:
+        return rows_taken % self.config.patch_length == 0
+
     def advance(self, params: Params, state: Clocked, rows: Sample) -> tuple[Clocked, Results]:
-        estimator, steps = StreamingEstimator(self.config, self.channels), len(rows.value)
+        estimator, steps = self._estimator, len(rows.value)
         age = state.carry.position + jnp.arange(steps)[:, None]
         intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, :: self.channels])
         clock, (dt, period, retimed) = periods.advance(state.clock, intervals, rows)
@@ -55,13 +67,22 @@ class StreamingEngine(Engine[Clocked]):
             upper=out.posterior[2],
             rate=out.rate,
             surprise=out.surprise,
-            noise_std=out.noise_std,
+            noise_std=jnp.where(jnp.isnan(out.origin), jnp.nan, out.noise_std),
             prior=out.prior[1],
             prior_width=out.prior[2] - out.prior[0],
+            acceleration=jnp.full_like(out.rate, jnp.nan)
+            if out.acceleration is None
+            else out.acceleration,
+            rejected=out.rejected,
+            repeat=1.0 * out.repeat,
         )
         adapter, results = self.refine(params, state.adapter, results, rows, age)
         period = jnp.repeat(period, results.rate.shape[1] // period.shape[1], axis=1)
-        return Clocked(clock, carry, adapter), results._replace(rate=results.rate / period)
+        timed = {
+            "rate": results.rate / period,
+            "acceleration": results.acceleration / period / period,
+        }
+        return Clocked(clock, carry, adapter), results._replace(**timed)
 
     def refine(
         self,

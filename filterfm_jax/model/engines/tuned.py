@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from filterfm_jax.contract import BAND_DEVIATIONS, Params
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.contract import Params
 from filterfm_jax.model.engines.protocol import Results
 from filterfm_jax.model.engines.streaming import Clocked, StreamingEngine
 from filterfm_jax.network.config import TunedConfig
@@ -33,7 +34,7 @@ class TunedEngine(StreamingEngine):
         return self.config.num_states
 
     def check(self, steps: int, **given: object) -> None:
-        for name in ("angles", "quaternions", "smoothing"):
+        for name in ("angles", "quaternions", "same", "keep_outliers", "smoothing"):
             if given.get(name) is not None:
                 raise ValueError(f"A fine-tuned model does not support {name}.")
 
@@ -67,7 +68,13 @@ class TunedEngine(StreamingEngine):
         (lower, value, upper), rate, hidden = outputs
         origin, residue = jnp.broadcast_to(scaling["state_centre"][:, None, None], (2, *rate.shape))
         found = found._replace(
-            origin=origin, residue=residue, lower=lower, value=value, upper=upper, rate=rate
+            origin=origin,
+            residue=residue,
+            lower=lower,
+            value=value,
+            upper=upper,
+            rate=rate,
+            acceleration=jnp.full_like(rate, jnp.nan),
         )
 
         def as_lanes(x: Float[Array, "steps series columns"]) -> Float[Array, "steps lanes"]:

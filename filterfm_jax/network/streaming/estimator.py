@@ -9,36 +9,41 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from filterfm_jax.constants import ROWS_COUNTED
 from filterfm_jax.contract import Params, scan_steps
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.layers import Layer
+from filterfm_jax.network.streaming.finishing import FinishState, Motion
 from filterfm_jax.network.streaming.modules import (
     PRIOR_SCALARS,
     Active,
     Decoder,
     LocalEncoder,
     PatchEncoder,
+    Readout,
     Together,
 )
 from filterfm_jax.network.streaming.output import Anchors, Output, in_reading_units
 from filterfm_jax.network.streaming.tokens import Tokens, extended, tokenise
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.front_end import Findings, FrontEnd, FrontEndState
 from filterfm_jax.predictors.protocol import Flags
 
-# The row counter only has to tell early from late and keep its phase, so it never overflows.
-_ROWS_COUNTED = 2**16
-
 
 class Carry(NamedTuple):
-    """Everything that a batch of streams remembers. Lanes are series x channels."""
+    """Everything that a batch of streams remembers. Lanes are series x channels.
+
+    `caches` and `history` are the patch level's, which revision 2 lacks.
+    """
 
     position: Int[Array, ""]
     front_end: FrontEndState
     local: Array
-    caches: Float[Array, "blocks lanes window 2*width"]
-    history: Float[Array, "lanes width"]
+    caches: Float[Array, "blocks lanes window 2*width"] | None
+    history: Float[Array, "lanes width"] | None
     plan: Float[Array, "plan lanes"]
+    finish: FinishState | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +65,16 @@ class StreamingEstimator:
         config, lanes = self.config, len(wraps)
         pair, plan = 2 * config.width, PRIOR_SCALARS + self.front_end.bank.num_predictions
         local = (config.width,) if config.mixer == "recurrent" else (config.patch_length, pair)
-        return Carry(
+        carry = Carry(
             position=jnp.zeros((), jnp.int32),
             front_end=self.front_end.init(wraps),
             local=jnp.zeros((lanes, *local), jnp.float32),
             caches=jnp.zeros((config.patch_blocks, lanes, config.patch_window, pair), jnp.float32),
             history=jnp.zeros((lanes, config.width), jnp.float32),
             plan=jnp.zeros((plan, lanes), jnp.float32),
+            finish=config.finishing.init(lanes) if config.finishing else None,
         )
+        return carry if config.revision == 1 else carry._replace(caches=None, history=None)
 
     def init_params(self, key: PRNGKeyArray) -> Params:
         config, keys = self.config, jax.random.split(key, 3)
@@ -77,7 +84,12 @@ class StreamingEstimator:
             row = Sample(*jnp.ones((4, self.channels), jnp.float32))
             _, found = self.front_end.step(carry.front_end, row, carry.position)
             tokens = self._tokens(jax.tree.map(lambda x: x[None], found))
-            return carry, tokens, self._active(tokens.scale), carry.history[None]
+            return (
+                carry,
+                tokens,
+                self._active(tokens.scale),
+                jnp.zeros((1, self.channels, config.width)),
+            )
 
         carry, tokens, active, x = jax.eval_shape(first_row)
         where = carry.position, active
@@ -96,16 +108,16 @@ class StreamingEstimator:
 
     def observe(self, carry: Carry, rows: Sample) -> tuple[FrontEndState, Tokens, Anchors]:
         """The half of `patches` that has no weights."""
-        length, front_end = self.config.patch_length, self.front_end
+        length, front_end = self.front_end.beat, self.front_end
 
-        def patch(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
+        def beat(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
             positions = end + jnp.arange(-length, 0, dtype=jnp.int32)
             state, found = scan_steps(front_end.step, state, rows, positions)
             return front_end.refresh(state, end), found
 
-        by_patch = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
-        ends = carry.position + length * (1 + jnp.arange(len(by_patch.value), dtype=jnp.int32))
-        state, found = scan_steps(patch, carry.front_end, by_patch, ends)
+        by_beat = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
+        ends = carry.position + length * (1 + jnp.arange(len(by_beat.value), dtype=jnp.int32))
+        state, found = scan_steps(beat, carry.front_end, by_beat, ends)
         found = jax.tree.map(lambda x: x.reshape(len(rows.value), *x.shape[2:]), found)
         return state, self._tokens(found), Anchors.of(found)
 
@@ -117,22 +129,27 @@ class StreamingEstimator:
         anchors: Anchors,
         together: Together | None = None,
     ) -> tuple[Carry, Output]:
-        """The network's half."""
+        """The network's half. Only training gives `together`."""
         length, active = self.config.patch_length, self._active(anchors.unit)
         local, mixer = self._apply(LocalEncoder, params["local"])(
             tokens, carry.local, carry.position, active, together
         )
-        last = slice(length - 1, None, length)
-        summaries, caches = self._summarise(params, carry, local[last], active[last])
-        history = jnp.concatenate([carry.history[None], summaries[:-1]])
+        history = None
+        if carry.history is not None:
+            last = slice(length - 1, None, length)
+            summaries, caches = self._summarise(params, carry, local[last], active[last])
+            history = jnp.concatenate([carry.history[None], summaries[:-1]])
+            carry = carry._replace(caches=caches, history=summaries[-1])
         readout, plan = self._apply(Decoder, params["decoder"])(local, history, tokens, carry.plan)
         position = self._bounded(carry.position + len(local))
-        carry = Carry(position, carry.front_end, mixer, caches, summaries[-1], plan)
-        return carry, in_reading_units(anchors, tokens, readout)
+        carry = carry._replace(position=position, local=mixer, plan=plan)
+        if together is not None:
+            return carry, in_reading_units(anchors, tokens, readout, training=True)
+        return self._finished(carry, anchors, tokens, readout)
 
     def step(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters one row, anywhere in a patch. `rows` and the output have one step."""
-        length, position = self.config.patch_length, carry.position + 1
+        length, position = self.front_end.beat, carry.position + 1
         row = jax.tree.map(lambda x: x[0], rows)
         state, found = self.front_end.step(carry.front_end, row, carry.position)
         found = jax.tree.map(lambda x: x[None], found)
@@ -140,19 +157,41 @@ class StreamingEstimator:
         local, mixer = self._apply(LocalEncoder, params["local"])(
             tokens, carry.local, carry.position, active
         )
-        readout, plan = self._apply(Decoder, params["decoder"])(
-            local, carry.history[None], tokens, carry.plan
-        )
+        history = None if carry.history is None else carry.history[None]
+        readout, plan = self._apply(Decoder, params["decoder"])(local, history, tokens, carry.plan)
+        carry = carry._replace(front_end=state, local=mixer, plan=plan)
 
-        def close_patch() -> tuple[FrontEndState, Array, Array]:
+        def on_the_beat() -> Carry:
+            closed = carry._replace(front_end=self.front_end.refresh(state, position))
+            if carry.history is None:
+                return closed
             summaries, caches = self._summarise(params, carry, local, active)
-            return self.front_end.refresh(state, position), caches, summaries[0]
+            return closed._replace(caches=caches, history=summaries[0])
 
-        state, caches, history = jax.lax.cond(
-            position % length == 0, close_patch, lambda: (state, carry.caches, carry.history)
+        closed = jax.lax.cond(position % length == 0, on_the_beat, lambda: carry)
+        moved = closed._replace(position=self._bounded(position))
+        return self._finished(moved, Anchors.of(found), tokens, readout)
+
+    def _finished(
+        self, carry: Carry, anchors: Anchors, tokens: Tokens, readout: Readout
+    ) -> tuple[Carry, Output]:
+        out, finishing = in_reading_units(anchors, tokens, readout), self.config.finishing
+        if finishing is None or carry.finish is None or out.acceleration is None:
+            return carry, out
+        lower, value, upper = out.posterior
+        found = Motion(
+            value, out.rate, out.acceleration, jnp.stack([value - lower, upper - value], 1)
         )
-        carry = Carry(self._bounded(position), state, mixer, caches, history, plan)
-        return carry, in_reading_units(Anchors.of(found), tokens, readout)
+        finish, (found, surprise) = finishing.run(
+            carry.finish, found, known(out.surprise), anchors.cues
+        )
+        value, (below, above) = found.level, found.sides.swapaxes(0, 1)
+        return carry._replace(finish=finish), out._replace(
+            posterior=jnp.stack([value - below, value, value + above]),
+            rate=found.rate,
+            acceleration=found.acceleration,
+            surprise=jnp.where(anchors.cues.present, surprise, jnp.nan),
+        )
 
     def _apply(self, module: type[Layer], params: Params) -> Callable[..., PyTree]:
         def run(*arguments: PyTree) -> PyTree:
@@ -171,7 +210,7 @@ class StreamingEstimator:
 
     def _summarise(
         self, params: Params, carry: Carry, local: Array, active: Active
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array | None]:
         if not self.config.cross_scale:
             return jnp.zeros(local.shape, jnp.float32), carry.caches
         done = carry.position // self.config.patch_length
@@ -183,4 +222,4 @@ class StreamingEstimator:
     def _bounded(self, position: Int[Array, ""]) -> Int[Array, ""]:
         cycles = (predictor.cycle for predictor in self.config.front_end.predictors)
         cycle = self.config.patch_length * math.lcm(*cycles)
-        return jnp.minimum(position, -(-_ROWS_COUNTED // cycle) * cycle + position % cycle)
+        return jnp.minimum(position, -(-ROWS_COUNTED // cycle) * cycle + position % cycle)

@@ -8,6 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from filterfm_jax.constants import (
+    ACCELERATION_SIGNED_GAIN,
+    BELIEF_GAIN,
+    FREE_GAIN,
+    RATE_FREE_GAIN,
+    RATE_SIGNED_GAIN,
+    SIGNED_GAIN,
+)
 from filterfm_jax.network.attention import WindowedBlock
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.layers import Layer
@@ -24,10 +32,6 @@ Together = Float[Array, "series channels channels"]
 
 PRIOR_SCALARS = 4
 """A plan holds the prior's free term, two widths and noise, and then its mixing weights."""
-# The gains on the heads' outputs keep an early update from undoing the mixture. Like the tokens'
-# factors, they are frozen with the revision.
-_SIGNED, _RATE_SIGNED, _FREE, _RATE_FREE = 0.1, 0.15, 0.2, 0.3
-_ACCELERATION_SIGNED, _BELIEF = 0.03, 3.0
 
 
 class Readout(NamedTuple):
@@ -125,11 +129,11 @@ class Decoder(Layer):
     def __call__(
         self,
         local: Local,
-        history: Float[Array, "patches lanes width"],
+        history: Float[Array, "patches lanes width"] | None,
         tokens: Tokens,
         plan: Float[Array, "plan lanes"],
     ) -> tuple[Readout, Array]:
-        if self.config.cross_scale:
+        if self.config.cross_scale and history is not None:
             by_patch = local.reshape(len(history), -1, *local.shape[1:])
             x = Retrieve(self.config, name="history")(by_patch, history[:, None])
             x = x.reshape(local.shape)
@@ -145,18 +149,18 @@ class Decoder(Layer):
         edges = list(itertools.accumulate(sizes[:-1]))
         mix, rate_mix, signed, rate_signed, scalars, plans = jnp.split(outputs, edges, axis=1)
         free, below, above, free_rate, log_noise = jnp.unstack(scalars, axis=1)
-        free += _SIGNED * (signed * basis).sum(1)
-        free_rate += _RATE_SIGNED * (rate_signed * rate_basis).sum(1)
+        free += SIGNED_GAIN * (signed * basis).sum(1)
+        free_rate += RATE_SIGNED_GAIN * (rate_signed * rate_basis).sum(1)
 
         plans = jnp.concatenate([plan[None], plans])
         scalars, prior_mix = jnp.split(plans[:-1], [PRIOR_SCALARS], axis=1)
         prior_free, prior_below, prior_above, prior_log_noise = jnp.unstack(scalars, axis=1)
-        median = _mixture(mix, tokens.candidates) + _FREE * free
-        prior_median = _mixture(prior_mix, tokens.prior_candidates) + _FREE * prior_free
+        median = _mixture(mix, tokens.candidates) + FREE_GAIN * free
+        prior_median = _mixture(prior_mix, tokens.prior_candidates) + FREE_GAIN * prior_free
         readout = Readout(
             posterior=ordered_quantiles(median, below, above),
             prior=ordered_quantiles(prior_median, prior_below, prior_above),
-            rate=_mixture(rate_mix, tokens.rates) + _RATE_FREE * tokens.pace * free_rate,
+            rate=_mixture(rate_mix, tokens.rates) + RATE_FREE_GAIN * tokens.pace * free_rate,
             log_noise=log_noise,
             prior_log_noise=prior_log_noise,
         )
@@ -167,9 +171,11 @@ class Decoder(Layer):
             outputs = outputs.reshape(*x.shape[:2], -1).swapaxes(1, 2)
             edges = [tokens.accelerations.shape[1], size - 1]
             mix, signed, belief = jnp.split(outputs, edges, axis=1)
-            pushed = _ACCELERATION_SIGNED * tokens.pace * (signed * rate_basis).sum(1)
+            pushed = ACCELERATION_SIGNED_GAIN * tokens.pace * (signed * rate_basis).sum(1)
             acceleration = _mixture(mix, tokens.accelerations) + pushed
-            readout = readout._replace(acceleration=acceleration, belief=_BELIEF * belief[:, 0] - 1)
+            readout = readout._replace(
+                acceleration=acceleration, belief=BELIEF_GAIN * belief[:, 0] - 1
+            )
         return readout, plans[-1]
 
 

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import BAND_DEVIATIONS
+from filterfm_jax.constants import BAND_DEVIATIONS, DECISIVENESS, EDGE_ODDS
+from filterfm_jax.network.streaming.finishing import Cues
 from filterfm_jax.network.streaming.modules import Readout
-from filterfm_jax.network.streaming.tokens import PerStep, Tokens, innovation
+from filterfm_jax.network.streaming.tokens import PerStep, Tokens, innovation, overstatement
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.front_end import Findings
-
-_DECISIVENESS = 4.0
-_TENTH = 2.2  # The log odds of 9 to 1. An outcome that is likelier than a tenth is in the band.
 
 
 class Anchors(NamedTuple):
@@ -32,8 +31,7 @@ class Anchors(NamedTuple):
     jump: PerStep
     variance_before: PerStep
     variance_after: PerStep
-    hint: PerStep
-    present: Bool[Array, "steps lanes"]
+    cues: Cues
 
     @classmethod
     def of(cls, found: Findings) -> "Anchors":
@@ -51,8 +49,15 @@ class Anchors(NamedTuple):
             jump=doubted * innovation(found),
             variance_before=found.spread.before,
             variance_after=found.spread.after,
-            hint=found.sample.noise_std,
-            present=centred.present,
+            cues=Cues(
+                dt=found.sample.dt,
+                moved=found.verdict.trusted * centred.step * found.centring.unit,
+                overstatement=overstatement(found),
+                hint=known(found.sample.noise_std),
+                repeats=found.before.repeats,
+                repeat=centred.repeat,
+                present=centred.present,
+            ),
         )
 
 
@@ -68,7 +73,7 @@ class Output(NamedTuple):
     """Results in the readings' units. Quantiles are offsets from `origin + residue`.
 
     `origin` is NaN before a channel's first reading. `scale` is zero until it first changes.
-    `rate` is per period.
+    `rate` is per period. `rejected` runs from zero, for a reading that counts, to one.
     """
 
     origin: PerStep
@@ -82,22 +87,28 @@ class Output(NamedTuple):
     scale: PerStep
     acceleration: PerStep | None
     doubt: Doubt | None
+    rejected: PerStep
+    repeat: Bool[Array, "steps lanes"]
 
 
 def _judged(quantiles: Float[Array, "3 steps lanes"], doubt: Doubt, noise: PerStep) -> Array:
     """Follows a reading as far as it is believed. While in doubt, the band covers both outcomes."""
     levels = jnp.array([-1.0, 0.0, 1.0])[:, None, None]
     real = doubt.prediction + doubt.jump + BAND_DEVIATIONS * noise * levels
-    odds = jax.lax.stop_gradient(doubt.odds) + _TENTH * levels * jnp.sign(doubt.jump)
-    share = (doubt.jump != 0) * jax.nn.sigmoid(_DECISIVENESS * odds)
+    towards = levels * jnp.sign(doubt.jump)
+    odds = doubt.odds + (towards < 0) * EDGE_ODDS[0] + (towards > 0) * EDGE_ODDS[1]
+    share = (doubt.jump != 0) * jnp.clip(DECISIVENESS * odds, 0, 1)
     lower, value, upper = quantiles + share * (real - quantiles)
     return jnp.stack([jnp.minimum(lower, value), value, jnp.maximum(upper, value)])
 
 
-def in_reading_units(anchors: Anchors, tokens: Tokens, readout: Readout) -> Output:
+def in_reading_units(
+    anchors: Anchors, tokens: Tokens, readout: Readout, training: bool = False
+) -> Output:
+    """In `training`, the belief and the noise learn from their own losses alone."""
     unit, blend = anchors.unit, anchors.blend
     # Until a channel changes there is no scale to learn from: only a hint can give it a band.
-    hint = jnp.where((unit == 0) & jnp.isfinite(anchors.hint), anchors.hint, 0)
+    hint = (unit == 0) * anchors.cues.hint
     hinted_band = BAND_DEVIATIONS * hint * jnp.array([-1.0, 0.0, 1.0])[:, None, None]
     prior = tokens.prior_scale * readout.prior
     prior_noise = jnp.sqrt(anchors.variance_before) * jnp.exp(readout.prior_log_noise.clip(-12, 4))
@@ -105,11 +116,15 @@ def in_reading_units(anchors: Anchors, tokens: Tokens, readout: Readout) -> Outp
     noise = unit * (jnp.sqrt(anchors.variance_after) * jnp.exp(readout.log_noise.clip(-12, 4)))
     surprise = (unit > 0) * (anchors.innovation - prior[1]) / deviation
     posterior = unit * (blend + anchors.shift + tokens.scale * readout.posterior) + hinted_band
-    acceleration = doubt = None
+    acceleration, doubt, rejected = None, None, 1.0 * (anchors.jump != 0)
     if readout.belief is not None and readout.acceleration is not None:
         acceleration = unit * (anchors.acceleration + tokens.scale * readout.acceleration)
         doubt = Doubt(readout.belief, unit * blend, unit * anchors.jump)
-        posterior = _judged(posterior, doubt, jax.lax.stop_gradient(noise))
+        odds, spread = (
+            jax.lax.stop_gradient((doubt.odds, noise)) if training else (doubt.odds, noise)
+        )
+        posterior = _judged(posterior, doubt._replace(odds=odds), spread)
+        rejected *= jnp.where(unit > 0, jnp.clip(1 - DECISIVENESS * odds, 0, 1), 1)
         # A first change after equal readings has no unit yet, and only widens the band.
         first = (unit == 0) * anchors.jump
         posterior += jnp.stack([first.clip(max=0), 0 * first, first.clip(0)])
@@ -121,8 +136,10 @@ def in_reading_units(anchors: Anchors, tokens: Tokens, readout: Readout) -> Outp
         rate=unit * (anchors.rate + tokens.scale * readout.rate),
         noise_std=noise + hint,
         prior_noise_std=unit * prior_noise,
-        surprise=jnp.where(anchors.present, surprise, jnp.nan),
+        surprise=jnp.where(anchors.cues.present, surprise, jnp.nan),
         scale=unit * tokens.scale,
         acceleration=acceleration,
         doubt=doubt,
+        rejected=rejected,
+        repeat=anchors.cues.repeat,
     )

@@ -10,13 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filterfm_jax.constants import ACCELERATING, HINT_ROOM, REACH
+from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.bank import Bank
 from filterfm_jax.predictors.front_end import Findings
 from filterfm_jax.predictors.protocol import series_sum
-
-_REACH = 100.0
-"""No candidate lies further than this many scales from the blend, so no weight on it can hurt."""
-_ACCELERATING = 5  # The last trend filters, which are those of order 3.
 
 PerStep = Float[Array, "steps lanes"]
 
@@ -68,7 +66,9 @@ def _situation(
     centred, verdict, spread = found.centred, found.verdict, found.spread
     noise, unit, rate = jnp.sqrt(spread.after), found.centring.unit, found.candidates.rate
     hinted = jnp.isfinite(found.sample.noise_std) & (unit > 0)
-    hint = jnp.where(hinted, found.sample.noise_std / (unit * noise), 1)
+    hint = jnp.where(
+        hinted, known(found.sample.noise_std) / (jnp.where(hinted, unit, 1) * noise), 1
+    )
     from_mean = found.candidates.blend - found.before.mean
     features = [
         jnp.clip(reading, -4, 4),
@@ -121,12 +121,12 @@ def tokenise(found: Findings, bank: Bank) -> Tokens:
     # Good predictors differ by a few percent, so scores are magnified around the best prediction's.
     best = offered.scores[:, :, :predictions].min(2, keepdims=True) + 1e-3
     ranking = _squash(8 * ((offered.scores + 1e-3) / best - 1)) * bank.audible / 2
-    known = offered.variances > 0
-    doubt = known * (_log(offered.variances / spread.after[:, None, None]) + 1.5)
+    stated = offered.variances > 0
+    doubt = stated * (_log(offered.variances / spread.after[:, None, None]) + 1.5)
 
     features = [
         _situation(found, reading, scale, size, speed),
-        known[:, :, 0].astype(jnp.float32),
+        stated[:, :, 0].astype(jnp.float32),
         _squash(2 * offsets),
         ranking.reshape(steps, -1, lanes) - 0.5,
         _log(best[:, :, 0]) * 2,
@@ -141,9 +141,9 @@ def tokenise(found: Findings, bank: Bank) -> Tokens:
     prior_candidates = offered.scored[:, :predictions] / prior_scale[:, None]
     return Tokens(
         features=jnp.concatenate(features, axis=1),
-        candidates=jnp.clip(offsets, -_REACH, _REACH),
-        prior_candidates=jnp.clip(prior_candidates, -_REACH, _REACH),
-        rates=jnp.clip(rates, -_REACH, _REACH),
+        candidates=jnp.clip(offsets, -REACH, REACH),
+        prior_candidates=jnp.clip(prior_candidates, -REACH, REACH),
+        rates=jnp.clip(rates, -REACH, REACH),
         basis=jnp.concatenate(basis, axis=1).clip(-4, 4),
         rate_basis=jnp.concatenate(rate_basis, axis=1).clip(-4, 4),
         pace=jnp.clip(speed / scale, 0.05, 1),
@@ -158,16 +158,16 @@ def overstatement(found: Findings) -> PerStep:
     The room is wide at first, while their variance is still unsure.
     """
     unit, usual = found.centring.unit, found.after.usual_hint
-    room = jnp.sqrt(found.spread.after) * (1.2 + 8 / (found.after.taken + 1))
-    known = jnp.isfinite(found.sample.noise_std) & jnp.isfinite(usual) & (unit > 0)
-    excess = jnp.where(known, usual, 0) - jnp.log(jnp.where(known, unit, 1)) - jnp.log(room)
-    return jnp.exp(known * excess.clip(0, 20))
+    room = jnp.sqrt(found.spread.after) * (HINT_ROOM[0] + HINT_ROOM[1] / (found.after.taken + 1))
+    told = jnp.isfinite(found.sample.noise_std) & jnp.isfinite(usual) & (unit > 0)
+    excess = jnp.where(told, usual, 0) - jnp.log(jnp.where(told, unit, 1)) - jnp.log(room)
+    return jnp.exp(told * excess.clip(0, 20))
 
 
 def extended(found: Findings, bank: Bank, channels: int) -> Tokens:
     """Revision 2. It also sees the history of jumps, and means over the series' channels."""
     hint = found.sample.noise_std
-    hint = jnp.where(jnp.isfinite(hint), jnp.nan_to_num(hint) / overstatement(found), jnp.nan)
+    hint = jnp.where(jnp.isfinite(hint), known(hint) / overstatement(found), jnp.nan)
     tokens = tokenise(found._replace(sample=found.sample._replace(noise_std=hint)), bank)
     offered, centring, noise = found.candidates, found.centring, jnp.sqrt(found.spread.after)
     assert found.history is not None
@@ -191,8 +191,8 @@ def extended(found: Findings, bank: Bank, channels: int) -> Tokens:
         0 * noise if found.stir is None else jnp.log1p(found.stir) / 2,
         _squash(20 * offered.acceleration / tokens.scale),
     ]
-    accelerations = (offered.accelerations[:, -_ACCELERATING:] / tokens.scale[:, None]).clip(
-        -_REACH, _REACH
+    accelerations = (offered.accelerations[:, -ACCELERATING:] / tokens.scale[:, None]).clip(
+        -REACH, REACH
     )
     features = [
         tokens.features,

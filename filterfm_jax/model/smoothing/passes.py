@@ -1,17 +1,18 @@
-"""Smoothing: the causal model is run both ways, and the two passes are combined.
+"""Combines the causal model's two passes over a record, one each way.
 
 Weighting the passes by their variances is optimal only for a random walk. A smoother signal also
 rewards their slopes and earlier values, by amounts that a regression finds without the truth: it
 predicts each reading from what the passes knew before they reached it.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.contract import BAND_DEVIATIONS, Estimate
-from filterfm_jax.model.engines.protocol import Results
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.model.backends.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]
 
@@ -21,6 +22,7 @@ _RIDGE = 10.0  # As many rows' worth of belief that no correction is needed.
 _FURTHEST_FEATURE = 8  # In medians of its size.
 _WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regression.
 _LEAST_VARIANCE_KEPT = 0.5
+_CONTRADICTED = 4.0  # In deviations. A prior that misses its reading by this much counts for half.
 
 
 class _Pass(NamedTuple):
@@ -32,19 +34,21 @@ class _Pass(NamedTuple):
     prior_precision: Curve
     rate: Curve
     noise: Curve
+    rejected: Curve
 
 
-def _read(results: Results) -> _Pass:
-    """`results` are those of one channel."""
-    widths = (results.upper - results.lower).astype(float), results.prior_width.astype(float)
-    informed = results.prior_width > 0
+def _read(answer: Answer) -> _Pass:
+    """`answer` is that of one channel."""
+    widths = answer.upper - answer.lower, np.asarray(answer.prior_width)
+    informed = widths[1] > 0
     with np.errstate(divide="ignore"):
         now, before = (
             np.where(informed & (w > 0), (2 * BAND_DEVIATIONS / w) ** 2, 0) for w in widths
         )
-    value, prior = results.absolute(results.value), results.absolute(results.prior)
-    rate = np.nan_to_num(results.estimate().rate)
-    return _Pass._make(map(np.asarray, (value, now, prior, before, rate, results.noise_std)))
+    rate, noise = np.nan_to_num(answer.rate), np.nan_to_num(answer.noise)
+    return _Pass._make(
+        map(np.asarray, (answer.value, now, answer.prior, before, rate, noise, answer.rejected))
+    )
 
 
 def _shifted(x: Curve, lag: int) -> Curve:
@@ -56,7 +60,29 @@ def _weighted(values: list[Curve], weights: list[Curve]) -> Curve:
     return np.nansum(np.multiply(values, weights), axis=0) / np.sum(weights, axis=0)
 
 
-def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_) -> tuple[Curve, ...]:
+def _across_jumps(
+    y: Curve, passes: list[_Pass], value: Curve, variance: Curve
+) -> tuple[Curve, Curve, Curve]:
+    """Beside a jump only one pass has the right prior, and on a brief peak neither has.
+
+    Returns the value and its variance, and how far the reading is rejected.
+    """
+    noise = np.maximum(*(x.noise for x in passes))
+    misses = ((y - x.prior) ** 2 / (1 / x.prior_precision + noise**2) for x in passes)
+    ahead, back = (1 / (1 + (np.nan_to_num(x) / _CONTRADICTED**2) ** 4) for x in misses)
+    rejected = (1 - ahead) * (1 - back) * np.minimum(*(x.rejected for x in passes))
+    neither = (1 - ahead) * (1 - back) - rejected
+    weights = [ahead * back + rejected, ahead * (1 - back), back * (1 - ahead), neither]
+    own = [np.where(x.precision > 0, 1 / x.precision, noise**2) for x in passes]
+    believer = np.where(passes[0].rejected < passes[1].rejected, *(x.value for x in passes))
+    peak = np.where(np.abs(believer - y) < 2 * noise, believer, y)
+    values = [value, *(x.value for x in passes), peak]
+    return _weighted(values, weights), _weighted([variance, *own, noise**2], weights), rejected
+
+
+def _channel(
+    y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_, jumps: bool
+) -> tuple[Curve, ...]:
     anchor = np.where(np.isnan(ahead.value), back.value, ahead.value)
     turns = np.unwrap(anchor) - anchor if wraps else 0.0
 
@@ -92,28 +118,38 @@ def _channel(y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_) -> tup
     # What the regression explains of the left-out error, it also takes off the variance.
     explained = np.sum((known @ weights) ** 2) / np.sum((left_out_variance / deviation**2)[usable])
     kept = np.clip(1 - np.nan_to_num(explained), _LEAST_VARIANCE_KEPT, 1)
-    reach = BAND_DEVIATIONS * np.sqrt(variance * kept)
+    variance, rejected = variance * kept, np.minimum(ahead.rejected, back.rejected)
+    if jumps:
+        on_one = zip((ahead, back), values, priors, strict=True)
+        passes = [x._replace(value=now, prior=before) for x, now, before in on_one]
+        found, variance, rejected = _across_jumps(y, passes, value, variance)
+        value = np.where(np.isfinite(value), found, np.nan)
+    reach = BAND_DEVIATIONS * np.sqrt(variance)
 
     settled = np.isfinite(value)  # A channel that never changes has nothing to combine.
     value, reach = np.where(settled, value - turns, anchor), np.where(settled, reach, 0)
     rate = np.where(settled, _weighted([ahead.rate, back.rate], precisions), 0 * anchor)
     surprise = np.where(settled, miss - correction, 0 * y)
-    return value, value - reach, value + reach, rate, surprise
+    noise = np.where(settled, noise, np.maximum(ahead.noise, back.noise))
+    return value, value - reach, value + reach, rate, surprise, np.nan * y, noise, rejected
 
 
 def combine(
     y: Float[np.ndarray, "series steps channels"],
-    forward: Results,
-    backward: Results,
+    forward: Answer,
+    backward: Answer,
     angles: np.ndarray,
-) -> Estimate:
-    """`backward` is the engine's result on the reversed record."""
-    found = np.empty((5, *y.shape))
+    jumps: bool,
+) -> Answer:
+    """`backward` is the engine's result on the reversed record. Revision 1 knew no `jumps`."""
+    found = np.empty((8, *y.shape))
     for series, channel in np.ndindex(len(y), y.shape[2]):
-        ahead = _read(Results(*(x[series, :, channel] for x in forward)))
-        back = _read(Results(*(x[series, ::-1, channel] for x in backward)))
+        ahead = _read(forward.mapped(operator.itemgetter((series, slice(None), channel))))
+        back = _read(backward.mapped(operator.itemgetter((series, slice(None, None, -1), channel))))
         readings = np.where(np.isfinite(y[series, :, channel]), y[series, :, channel], np.nan)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            curves = _channel(readings, ahead, back._replace(rate=-back.rate), angles[channel])
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            curves = _channel(
+                readings, ahead, back._replace(rate=-back.rate), angles[channel], jumps
+            )
         found[:, series, :, channel] = curves
-    return Estimate(*found)
+    return Answer(*found)

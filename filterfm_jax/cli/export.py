@@ -1,0 +1,17 @@
+"""`filterfm export --c FOLDER`."""
+
+from argparse import Namespace
+
+from filterfm_jax.cli import flags
+from filterfm_jax.cli.destination import check_new_folder
+from filterfm_jax.model.model import load
+from filterfm_jax.native import core, export
+
+
+def run(options: Namespace) -> None:
+    check_new_folder(options.c)
+    model = load(options.model)
+    if not model.core_parameters or (core.IS_BUILT and model.backend != "native"):
+        raise ValueError('The native core cannot run this model. It runs the shipped weights "v2".')
+    export.write_source(options.c, model.core_parameters, model.fingerprint)
+    flags.say(f"written; build it with: cmake -S {options.c} -B build && cmake --build build")

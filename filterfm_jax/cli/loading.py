@@ -1,0 +1,23 @@
+"""Loads the model for a command, and JAX only if that needs it."""
+
+from argparse import Namespace
+
+from filterfm_jax.cli import flags
+from filterfm_jax.model.model import Model, load
+from filterfm_jax.model.weights import Weights
+from filterfm_jax.native import core
+
+
+def prepare(weights: Weights) -> None:
+    if weights.backend == "jax":
+        from filterfm_jax.caches import use_compilation_cache
+
+        use_compilation_cache()
+
+
+def model_for(options: Namespace) -> Model:
+    model = load(options.model)
+    if model.core_parameters and not core.IS_BUILT:
+        flags.say("note: no C compiler built the native core, so JAX runs; it is slower to start.")
+    prepare(model)
+    return model

@@ -1,0 +1,154 @@
+"""Makes one reading of several sensors of the same quantity, each weighed by its noise.
+
+The sensors are first filtered as they are, which tells each one's noise and its outliers, and how
+far it stands from the first of its group. The fused reading is then filtered in its turn.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from filterfm_jax.arrays import Numbers, namespace, scan_rows
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.model.backends.protocol import Answer, Rows
+
+Groups = tuple[tuple[int, ...], ...]
+PerSensor = Float[Numbers, "*steps series sensors"]
+
+_CORRELATED_ROWS = 24.0  # So many rows of filtered values hold one independent difference.
+_LEAST_ROWS = 30  # Before that, no sensor is suspected.
+_APART, _TOGETHER = 8.0, 3.0  # In deviations: where a sensor is dropped, and where it is back.
+_SHOCK_KEPT = 0.8
+_DOUBTED = 1e-6  # The weight left to a rejected reading, which counts only if it is alone.
+
+
+class FusionState(NamedTuple):
+    """Each sensor against its reference.
+
+    Attributes:
+        offset: The weighted mean of their difference, and `scatter` its deviation.
+        error: The offset's standard error, if the rows were independent.
+        rows: How many went into those.
+        shock: The largest recent surprise.
+        stuck: One if the latest reading repeated the one before.
+        blame: While the two disagree: one if this sensor is at fault, or minus one if the other.
+    """
+
+    offset: PerSensor
+    scatter: PerSensor
+    error: PerSensor
+    rows: PerSensor
+    shock: PerSensor
+    stuck: PerSensor
+    blame: PerSensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Fusion:
+    """Its sensors are the groups' channels, one group after another."""
+
+    groups: Groups
+    angles: tuple[int, ...]
+
+    @functools.cached_property
+    def sensors(self) -> list[int]:
+        return [channel for group in self.groups for channel in group]
+
+    @functools.cached_property
+    def _members(self) -> Float[np.ndarray, "sensors groups"]:
+        return np.array([[1.0 * (n in group) for group in self.groups] for n in self.sensors])
+
+    @functools.cached_property
+    def _references(self) -> np.ndarray:
+        return np.array([self.sensors.index(group[0]) for group in self.groups for _ in group])
+
+    def _wrapped(self, x: PerSensor) -> PerSensor:
+        turns = namespace(x).round(x / (2 * np.pi))
+        return x - 2 * np.pi * turns * np.isin(self.sensors, self.angles)
+
+    def init(self, series: int) -> FusionState:
+        zero = np.zeros((series, len(self.sensors)), np.float32)
+        return FusionState._make([zero] * len(FusionState._fields))
+
+    def _step(self, state: FusionState, *row: PerSensor) -> tuple[FusionState, FusionState]:
+        xp, first = namespace(state, row), self._references
+        apart, doubt, surprise, repeat, present = row
+        stuck = xp.where(present > 0, repeat, state.stuck)
+        shock = xp.maximum(_SHOCK_KEPT * state.shock, surprise)
+        known = doubt > 0
+        miss = apart - state.offset
+        miss = self._wrapped(miss) if self.angles else miss
+        deviations = xp.abs(miss) / xp.where(known, xp.hypot(state.scatter, doubt), np.inf)
+        parted = (deviations > _APART) & (state.rows > _LEAST_ROWS) & (state.blame == 0)
+        culprit = xp.where(shock[:, first] > 2 * shock, -1, 1)  # In doubt, the reference stands.
+        blame = xp.where(parted, culprit, state.blame * (deviations > _TOGETHER))
+
+        read = present + present[:, first] > 0
+        learn = known & read & (blame == 0) & (stuck + stuck[:, first] == 0)
+        error, doubt = xp.where(state.rows > 0, state.error, 1), xp.where(known, doubt, 1)
+        gain = learn * xp.where(state.rows > 0, (error / xp.hypot(error, doubt)) ** 2, 1)
+        kept = (1 - gain) ** 0.5
+        updated = FusionState(
+            offset=state.offset + gain * miss,
+            scatter=kept * xp.hypot(state.scatter, gain**0.5 * miss),
+            error=xp.where(learn, gain**0.5 * doubt, state.error),
+            rows=state.rows + learn,
+            shock=shock,
+            stuck=stuck,
+            blame=blame,
+        )
+        updated = FusionState._make(x.astype(np.float32) for x in updated)
+        return updated, updated
+
+    def fuse(
+        self, state: FusionState, rows: Rows, alone: Answer
+    ) -> tuple[FusionState, Numbers, Numbers]:
+        """Also gives each group's reading and its noise. `alone` is the answer to `rows`."""
+        xp, first, members = namespace(state, rows, alone), self._references, self._members
+        present, deviation = xp.isfinite(rows.y), (alone.upper - alone.lower) / 2 / BAND_DEVIATIONS
+        apart = self._wrapped(alone.value - alone.value[..., first])
+        doubt = xp.hypot(deviation, deviation[..., first]) * (first != np.arange(len(first)))
+        parts = apart, doubt, xp.abs(alone.surprise), alone.repeat, 1.0 * present
+        by_row = [xp.nan_to_num(x).swapaxes(0, 1) for x in parts]
+        state, by_time = scan_rows(self._step, state, *by_row)
+        found = FusionState._make(x.swapaxes(0, 1) for x in by_time)
+
+        def in_group(x: Numbers) -> Numbers:
+            return x @ members @ members.T
+
+        # An offset that chance could explain is mostly left out.
+        sure = xp.minimum(xp.abs(found.offset) / xp.maximum(found.error, 1e-37), 1e4) ** 4
+        offset = found.offset * sure / (sure + _CORRELATED_ROWS**2)
+        is_first = first == np.arange(len(first))
+        outvoted = is_first & (2 * in_group(1.0 * (found.blame < 0)) >= members @ members.sum(0))
+        failed = (found.blame > 0) | outvoted
+        failed |= (found.stuck > 0) & (in_group(xp.isfinite(alone.value) - found.stuck) > 0)
+        noise = xp.where(xp.isfinite(rows.noise_std), rows.noise_std, alone.noise)
+        return state, *self._combined(rows.y - offset, noise, present & ~failed, alone)
+
+    def _combined(
+        self, y: Numbers, noise: Numbers, used: Bool[Numbers, "..."], alone: Answer
+    ) -> tuple[Numbers, Numbers]:
+        xp, readings, noises = namespace(y, noise, alone), [], []
+        for group in self.groups:
+            own = np.array([self.sensors.index(channel) for channel in group])
+            counted, level = used[..., own], xp.where(used[..., own], noise[..., own], 0)
+            # A sensor that has yet to change has no noise, and counts as the noisiest.
+            worst = xp.nan_to_num(level).max(-1, keepdims=True)
+            relative = xp.where(level > 0, level, worst) / xp.where(worst > 0, worst, 1)
+            trust = counted * xp.maximum(1 - alone.rejected[..., own], _DOUBTED)
+            trust /= xp.maximum(trust.max(-1, keepdims=True), _DOUBTED)
+            weights = trust / xp.where(worst > 0, xp.maximum(relative, 1e-6), 1) ** 2
+            any_read = counted.any(-1)
+            total = xp.where(any_read, weights.sum(-1), 1)
+            anchor = xp.take_along_axis(y[..., own], counted.argmax(-1)[..., None], -1)
+            offsets = xp.where(counted, y[..., own] - anchor, 0)
+            if group[0] in self.angles:
+                offsets -= 2 * np.pi * xp.round(offsets / (2 * np.pi))
+            fused = anchor[..., 0] + (weights * offsets).sum(-1) / total
+            readings.append(xp.where(any_read, fused, np.nan))
+            noises.append(xp.where(worst[..., 0] > 0, worst[..., 0] / total**0.5, np.nan))
+        return xp.stack(readings, -1), xp.stack(noises, -1)

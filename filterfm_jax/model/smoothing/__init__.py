@@ -1,0 +1,49 @@
+"""Smoothing, which uses later rows too. It runs on the host, above either back end."""
+
+import operator
+
+import numpy as np
+from jaxtyping import Bool, Float
+from tqdm import tqdm
+
+from filterfm_jax.constants import ODD_START, PERIOD_TOLERANCE
+from filterfm_jax.intervals import far, rhythm
+from filterfm_jax.model.backends.protocol import Answer, Backend, Rows
+from filterfm_jax.model.smoothing import passes, refinement
+
+
+def smoothed(
+    backend: Backend,
+    rows: Rows,
+    wraps: Bool[np.ndarray, "channels"],
+    period: Float[np.ndarray, "series"],
+    revision: int,
+    progress: tqdm | None,
+) -> Answer:
+    y, dt, hint, inputs = map(np.asarray, rows)
+    free, both = np.isnan(period), []
+    found = rhythm(dt)  # Only the readings can tell the period of bursts.
+    period = np.where(free & ~found.in_bursts, found.median, period)
+    after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
+    for order, intervals in ((1, dt.copy()), (-1, after)):
+        # As in `filter`, an odd first interval is one period, and so sets no scale.
+        first = intervals[:, 1:2]
+        first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
+        given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
+        both.append(backend.run(given, wraps, period, True, progress))
+    answer = passes.combine(y, both[0], both[1], wraps, jumps=revision > 1)
+    del both
+    usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
+    for series in range(len(y)) if revision > 1 else ():
+        even = np.isnan(dt[series]) | (
+            found.in_bursts[series]
+            & free[series]
+            & (dt[series] < PERIOD_TOLERANCE * found.pause[series])
+        )
+        steps = np.where(even, 1, dt[series] / usual[series])
+        first_guess = answer.mapped(operator.itemgetter(series))
+        better = refinement.refined(first_guess, y[series], steps, float(usual[series]), wraps)
+        for field, part in zip(answer, better, strict=True):
+            if field is not None and part is not None:
+                field[series] = part
+    return answer

@@ -1,0 +1,156 @@
+"""The options that work above the back ends, on whole records and on streams alike."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from filterfm_jax.arrays import Numbers, namespace, with_columns
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.model import options
+from filterfm_jax.model import quaternions as rotations
+from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer, Rows
+from filterfm_jax.model.fusion import Fusion, FusionState, Groups
+from filterfm_jax.model.weights import Weights
+
+Run = Callable[[Rows], Answer]
+
+
+class Carried(NamedTuple):
+    """What the options remember from row to row."""
+
+    reference: rotations.Reference | None
+    fusion: FusionState | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Treatment:
+    """Checked, and static under `jit`. `bounds` is empty, or has the least and the most values."""
+
+    channels: int
+    inputs: int = 0
+    angles: tuple[int, ...] = ()
+    quaternions: Groups = ()
+    same: Groups = ()
+    keep_outliers: bool = False
+    bounds: tuple[tuple[float, ...], ...] = ()
+
+    @classmethod
+    def checked(
+        cls,
+        weights: Weights,
+        channels: int,
+        inputs: int,
+        angles: Iterable[int | np.generic] = (),
+        quaternions: Iterable[Iterable[int]] = (),
+        same: Iterable[Iterable[int]] = (),
+        keep_outliers: bool = False,
+        bounds: object = None,
+    ) -> "Treatment":
+        wraps = options.angle_mask(angles, channels)
+        rotating = rotations.checked(quaternions, wraps)
+        states = weights.description.settings.get("num_states", channels)
+        found = cls(
+            channels=channels,
+            inputs=inputs,
+            angles=tuple(np.flatnonzero(wraps).tolist()),
+            quaternions=rotating,
+            same=options.checked_same(same, wraps, rotating),
+            keep_outliers=bool(keep_outliers),
+            bounds=options.checked_bounds(bounds, states),
+        )
+        asked = {name: x or None for name, x in vars(found).items() if name != "channels"}
+        weights.backend_for(len(found.filtered), inputs).check(0, **asked | {"bounds": None})
+        return found
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        return not (self.quaternions or self.same or self.keep_outliers or self.bounds)
+
+    @functools.cached_property
+    def fusion(self) -> Fusion:
+        return Fusion(self.same, self.angles)
+
+    @functools.cached_property
+    def filtered(self) -> list[int]:
+        """The channels that the model estimates. A group goes by its first."""
+        merged = {channel for group in self.same for channel in group[1:]}
+        return [channel for channel in range(self.channels) if channel not in merged]
+
+    def wraps(self, channels: list[int]) -> Bool[np.ndarray, "channels"]:
+        return np.isin(channels, self.angles)
+
+    def init(self, series: int) -> Carried:
+        reference = np.zeros((series, len(self.quaternions), 4), np.float32)
+        return Carried(
+            reference if self.quaternions else None, self.fusion.init(series) if self.same else None
+        )
+
+    def apply(
+        self, carried: Carried, rows: Rows, run: Run, run_sensors: Run
+    ) -> tuple[Carried, Answer]:
+        """`run` estimates the `filtered` channels, and `run_sensors` those that are to be fused."""
+        reference, fusion = carried
+        if reference is not None:
+            reference, y = rotations.aligned(rows.y, self.quaternions, reference)
+            reference, rows = reference.astype(np.float32), rows._replace(y=y)
+        if fusion is None:
+            answer = self._believed(run(rows), rows.y)
+        else:
+            fusion, answer = self._fused(fusion, rows, run, run_sensors)
+        return Carried(reference, fusion), self.constrained(answer)
+
+    def constrained(self, answer: Answer) -> Answer:
+        return self.bounded(rotations.normalised(answer, self.quaternions))
+
+    def _fused(
+        self, state: FusionState, rows: Rows, run: Run, run_sensors: Run
+    ) -> tuple[FusionState, Answer]:
+        sensors, firsts = self.fusion.sensors, [group[0] for group in self.same]
+        alone = run_sensors(given := rows.of_channels(sensors))
+        alone = alone._replace(rejected=alone.rejected * (not self.keep_outliers))
+        state, y, noise_std = self.fusion.fuse(state, given, alone)
+        fused = rows._replace(
+            y=with_columns(rows.y, firsts, y),
+            noise_std=with_columns(rows.noise_std, firsts, noise_std),
+        ).of_channels(self.filtered)
+        source = {channel: group[0] for group in self.same for channel in group}
+        place = {channel: index for index, channel in enumerate(self.filtered)}
+        columns = np.array([place[source.get(n, n)] for n in range(self.channels)])
+        answer = self._believed(run(fused), fused.y).mapped(lambda x: x[..., columns])
+        own = {
+            name: with_columns(x, sensors, getattr(alone, name))
+            for name in PER_CHANNEL
+            if (x := getattr(answer, name)) is not None
+        }
+        return state, answer._replace(**own)
+
+    def _believed(self, answer: Answer, y: Numbers) -> Answer:
+        """With `keep_outliers`, a reading that was in doubt becomes the estimate."""
+        if not self.keep_outliers:
+            return answer
+        xp, doubted = namespace(answer, y), answer.rejected > 0
+        reach = BAND_DEVIATIONS * answer.noise
+        return answer._replace(
+            value=xp.where(doubted, y, answer.value),
+            lower=xp.where(doubted, y - reach, answer.lower),
+            upper=xp.where(doubted, y + reach, answer.upper),
+            rejected=0 * answer.rejected,
+        )
+
+    def bounded(self, answer: Answer) -> Answer:
+        """The median and quantiles of a clipped state are the clipped ones. At a bound it rests."""
+        if not self.bounds:
+            return answer
+        xp, (least, most) = namespace(answer), map(np.array, self.bounds)
+        resting = (answer.value < least) | (answer.value > most)
+        return answer._replace(
+            value=answer.value.clip(least, most),
+            lower=answer.lower.clip(least, most),
+            upper=answer.upper.clip(least, most),
+            rate=xp.where(resting, 0, answer.rate),
+            acceleration=xp.where(resting, 0 * answer.acceleration, answer.acceleration),
+        )

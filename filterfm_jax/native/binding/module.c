@@ -1,0 +1,235 @@
+/* The core as a Python module, on the limited API. native/core.py is its only caller. */
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <math.h>
+#include <string.h>
+
+#include "build.h"
+
+#define CAPSULE "filterfm_jax.native.filter"
+
+typedef struct {
+  const Build *build;
+  ffm_filter *filter;
+  Py_ssize_t channels, inputs;
+} Filter;
+
+/* The arrays that a call has borrowed, and any copies that made them contiguous. */
+typedef struct {
+  Py_buffer views[FFM_FIELDS + 4];
+  void *copies[FFM_FIELDS + 4];
+  int count, failed;
+} Borrowed;
+
+/* The named build if this processor can run it; with no name, the best that it can. */
+static const Build *build_for(const char *name) {
+#ifdef HAS_WIDE_BUILDS
+  const int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const int avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                     __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                     __builtin_cpu_supports("avx512bw");
+  if (avx512 && (!*name || !strcmp(name, "avx512"))) return &avx512_build;
+  if (avx2 && (!*name || !strcmp(name, "avx2"))) return &avx2_build;
+#endif
+  return !*name || !strcmp(name, "baseline") ? &baseline_build : NULL;
+}
+
+static void free_filter(PyObject *capsule) {
+  Filter *own = PyCapsule_GetPointer(capsule, CAPSULE);
+  own->build->destroy(own->filter);
+  PyMem_Free(own);
+}
+
+static int as_filter(PyObject *capsule, void *to) {
+  return (*(Filter **)to = PyCapsule_GetPointer(capsule, CAPSULE)) != NULL;
+}
+
+static PyObject *outcome(ffm_status status) {
+  if (status == FFM_OK) Py_RETURN_NONE;
+  return PyErr_Format(PyExc_ValueError, status == FFM_DAMAGED_STATE
+                                            ? "The state is damaged: a count in it is out of range."
+                                            : "The core was given a wrong argument.");
+}
+
+/* `count` float64s, or null for None. Results must be contiguous; others are copied if need be. */
+static double *borrow(Borrowed *all, PyObject *array, Py_ssize_t count, int written) {
+  Py_buffer *view = all->views + all->count;
+  if (all->failed || array == Py_None) return NULL;
+  all->failed =
+      PyObject_GetBuffer(array, view, written ? PyBUF_CONTIG | PyBUF_FORMAT : PyBUF_RECORDS_RO);
+  if (all->failed) return NULL;
+  void **copy = all->copies + all->count++;
+  *copy = NULL;
+  const char *format = view->format + (view->format[0] == '=');
+  if (strcmp(format, "d") || view->len != count * (Py_ssize_t)sizeof(double)) {
+    PyErr_Format(PyExc_ValueError, "The core needs %zd float64 values here.", count);
+    all->failed = 1;
+    return NULL;
+  }
+  if (written || (PyBuffer_IsContiguous(view, 'C') && (uintptr_t)view->buf % sizeof(double) == 0))
+    return view->buf;
+  if (!(*copy = PyMem_Malloc((size_t)view->len))) PyErr_NoMemory();
+  all->failed = !*copy || PyBuffer_ToContiguous(*copy, view, view->len, 'C');
+  return *copy;
+}
+
+/* Runs the core unless borrowing failed, and gives back what was borrowed. */
+static PyObject *run(const Filter *own, Py_buffer *state, Borrowed *all, const ffm_rows *rows,
+                     const ffm_results *results) {
+  const size_t bytes = own->build->work_bytes(own->filter);
+  void *work = all->failed ? NULL : PyMem_Malloc(bytes);
+  ffm_status status = FFM_OK;
+  if (work) {
+    PyThreadState *thread = PyEval_SaveThread();
+    status = own->build->process(own->filter, state->buf, (size_t)state->len, work, bytes, rows,
+                                 results);
+    PyEval_RestoreThread(thread);
+  }
+  PyObject *result = work ? outcome(status) : all->failed ? NULL : PyErr_NoMemory();
+  PyMem_Free(work);
+  PyBuffer_Release(state);
+  for (int i = 0; i < all->count; i++) PyBuffer_Release(all->views + i), PyMem_Free(all->copies[i]);
+  return result;
+}
+
+/* create(((name, float32 bytes), ...), channels, inputs, instructions) */
+static PyObject *create(PyObject *module, PyObject *arguments) {
+  PyObject *pairs, *capsule = NULL;
+  int channels, inputs;
+  const char *instructions, *bytes;
+  char message[FFM_MESSAGE_BYTES];
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O!iis", &PyTuple_Type, &pairs, &channels, &inputs,
+                        &instructions))
+    return NULL;
+  const Build *build = build_for(instructions);
+  if (!build) return PyErr_Format(PyExc_ValueError, "This processor lacks %s.", instructions);
+  const Py_ssize_t count = PyTuple_Size(pairs);
+  ffm_parameter *parameters = PyMem_Calloc((size_t)count + 1, sizeof *parameters);
+  Filter *own = PyMem_Calloc(1, sizeof *own);
+  int sound = parameters && own;
+  if (!sound) PyErr_NoMemory();
+  for (Py_ssize_t i = 0, length = 0; sound && i < count; i++) {
+    sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sy#)", &parameters[i].name, &bytes, &length);
+    parameters[i].values = sound ? (const float *)(const void *)bytes : NULL;
+    parameters[i].count = (size_t)length / sizeof(float);
+  }
+  if (sound) {
+    const Filter made = {build, build->create(parameters, (size_t)count, channels, inputs, message),
+                         channels, inputs};
+    *own = made;
+    if (!made.filter) PyErr_SetString(PyExc_ValueError, message);
+    if (made.filter && !(capsule = PyCapsule_New(own, CAPSULE, free_filter)))
+      build->destroy(made.filter);
+  }
+  if (!capsule) PyMem_Free(own);
+  PyMem_Free(parameters);
+  return capsule;
+}
+
+/* start(filter, wraps, period) -> state */
+static PyObject *start(PyObject *module, PyObject *arguments) {
+  Filter *own;
+  const char *wraps;
+  Py_ssize_t count;
+  double period;
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O&y#d", as_filter, &own, &wraps, &count, &period)) return NULL;
+  if (count != own->channels) return outcome(FFM_WRONG_ARGUMENT);
+  const size_t bytes = own->build->state_bytes(own->filter);
+  PyObject *state = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+  if (!state) return NULL;
+  const ffm_status status = own->build->init(own->filter, PyByteArray_AsString(state), bytes,
+                                             (const unsigned char *)wraps, period);
+  if (status == FFM_OK) return state;
+  Py_DECREF(state);
+  return outcome(status);
+}
+
+/* check(filter, state) */
+static PyObject *check(PyObject *module, PyObject *arguments) {
+  Filter *own;
+  Py_buffer state;
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O&w*", as_filter, &own, &state)) return NULL;
+  const ffm_status status = own->build->check(own->filter, state.buf, (size_t)state.len);
+  PyBuffer_Release(&state);
+  return outcome(status);
+}
+
+/* process(filter, state, y, dt, noise_std, inputs, results), with an array or None per field */
+static PyObject *process(PyObject *module, PyObject *arguments) {
+  Filter *own;
+  Py_buffer state;
+  PyObject *y, *dt, *noise_std, *inputs, *fields;
+  Borrowed all;
+  ffm_results results = {{NULL}};
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O&w*OOOOO!", as_filter, &own, &state, &y, &dt, &noise_std,
+                        &inputs, &PyTuple_Type, &fields))
+    return NULL;
+  const Py_ssize_t count = PyObject_Length(dt), values = count * own->channels;
+  all.count = 0, all.failed = count < 0;
+  ffm_rows rows = {(size_t)count, borrow(&all, y, values, 0), NULL, NULL, NULL};
+  rows.dt = borrow(&all, dt, count, 0);
+  rows.noise_std = borrow(&all, noise_std, values, 0);
+  rows.inputs = borrow(&all, inputs, count * own->inputs, 0);
+  for (int i = 0; i < FFM_FIELDS && i < PyTuple_Size(fields); i++)
+    results.field[i] = borrow(&all, PyTuple_GetItem(fields, i), values, 1);
+  return run(own, &state, &all, &rows, &results);
+}
+
+/* step(filter, state, y, dt, noise_std, inputs, results), for one row, with results stacked */
+static PyObject *step(PyObject *module, PyObject *arguments) {
+  Filter *own;
+  Py_buffer state;
+  PyObject *y, *noise_std, *inputs, *stacked;
+  double dt;
+  Borrowed all;
+  ffm_results results = {{NULL}};
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O&w*OdOOO", as_filter, &own, &state, &y, &dt, &noise_std,
+                        &inputs, &stacked))
+    return NULL;
+  all.count = all.failed = 0;
+  ffm_rows rows = {1, borrow(&all, y, own->channels, 0), &dt, NULL, NULL};
+  rows.noise_std = borrow(&all, noise_std, own->channels, 0);
+  rows.inputs = borrow(&all, inputs, own->inputs, 0);
+  double *fields = borrow(&all, stacked, FFM_FIELDS * own->channels, 1);
+  for (int i = 0; fields && i < FFM_FIELDS; i++) results.field[i] = fields + i * own->channels;
+  return run(own, &state, &all, &rows, &results);
+}
+
+static void list_part(void *list, const ffm_part *part) {
+  const ptrdiff_t *shape = part->shape, *strides = part->strides;
+  if (PyErr_Occurred()) return;
+  PyObject *entry = Py_BuildValue(
+      "ssni(nnnn)(nnnn)", part->name, part->type, (Py_ssize_t)part->offset, part->axes, shape[0],
+      shape[1], shape[2], shape[3], strides[0], strides[1], strides[2], strides[3]);
+  if (entry) PyList_Append(list, entry);
+  Py_XDECREF(entry);
+}
+
+/* describe(filter) -> [(name, type, offset, axes, shape, strides), ...] */
+static PyObject *describe(PyObject *module, PyObject *capsule) {
+  Filter *own;
+  (void)module;
+  PyObject *list = as_filter(capsule, &own) ? PyList_New(0) : NULL;
+  if (list) own->build->describe(own->filter, list_part, list);
+  if (PyErr_Occurred()) Py_CLEAR(list);
+  return list;
+}
+
+static PyMethodDef methods[] = {{"create", create, METH_VARARGS, NULL},
+                                {"start", start, METH_VARARGS, NULL},
+                                {"check", check, METH_VARARGS, NULL},
+                                {"process", process, METH_VARARGS, NULL},
+                                {"step", step, METH_VARARGS, NULL},
+                                {"describe", describe, METH_O, NULL},
+                                {NULL, NULL, 0, NULL}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_core", NULL, 0, methods, NULL, NULL, NULL, NULL};
+
+PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,63 @@
+/* Turns raw readings into steps from the last trusted one. See predictors/centring.py. */
+#ifndef FFM_CENTRING_C
+#define FFM_CENTRING_C
+
+#include "protocol.c"
+
+typedef struct {
+  float wraps, origin, origin_residue, unit, last, last_residue, run, last_run, hold;
+} CentringState;
+
+typedef struct {
+  float longest_hold, patience, largest_step;
+  size_t states;
+} Centring;
+
+static inline void centring_set_up(Centring *p, Setup *setup) {
+  setup->prefix = "centring.";
+  READ(p, longest_hold), READ(p, patience);
+  p->largest_step = read_number(setup, "LARGEST_STEP");
+  demand(setup, p->patience > 0, "patience", "must be positive");
+  p->states = PER_LANE(state, CentringState);
+}
+
+static inline void centring_name(const Centring *p, Naming *naming) {
+  naming->prefix = "carry/front_end/";
+  name_part(naming, "wraps", "bool", p->states, 1, naming->channels, (int)FLOATS(CentringState));
+  naming->prefix = "carry/front_end/centring/";
+#define NAME(field) NAME_VALUE(CentringState, p->states, field)
+  NAME(origin), NAME(origin_residue), NAME(unit), NAME(last), NAME(last_residue);
+  NAME(run), NAME(last_run), NAME(hold);
+#undef NAME
+}
+
+INLINE void centring_init(CentringState *s, int wraps) {
+  s->wraps = flag(wraps), s->origin = s->last = NAN;
+}
+
+INLINE Centred centre(const Centring *p, CentringState *s, const Sample *sample) {
+  const float value = sample->value, residue = sample->residue, turn = 6.28318531f;
+  const int present = is_finite(value), first = present && isnan(s->origin);
+  if (first) s->origin = value, s->origin_residue = residue;
+  float step = present ? (value - s->origin) + (residue - s->origin_residue) : 0;
+  if (s->wraps != 0) step -= turn * rintf(step / turn);
+  if (s->unit == 0 && step != 0 && s->run < p->patience)
+    s->unit = most(fabsf(step), 1.41421356f * known(sample->noise_std));
+
+  const int awake = s->unit > 0, repeat = value == s->last && residue == s->last_residue;
+  const int held = repeat && s->run < s->hold;
+  if (present && !repeat && !first) {
+    const float shorter = least(s->run, s->last_run), longer = most(s->run, s->last_run);
+    const int steady =
+        longer <= p->longest_hold && (longer - shorter <= 1 || longer == 2 * shorter);
+    s->hold = steady ? shorter : 0, s->last_run = s->run, s->run = 1;
+  } else {
+    s->run = least(s->run + flag(present), p->longest_hold + 1);
+  }
+  if (present) s->last = value, s->last_residue = residue;
+  const Centred centred = {within(awake ? step / s->unit : step, p->largest_step), flag(present),
+                           flag(repeat && present), flag(present && awake && !held), flag(awake)};
+  return centred;
+}
+
+#endif

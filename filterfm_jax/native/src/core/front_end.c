@@ -1,0 +1,147 @@
+/* One row's way to the network. See predictors/front_end.py. */
+#ifndef FFM_FRONT_END_C
+#define FFM_FRONT_END_C
+
+#include "bank.c"
+#include "centring.c"
+#include "inputs.c"
+#include "jumps.c"
+#include "moments.c"
+#include "outlier_gate.c"
+
+typedef struct {
+  Centring centring;
+  OutlierGate gate;
+  RunningMoments moments;
+  Bank bank;
+  JumpHistory jumps;
+  InputConditioning inputs;
+  float runaway, foreseen;
+  int most_skipped;
+  size_t before;
+} FrontEnd;
+
+static inline void front_end_set_up(FrontEnd *p, Setup *setup) {
+  centring_set_up(&p->centring, setup);
+  gate_set_up(&p->gate, setup);
+  moments_set_up(&p->moments, setup);
+  jumps_set_up(&p->jumps, setup);
+  inputs_set_up(&p->inputs, setup);
+  bank_set_up(&p->bank, setup);
+  setup->prefix = "";
+  p->runaway = read_number(setup, "RUNAWAY"), p->foreseen = read_number(setup, "FORESEEN");
+  p->most_skipped = read_count(setup, "most_skipped", 1, 1 << 10);
+  p->before = PER_LANE(work, MomentsState);
+}
+
+static inline void front_end_name(const FrontEnd *p, Naming *naming) {
+  centring_name(&p->centring, naming);
+  gate_name(&p->gate, naming);
+  moments_name(&p->moments, naming);
+  bank_name(&p->bank, naming);
+  jumps_name(&p->jumps, naming);
+  inputs_name(&p->inputs, naming);
+}
+
+static inline void front_end_restart(const FrontEnd *p, const Row *row, int c) {
+  gate_init(STATES(GateState, p->gate.states) + c);
+  moments_init(STATES(MomentsState, p->moments.states) + c);
+  jumps_init(&p->jumps, STATES(JumpState, p->jumps.states) + c);
+  bank_restart(&p->bank, row, c);
+}
+
+/* The state is all zeros before this. */
+static inline void front_end_init(const FrontEnd *p, const Row *row, const unsigned char *wraps) {
+  fill(STATES(InputState, p->inputs.state)->last, NAN, MOST_INPUTS);
+  dynamics_init(&p->bank.dynamics, row);
+  for (int c = 0; c < row->channels; c++) {
+    centring_init(STATES(CentringState, p->centring.states) + c, wraps && wraps[c]);
+    front_end_restart(p, row, c);
+  }
+}
+
+static inline void set_contexts(const FrontEnd *p, const Row *row) {
+  for (int c = 0; c < row->channels; c++) {
+    const MomentsState *m = STATES(MomentsState, p->moments.states) + c;
+    const GateState *gate = STATES(GateState, p->gate.states) + c;
+    const float variance = gate_variance(&p->gate, gate);
+    const float steady = sqrtf(variance) * sqrtf(gate->variances[2]);
+    const Context context = {m->gap,   variance, steady,    m->baseline,
+                             m->taken, m->mean,  m->spread, m->motion};
+    row->lanes[c].context = context;
+  }
+}
+
+/* Turns each lane's centred reading and blend into a verdict and a conditioned reading. */
+static inline void condition(const FrontEnd *p, const Row *row, float slack) {
+  GateState *gates = STATES(GateState, p->gate.states);
+  float all_surprise = 0, all_fresh = 0;
+  for (int c = 0; c < row->channels; c++) {
+    Lane *lane = row->lanes + c;
+    const int foreseen =
+        bank_nearest_miss(&p->bank, lane) < p->foreseen * fabsf(raw_innovation(lane));
+    lane->slack = foreseen ? 1e6f : slack;
+    moments_expect(&p->moments, STATES(MomentsState, p->moments.states) + c, lane);
+    lane->surprise = gate_surprise(gates + c, lane);
+    all_surprise += least(lane->surprise, p->gate.shared_cap), all_fresh += lane->centred.fresh;
+  }
+  for (int c = 0; c < row->channels; c++) {
+    Lane *lane = row->lanes + c;
+    Reading *reading = &lane->reading;
+    const int seasoned = lane->context.taken >= p->centring.patience;
+    const Verdict verdict = lane->verdict =
+        gate_judge(&p->gate, gates + c, lane, all_surprise, all_fresh, seasoned);
+    copy(lane->recent, gates[c].recent, 2);
+    gate_update(&p->gate, gates + c, lane);
+    reading->value = reading->blend + verdict.innovation;
+    reading->fresh = lane->centred.fresh, reading->trusted = verdict.trusted;
+    reading->variance = gate_variance(&p->gate, gates + c);
+    reading->innovation = verdict.innovation / sqrtf(lane->growth);
+    reading->origin_step =
+        verdict.trusted * (verdict.shift == 0 ? lane->centred.step : reading->blend);
+    reading->rejected = raw_innovation(lane) - verdict.innovation - verdict.shift;
+  }
+}
+
+/* The lanes hold the row's samples and contexts. It leaves all that the tokens need. */
+static inline void front_end_step(const FrontEnd *p, Row *row, const double *inputs) {
+  InputState *known_inputs = STATES(InputState, p->inputs.state);
+  MomentsState *moments = STATES(MomentsState, p->moments.states);
+  float slack = 1;
+  row->inputs = known_inputs->level;
+  for (int n = (int)least(rintf(row->dt) - 1, (float)p->most_skipped); n > 0; n--)
+    bank_skip(&p->bank, row);
+  if (p->inputs.count) {
+    const float fading = expf(-p->moments.baseline_bandwidth * row->dt);
+    slack = inputs_update(&p->inputs, known_inputs, inputs, fading);
+  }
+  for (int c = 0; c < row->channels; c++) {
+    CentringState *s = STATES(CentringState, p->centring.states) + c;
+    row->lanes[c].centred = centre(&p->centring, s, &row->lanes[c].sample);
+  }
+  bank_predict(&p->bank, row);
+  condition(p, row, slack);
+  bank_update(&p->bank, row);
+  memcpy(row->work + p->before, moments, (size_t)row->channels * sizeof *moments);
+  for (int c = 0; c < row->channels; c++) {
+    moments_update(&p->moments, moments + c, row->lanes + c, row->dt);
+    jumps_update(&p->jumps, STATES(JumpState, p->jumps.states) + c, row->lanes + c, row->dt);
+  }
+}
+
+/* Once the tokens are made: moves the origins, and starts any lane that is lost again. */
+static inline void front_end_close(const FrontEnd *p, const Row *row, int retimed) {
+  for (int c = 0; c < row->channels; c++) {
+    const Lane *lane = row->lanes + c;
+    CentringState *s = STATES(CentringState, p->centring.states) + c;
+    const float true_step = gate_false_start(&p->gate, STATES(GateState, p->gate.states) + c);
+    const int asleep = lane->centred.present != 0 && lane->centred.awake == 0;
+    if (lane->verdict.trusted != 0)
+      s->origin = lane->sample.value, s->origin_residue = lane->sample.residue;
+    if (true_step > 0) s->unit *= true_step;
+    if (retimed || asleep || true_step > 0 || !(fabsf(lane->reading.blend) < p->runaway))
+      front_end_restart(p, row, c);
+  }
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Level, velocity and acceleration Kalman filters. See predictors/trend_filters.py. */
+#ifndef FFM_TREND_FILTERS_C
+#define FFM_TREND_FILTERS_C
+
+#include "protocol.c"
+
+typedef float PerFilter[MOST_FILTERS];
+
+typedef struct {
+  PerFilter level, velocity, acceleration, ll, lv, la, vv, va, aa;
+} TrendState;
+
+/* A filter that only pads the list has no process noise, and gets no weight. */
+typedef struct {
+  PerFilter squared_width, horizon, q1, q2, q3;
+  TrendState blank;
+  float short_of_one;
+  int count, still;
+  size_t states;
+} TrendFilters;
+
+static inline void trends_set_up(TrendFilters *p, Setup *setup) {
+  const char *names[] = {"bandwidths.0", "bandwidths.1", "bandwidths.2"};
+  float horizon[2], first_variances[2], widths[MOST_FILTERS];
+  setup->prefix = "TrendFilters.";
+  read_some(setup, "horizon", horizon, 2, 2);
+  read_some(setup, "first_variances", first_variances, 2, 2);
+  for (int order = 1; order <= 3; order++) {
+    const int found = read_some(setup, names[order - 1], widths, 0, MOST_FILTERS - p->count);
+    if (order == 1) p->still = found;
+    for (int i = 0; i < found; i++) {
+      const int n = p->count++;
+      const float w2 = p->squared_width[n] = square(widths[i]);
+      p->horizon[n] = horizon[0] + horizon[1] / widths[i];
+      p->q1[n] = flag(order == 1) * w2;
+      p->q2[n] = flag(order == 2) * w2 * w2;
+      p->q3[n] = flag(order == 3) * w2 * w2 * w2;
+      p->blank.ll[n] = 1;
+      p->blank.vv[n] = flag(order > 1) * (first_variances[0] + w2);
+      p->blank.aa[n] = flag(order > 2) * (first_variances[1] + w2 * w2);
+    }
+  }
+  p->short_of_one = read_number(setup, "SHORT_OF_ONE");
+  p->states = PER_LANE(state, TrendState);
+}
+
+static inline void trends_name(const TrendFilters *p, Naming *naming) {
+  naming->prefix = "carry/front_end/bank/predictors/0/";
+#define NAME(field) NAME_VALUES(TrendState, p->states, field, p->count)
+  NAME(level), NAME(velocity), NAME(acceleration);
+  NAME(ll), NAME(lv), NAME(la), NAME(vv), NAME(va), NAME(aa);
+#undef NAME
+}
+
+INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, float dt) {
+  const float gap = lane->context.gap;
+  SIMD
+  for (int i = 0; i < MOST_FILTERS; i++) {
+    const float t = clip(p->horizon[i] - gap, 0, dt), h = t * t / 2, t3 = t * t * t;
+    const float q1 = p->q1[i], q2 = p->q2[i], q3 = p->q3[i];
+    const float row_l = s->ll[i] + t * s->lv[i] + h * s->la[i];
+    const float row_v = s->lv[i] + t * s->vv[i] + h * s->va[i];
+    const float row_a = s->la[i] + t * s->va[i] + h * s->aa[i];
+    const float va = s->va[i] + t * s->aa[i], third = t3 * (1.f / 3);
+    const float drift = q1 * t + q2 * third + q3 * t3 * h * 0.1f + p->squared_width[i] * (dt - t);
+    s->level[i] += t * s->velocity[i] + h * s->acceleration[i];
+    s->velocity[i] += t * s->acceleration[i];
+    s->ll[i] = row_l + t * row_v + h * row_a + drift;
+    s->lv[i] = row_v + t * row_a + q2 * h + q3 * t3 * t / 8;
+    s->la[i] = row_a + q3 * third / 2;
+    s->vv[i] += t * (s->va[i] + va) + q2 * t + q3 * third;
+    s->va[i] = va + q3 * h;
+    s->aa[i] += q3 * t;
+    lane->scored[i] = s->level[i];
+    lane->velocities[i] = s->velocity[i];
+    lane->relative_variances[i] = s->ll[i];
+  }
+}
+
+INLINE void trends_update(const TrendFilters *p, TrendState *s, Lane *lane) {
+  const Reading reading = lane->reading;
+  SIMD
+  for (int i = 0; i < MOST_FILTERS; i++) {
+    const float precision = reading.fresh / (s->ll[i] + reading.relative_noise);
+    const float pull = precision * (reading.value - s->level[i]);
+    const float left = reading.relative_noise * precision + (1 - reading.fresh);
+    const float shrink = p->short_of_one * precision, lv = s->lv[i], la = s->la[i];
+    s->level[i] = i < p->count ? s->level[i] + s->ll[i] * pull - reading.origin_step : 0;
+    lane->velocities[i] = s->velocity[i] += lv * pull;
+    lane->accelerations[i] = s->acceleration[i] += la * pull;
+    s->ll[i] *= left, s->lv[i] *= left, s->la[i] *= left;
+    s->vv[i] -= shrink * lv * lv;
+    s->va[i] -= shrink * lv * la;
+    s->aa[i] -= shrink * la * la;
+  }
+}
+
+#endif

@@ -1,0 +1,102 @@
+/* FilterFM's native core: a causal estimate of the state behind a noisy multichannel stream.
+ *
+ * It is C99 that also compiles as C++, and needs only libm. Only ffm_create allocates. A filter is
+ * never written after that, so threads may share one, each with a state and a work area of its own.
+ */
+#ifndef FILTERFM_H
+#define FILTERFM_H
+
+#include <stddef.h>
+
+#ifndef FFM_API
+#define FFM_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FFM_MESSAGE_BYTES 160
+
+typedef struct ffm_filter ffm_filter;
+
+/* One setting or array of weights, under its path in the model's config or parameters. */
+typedef struct {
+  const char *name;
+  size_t count;
+  const float *values;
+} ffm_parameter;
+
+typedef enum { FFM_OK, FFM_WRONG_ARGUMENT, FFM_DAMAGED_STATE } ffm_status;
+
+/* Consecutive rows of one stream. NaN is no reading, one period, unknown noise, or the last input.
+ * Any array but `y` may be null, which is the same as NaN throughout. */
+typedef struct {
+  size_t count;
+  const double *y;         /* [count][channels] */
+  const double *dt;        /* [count]: the time since the row before */
+  const double *noise_std; /* [count][channels] */
+  const double *inputs;    /* [count][inputs] */
+} ffm_rows;
+
+typedef enum {
+  FFM_VALUE,
+  FFM_LOWER, /* The 0.1 quantile. */
+  FFM_UPPER, /* The 0.9 quantile. */
+  FFM_RATE,
+  FFM_SURPRISE,
+  FFM_ACCELERATION,
+  FFM_NOISE,
+  FFM_REJECTED, /* From 0, for a reading that counts, to 1 for an outlier. */
+  FFM_REPEAT,   /* 1 where the reading equals the one before. */
+  FFM_PRIOR,    /* The estimate before the row's readings. */
+  FFM_PRIOR_WIDTH,
+  FFM_FIELDS
+} ffm_field;
+
+/* Where each field goes, as [count][channels]. A null one is left out. */
+typedef struct {
+  double *field[FFM_FIELDS];
+} ffm_results;
+
+/* One named array within a state, for translating it. The offset and strides count floats. */
+typedef struct {
+  char name[96];
+  const char *type;
+  size_t offset;
+  int axes;
+  ptrdiff_t shape[4], strides[4];
+} ffm_part;
+
+/* Copies what it needs. On failure it returns null, and says why in `message`. */
+FFM_API ffm_filter *ffm_create(const ffm_parameter *parameters, size_t count, int channels,
+                               int inputs, char message[FFM_MESSAGE_BYTES]);
+FFM_API void ffm_destroy(ffm_filter *filter);
+
+/* The caller owns both areas, aligned as for a float. A state may be copied or stored as it is;
+ * the work area keeps nothing between calls. */
+FFM_API size_t ffm_state_bytes(const ffm_filter *filter);
+FFM_API size_t ffm_work_bytes(const ffm_filter *filter);
+
+/* `wraps` is null, or says which channels are angles in radians. A `period` of NaN is found from
+ * the intervals. */
+FFM_API ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_bytes,
+                            const unsigned char *wraps, double period);
+
+/* Whether a state is of this filter's shape and safe to use. ffm_process checks it too. */
+FFM_API ffm_status ffm_check(const ffm_filter *filter, const void *state, size_t state_bytes);
+
+FFM_API ffm_status ffm_process(const ffm_filter *filter, void *state, size_t state_bytes,
+                               void *work, size_t work_bytes, const ffm_rows *rows,
+                               const ffm_results *results);
+
+/* Visits the state's parts, in the order and under the names of the Python package. They are
+ * complete after a call of ffm_process with no rows, which finishes any work in hand. */
+FFM_API void ffm_describe(const ffm_filter *filter, void (*visit)(void *, const ffm_part *),
+                          void *visitor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

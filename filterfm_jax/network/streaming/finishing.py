@@ -1,0 +1,135 @@
+"""Four promises that training cannot guarantee, kept by small recursions after the network.
+
+A larger `noise_std` is smoother. A stuck sensor's band does not narrow. An empty row that comes
+within a period continues the last estimate. A surprise of 3 is rare on any stream.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from filterfm_jax.contract import scan_steps
+from filterfm_jax.predictors.protocol import Lanes
+
+Sides = Float[Array, "*steps 2 lanes"]
+"""From the value down to the band's lower edge, and up to its upper one."""
+
+
+class Motion(NamedTuple):
+    """An estimate, in the readings' units and in periods. `level` is an offset from the origin."""
+
+    level: Float[Array, "*steps lanes"]
+    rate: Float[Array, "*steps lanes"]
+    acceleration: Float[Array, "*steps lanes"]
+    sides: Sides
+
+
+class Cues(NamedTuple):
+    """What the front end knows of a row.
+
+    Attributes:
+        moved: How far the origin moves after it.
+        overstatement: How many times too large the caller's `noise_std` must be.
+        hint: That `noise_std`, or zero.
+        repeats: The recent share of readings that repeated the one before.
+    """
+
+    dt: Float[Array, "*steps lanes"]
+    moved: Float[Array, "*steps lanes"]
+    overstatement: Float[Array, "*steps lanes"]
+    hint: Float[Array, "*steps lanes"]
+    repeats: Float[Array, "*steps lanes"]
+    repeat: Bool[Array, "*steps lanes"]
+    present: Bool[Array, "*steps lanes"]
+
+
+class FinishState(NamedTuple):
+    """`kept` is the share of `last` that lives on for a period, and `slack` the most lag allowed.
+
+    `usual` is the band's running mean, and `floor` its least while the reading repeats.
+    `log_scale` is the log of what surprises are divided by.
+    """
+
+    last: Motion
+    kept: Lanes
+    slack: Lanes
+    usual: Sides
+    floor: Sides
+    log_scale: Lanes
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Finishing:
+    """It has no weights, and plays no part in training.
+
+    Attributes:
+        smoothing: The gain of the extra smoothing is the overstatement to minus this power.
+        most_lag: That smoothing stays within this many of the caller's deviations.
+        band_span: The readings over which the usual band is averaged.
+        most_repeats: A sensor that repeats more often than this is coarse, and not stuck.
+        alarm: The surprise that `alarm_rate` of the readings may exceed.
+        alarm_step: How much each alarm adds to the log of the surprises' scale.
+        largest_scale: It leaves a spike of ten noise deviations above the alarm.
+    """
+
+    smoothing: float = 0.75
+    most_lag: float = 3.0
+    band_span: float = 16.0
+    most_repeats: float = 0.4
+    alarm: float = 3.0
+    alarm_rate: float = 0.005
+    alarm_step: float = 0.25
+    largest_scale: float = 2.2
+
+    def init(self, lanes: int) -> FinishState:
+        zero, sides = jnp.zeros(lanes, jnp.float32), jnp.zeros((2, lanes), jnp.float32)
+        return FinishState(Motion(zero, zero, zero, sides), zero, zero, sides, sides, zero)
+
+    def _step(
+        self, state: FinishState, found: Motion, surprise: Lanes, cues: Cues
+    ) -> tuple[FinishState, tuple[Motion, Lanes]]:
+        last, dt, present = state.last, cues.dt, cues.present
+        kept = jnp.where(present, 1 - cues.overstatement**-self.smoothing, state.kept)
+        slack = jnp.where(present, self.most_lag * cues.hint, state.slack)
+        share = (kept > 0) * jnp.where(kept > 0, kept, 1) ** jnp.maximum(dt, 1)
+        sides = found.sides * (1 - kept) ** (-0.5 / self.smoothing)
+
+        sides = jnp.where(cues.repeat, jnp.maximum(sides, state.floor), sides)
+        changed = present & ~cues.repeat
+        usual = state.usual + changed * (sides - state.usual) / self.band_span
+        floor = (cues.repeats < self.most_repeats) * jnp.maximum(sides, usual)
+
+        lag = share * (last.level + dt * last.rate - found.level)
+        smooth = Motion(
+            level=found.level + lag.clip(-slack, slack),
+            rate=found.rate + share * (last.rate - found.rate),
+            acceleration=found.acceleration + share * (last.acceleration - found.acceleration),
+            sides=sides,
+        )
+        soon = ~present & (dt < 1)
+        t = soon * dt
+        continued = last._replace(
+            level=last.level + t * (last.rate + t * last.acceleration / 2),
+            rate=last.rate + t * last.acceleration,
+        )
+        now = jax.tree.map(lambda a, b: jnp.where(soon, b + t * (a - b), a), smooth, continued)
+
+        scaled = surprise * jnp.exp(-state.log_scale)
+        alarmed = (jnp.abs(scaled) > self.alarm) - self.alarm_rate
+        log_scale = state.log_scale + present * self.alarm_step * alarmed
+        return FinishState(
+            last=now._replace(level=now.level - cues.moved),
+            kept=kept,
+            slack=slack,
+            usual=usual,
+            floor=jnp.where(changed, floor, state.floor),
+            log_scale=log_scale.clip(0, jnp.log(self.largest_scale)),
+        ), (now, scaled)
+
+    def run(
+        self, state: FinishState, found: Motion, surprise: Float[Array, "steps lanes"], cues: Cues
+    ) -> tuple[FinishState, tuple[Motion, Float[Array, "steps lanes"]]]:
+        return scan_steps(self._step, state, found, surprise, cues)
