@@ -11,7 +11,18 @@ from configs import studies
 from configs.recipe import choose
 from experiments.studies.settings import Runtime
 
-_PARTS = ("step", "enkf", "scaling", "memory", "start", "peers", "pretrain", "main", "gpu-memory")
+_PARTS = (
+    "step",
+    "core",
+    "enkf",
+    "scaling",
+    "memory",
+    "start",
+    "peers",
+    "pretrain",
+    "main",
+    "gpu-memory",
+)
 _METHODS = ("filterfm", "trend", "autoregression", *(f"{name}_paper" for name in studies.EQUATIONS))
 
 

@@ -20,7 +20,7 @@ from experiments.studies import catalogue, cells, figures
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import Method
 from experiments.studies.settings import Runtime, Study
-from experiments.timing import inference, peers, training
+from experiments.timing import core, inference, peers, training
 from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.evaluation.report import markdown_table
 from filterfm_jax.settings import from_dict
@@ -70,6 +70,7 @@ def _measure(runtime: Runtime, folder: Path) -> None:
     model, earlier = ffm.load(runtime.study.weights), runtime.pretraining_run
     parts: dict[str, Callable[[], Iterator[Row]]] = {
         "step": functools.partial(inference.streaming, model),
+        "core": functools.partial(core.loop, model),
         "enkf": functools.partial(inference.against_enkf, model),
         "scaling": functools.partial(inference.scaling, model),
         "memory": inference.memory,

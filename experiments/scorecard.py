@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filterfm_jax as ffm
-from experiments.scores import events, recorded, simulated
+from experiments.scores import derivatives, events, recorded, sensors, simulated
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
@@ -16,9 +16,18 @@ Summary = Callable[[list[float]], float]
 
 # row, the ending of the measures that it summarises, how, and the least and most that pass
 _TARGETS: list[tuple[str, str, Summary, float, float]] = [
-    ("13 benchmark systems, error / fitted trend", "error / fitted trend", geometric_mean, 0, 0.86),
+    ("13 benchmark systems, error / fitted trend", "error / fitted trend", geometric_mean, 0, 0.84),
     ("13 benchmark systems, worst", "error / fitted trend", max, 0, 1.05),
-    ("unseen flows, error / fitted trend", "flows: error / fitted trend", max, 0, 0.78),
+    ("unseen flows, error / fitted trend", "flows: error / fitted trend", max, 0, 0.72),
+    ("the same after 3,000 steps, error / v1's", "late error / v1's", max, 0, 0.85),
+    ("clean recordings, error / v1's", "filtered / v1's", geometric_mean, 0, 0.9),
+    ("the same, worst", "filtered / v1's", max, 0, 1.02),
+    ("clean recordings, smoothed / v1's", "smoothed / v1's", geometric_mean, 0, 0.86),
+    ("the same, worst", "smoothed / v1's", max, 0, 1.02),
+    ("recordings with inputs / v1 without", "v1 without", geometric_mean, 0, 0.7),
+    ("the same, worst", "v1 without", max, 0, 1.02),
+    ("a useless or patchy input / none, worst", "input: cost", max, 0, 1.02),
+    ("real sensors, error spread / v1's", "spread / v1's", geometric_mean, 0, 0.97),
     ("clean recordings, error / raw", "error / raw", geometric_mean, 0, 0.75),
     ("clean recordings, error / best classical", "best classical", geometric_mean, 0, 0.88),
     ("clean recordings, worst", "best classical", max, 0, 1.05),
@@ -28,8 +37,10 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("indoor UWB, error spread / raw", "indoor: error spread / raw", max, 0, 0.84),
     ("outdoor UWB, error spread / raw", "outdoor: error spread / raw", max, 0, 0.96),
     ("real sensors, worst channel", "channel's error spread / raw", max, 0, 1.02),
-    ("80% band, lowest coverage", ": coverage", min, 0.7, 0.9),
-    ("80% band, highest coverage", ": coverage", max, 0.7, 0.9),
+    ("80% band, lowest coverage", ": coverage", min, 0.74, 0.86),
+    ("80% band, highest coverage", ": coverage", max, 0.74, 0.86),
+    ("the smoother's, lowest", "of the smoother", min, 0.74, 0.86),
+    ("the smoother's, highest", "of the smoother", max, 0.74, 0.86),
     ("80% band at OCER 100, lowest", "OCER 100", min, 0.7, 0.9),
     ("80% band at OCER 100, highest", "OCER 100", max, 0.7, 0.9),
     ("100 mixtures of 3 signals / each alone", "signals: error / each alone", max, 0, 0.5),
@@ -47,6 +58,13 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("50-row gaps in an oscillation / its deviation", "gaps: error / deviation", max, 0, 0.35),
     ("oscillations with 30% of rows dropped / clean", "rows dropped / clean", max, 0, 1.25),
     ("noise_std tripled, roughness / before", "roughness / before", max, 0, 1.0),
+    ("smoothed rate / Butterworth, worst", "rate / Butterworth", max, 0, 0.9),
+    ("smoothed acceleration / Butterworth, worst", "acceleration / Butterworth", max, 0, 0.9),
+    ("noise within 15% after 200 rows, share", "share within 15%", max, 0.9, 1.0),
+    ("surprises above 3, worst recording's share", "surprises above 3", max, 0, 0.01),
+    ("two sensors fused / hindsight Kalman", "hindsight Kalman", max, 0, 1.0),
+    ("two sensors fused / the better alone", "the better alone", max, 0, 1.0),
+    ("30 ms ahead / a straight line, worst", "straight line's", max, 0, 1.0),
     ("end of 200,000 steps / steps 200 to 2,200", "late error / early error", max, 0, 1.02),
 ]
 
@@ -68,22 +86,31 @@ def main() -> None:
     parser.add_argument("--model", help="a model folder; the shipped weights by default")
     parser.add_argument("--recordings", type=Path, help="a folder of CSV recordings")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
-    parser.add_argument("--quick", action="store_true", help="skip the 200,000-step run")
+    parser.add_argument("--quick", action="store_true", help="skip the two long runs")
     parser.add_argument("--chronos", action="store_true", help="add Chronos-Bolt on the recordings")
     options = parser.parse_args()
     keep_freed_memory()
     use_compilation_cache()
     try:
-        model = ffm.load(options.model)
+        model, v1 = ffm.load(options.model), ffm.load("v1")
+        paths = recorded.files(options.recordings) if options.recordings else []
         scores = {
             f"{path.stem}: {name}": value
-            for path in (recorded.files(options.recordings) if options.recordings else ())
-            for name, value in recorded.scores(model, path, True, options.chronos)
+            for path in paths
+            for name, value in recorded.scores(model, path, True, options.chronos, v1)
         }
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
     parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
     parts += [events.sudden_changes, events.oscillations, events.noise_hint]
+    parts += [sensors.noise_estimate, sensors.fusion, sensors.looking_ahead]
+    if model.description.settings.get("revision", 1) > 1:
+        parts += [sensors.known_inputs, derivatives.on_flows]
+        for path in (path for path in paths if "pendulum" in path.stem):
+            found = derivatives.on_recording(model, recorded.read(path)[1])
+            scores.update((f"{path.stem} at {name}", value) for name, value in found)
+    if not options.quick:
+        scores.update(simulated.long_flows(model, v1, options.split))
     for part in parts if options.quick else [*parts, simulated.long_run]:
         scores.update(part(model, options.split))
     print(markdown_table(("measure", "value"), scores.items()))

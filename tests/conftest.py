@@ -32,6 +32,8 @@ def pytest_collection_modifyitems(items):
     slow = (
         "runs",
         "released",
+        "agreement",
+        "embedding",
         "gpu",
         "contract",
         "finetune",

@@ -26,7 +26,7 @@ def inference(study: GpuStudy, network: PaperConfig, system: str) -> Cell:
     """Milliseconds per step of one trajectory: one at a time as in the paper, and many at once."""
     y, x = cells.test_set(system, study.trajectories)
     many = [np.resize(z, (study.large_batch, *z.shape[1:])) for z in (y, x)]
-    params, shipped = paper.init_params(network, jax.random.key(0)), ffm.load()
+    params, shipped = paper.init_params(network, jax.random.key(0)), ffm.load(backend="jax")
     enkf = ffm.filters.enkf(benchmarks.get(system).model, study.members, paper=True)
     papers = functools.partial(Padded, network, params, study.train.buckets, oracle=True)
     jobs: dict[str, tuple[Callable[[], object], int]] = {

@@ -1,7 +1,8 @@
 """The scorecard's rows on real recordings.
 
 Each CSV has a time column `t` and the truth in `x_*`. One with `y_*` holds a real sensor beside
-it; to the others, white noise of 0.3 times each channel's deviation is added.
+it; to the others, white noise of 0.3 times each channel's deviation is added. Known inputs are
+in `u_*`, and get no noise.
 """
 
 from pathlib import Path
@@ -12,7 +13,7 @@ from scipy.signal import savgol_filter
 
 from experiments.scores.chronos import chronos_bolt
 from experiments.scores.simulated import Scores
-from filterfm_jax import Model
+from filterfm_jax import Estimate, Model
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.filters.autoregressive import autoregression
 from filterfm_jax.filters.polynomial import hindsight_trend
@@ -34,20 +35,53 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return table["t"].to_numpy(), x, y
 
 
-def scores(model: Model, path: Path, smoother: bool = False, chronos: bool = False) -> Scores:
+def scores(
+    model: Model,
+    path: Path,
+    smoother: bool = False,
+    chronos: bool = False,
+    earlier: Model | None = None,
+) -> Scores:
+    """`earlier` is `v1`, to be scored on the same noise."""
     times, x, y = read(path)
-    return _real_sensor(model, times, x, y) if y.size else _clean(model, x, smoother, chronos)
+    if y.size:
+        return _real_sensor(model, times, x, y, earlier)
+    y = x + 0.3 * x.std(0) * np.random.default_rng(0).standard_normal(x.shape)
+    inputs = pd.read_csv(path).filter(regex="^u_").to_numpy()
+    if inputs.size and model.description.settings.get("front_end", {}).get("inputs"):
+        return _driven(model, x, y, inputs, earlier)
+    return _clean(model, x, y, smoother, chronos, earlier)
 
 
-def _clean(model: Model, x: np.ndarray, smoother: bool, chronos: bool) -> Scores:
-    noise_std = 0.3 * x.std(0)
-    y = x + noise_std * np.random.default_rng(0).standard_normal(x.shape)
-    found = model.filter(y)
+def _alarms(found: Estimate) -> tuple[str, float]:
+    return "share of surprises above 3", float(np.mean(np.abs(found.surprise) > 3))
+
+
+def _driven(
+    model: Model, x: np.ndarray, y: np.ndarray, inputs: np.ndarray, earlier: Model | None
+) -> Scores:
+    found = model.filter(y, inputs=inputs)
+    error = normalised_rmse(found.value, x)
+    yield "with inputs / readings", float(error / normalised_rmse(y, x))
+    yield "with inputs / without", float(error / normalised_rmse(model.filter(y).value, x))
+    yield "coverage with inputs", coverage(found, x)
+    yield _alarms(found)
+    if earlier:
+        yield "with inputs / v1 without", float(error / normalised_rmse(earlier.filter(y).value, x))
+
+
+def _clean(
+    model: Model, x: np.ndarray, y: np.ndarray, smoother: bool, chronos: bool, earlier: Model | None
+) -> Scores:
+    found, noise_std = model.filter(y), 0.3 * x.std(0)
     error = normalised_rmse(found.value, x)
     rivals = hindsight_trend(y, x), autoregression(noise_std).filter(y).value
     yield "error / raw", float(error / normalised_rmse(y, x))
     yield "error / best classical", float(error / min(normalised_rmse(z, x) for z in rivals))
     yield "coverage", coverage(found, x)
+    yield _alarms(found)
+    if earlier:
+        yield "filtered / v1's", float(error / normalised_rmse(earlier.filter(y).value, x))
     if chronos:
         peer = normalised_rmse(chronos_bolt(y, noise_std), x)
         yield "error / Chronos-Bolt's", float(error / peer)
@@ -58,6 +92,8 @@ def _clean(model: Model, x: np.ndarray, smoother: bool, chronos: bool) -> Scores
     yield "smoothed / filtered", float(smoothed_error / error)
     yield "smoothed / hindsight Savitzky-Golay", float(smoothed_error / _best_savgol(y, x))
     yield "coverage of the smoother", coverage(smoothed, x)
+    if earlier:
+        yield "smoothed / v1's", float(smoothed_error / normalised_rmse(earlier.smooth(y).value, x))
 
 
 def _best_savgol(y: np.ndarray, x: np.ndarray) -> float:
@@ -68,9 +104,16 @@ def _best_savgol(y: np.ndarray, x: np.ndarray) -> float:
     return float(rmse(np.min(errors, axis=0) / x.std(0), 0))
 
 
-def _real_sensor(model: Model, times: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:
-    found = model.filter(y, times=times, period=float(np.median(np.diff(times))))
+def _real_sensor(
+    model: Model, times: np.ndarray, x: np.ndarray, y: np.ndarray, earlier: Model | None
+) -> Scores:
+    period = float(np.median(np.diff(times)))
+    found = model.filter(y, times=times, period=period)
     filtered, raw = (np.nanstd(z - x, axis=0) / x.std(0) for z in (found.value, y))
     yield "error spread / raw", float(np.linalg.norm(filtered) / np.linalg.norm(raw))
     yield "worst channel's error spread / raw", float((filtered / raw).max())
     yield "coverage, bias included", coverage(found, x)
+    yield _alarms(found)
+    if earlier:
+        before = np.nanstd(earlier.filter(y, times=times, period=period).value - x, 0) / x.std(0)
+        yield "error spread / v1's", float(np.linalg.norm(filtered) / np.linalg.norm(before))

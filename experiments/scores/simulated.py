@@ -33,6 +33,7 @@ def benchmark_systems(model: Model, split: str) -> Scores:
         found = model.filter(y)
         yield f"{name}: error / fitted trend", float(rmse(found.value, x) / rmse(_fitted(y), x))
         yield f"{name}: coverage", coverage(found, x)
+        yield f"{name}: coverage of the smoother", coverage(model.smooth(y), x)
         yield f"{name}: coverage at OCER 100", coverage(model.filter(x + 10 * (y - x)), x)
 
 
@@ -101,6 +102,20 @@ def unseen_flows(model: Model, split: str) -> Scores:
         for estimate in (model.filter(y, noise_std=flows.noise_std), found)
     ]
     yield "noise_std given: error / without, first 20 steps", _ratio(*early)
+
+
+def long_flows(model: Model, earlier: Model, split: str) -> Scores:
+    """40 of the flows, for 4,000 steps at 20 to 100 samples a period. The last 1,000 count."""
+    flows, rng = corpus.flow_runs(split, 48, 1, 20_480), np.random.default_rng(0)
+    windows = (
+        flow_window(flows, row, np.arange(4000), signals.log_uniform(rng, 20, 100), rng)
+        for row in np.flatnonzero(flows.dims >= 3)[:40].tolist()
+    )
+    x = np.array([states[:, :3] for states, _ in windows])
+    levels = np.exp(rng.uniform(*np.log(corpus.FLOW_NOISE), (len(x), 1, 1)))
+    y = x + levels * x.std(1, keepdims=True) * rng.standard_normal(x.shape)
+    errors = (normalised_rmse(m.filter(y).value[:, 3000:], x[:, 3000:]) for m in (model, earlier))
+    yield "long flows: late error / v1's", _ratio(*errors)
 
 
 def many_channels(model: Model, split: str) -> Scores:

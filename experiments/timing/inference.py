@@ -19,6 +19,10 @@ _FILTER_ROWS = (
     "import numpy as np, filterfm_jax as ffm; "
     "ffm.load().filter(np.random.default_rng(0).standard_normal(({}, 8)))"
 )
+_FIRST_CALL = (
+    "import numpy as np, filterfm_jax as ffm; "
+    "ffm.load({}, backend='jax').filter(np.random.default_rng(0).standard_normal((200, 6)))"
+)
 
 
 def _noise(*shape: int) -> np.ndarray:
@@ -26,11 +30,12 @@ def _noise(*shape: int) -> np.ndarray:
 
 
 def streaming(model: ffm.Model) -> Iterator[Row]:
-    rows, peer, blank = _noise(_STEPS, 6), KalmanFilter(dim_x=12, dim_z=6), model.init(6)
+    rows, peer = _noise(_STEPS, 6), KalmanFilter(dim_x=12, dim_z=6)
+    full = model.advance(model.init(6), _noise(5000, 6))[0]
     peer.F, peer.H = np.eye(12) + np.eye(12, k=6), np.eye(6, 12)
 
     def ours() -> None:
-        state = blank
+        state = full
         for row in rows:
             state, _ = model.step(state, row)  # A bare step reads its result back to NumPy.
 
@@ -40,7 +45,7 @@ def streaming(model: ffm.Model) -> Iterator[Row]:
             peer.update(row)
 
     step, kalman = (1e6 * x / _STEPS for x in seconds(ours, theirs, repeats=5))
-    yield Row("step / filterpy", f"{step:.0f} us against {kalman:.0f} us", step / kalman, most=12)
+    yield Row("step / filterpy", f"{step:.0f} us against {kalman:.0f} us", step / kalman, most=2)
 
 
 def against_enkf(model: ffm.Model) -> Iterator[Row]:
@@ -49,7 +54,7 @@ def against_enkf(model: ffm.Model) -> Iterator[Row]:
     enkf = ffm.filters.enkf(system.model)
     ours, theirs = seconds(lambda: model.filter(y), lambda: enkf.filter(y))
     detail = f"{theirs:.2f} s against {ours:.2f} s"
-    yield Row("EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=10)
+    yield Row("EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=35)
 
 
 def scaling(model: ffm.Model) -> Iterator[Row]:
@@ -59,22 +64,39 @@ def scaling(model: ffm.Model) -> Iterator[Row]:
     many, few = 1e6 * wide / inputs[2].size, 1e6 * long / inputs[1].size
     detail = f"{many:.1f} us against {few:.1f} us"
     yield Row("1,000 / 8 channels, per value", detail, many / few, most=2)
+    y, first = _noise(100_000), ffm.load("v1")
+    ours, theirs = seconds(lambda: model.filter(y), lambda: first.filter(y))
+    detail = f"{1e6 * ours / y.size:.1f} us against {1e6 * theirs / y.size:.1f} us"
+    yield Row("one channel, values a second / v1's", detail, theirs / ours, least=3)
 
 
 def memory() -> Iterator[Row]:
     peak = "; print(next(x for x in open('/proc/self/status') if x.startswith('VmHWM')).split()[1])"
     printed = subprocess.check_output([sys.executable, "-c", _FILTER_ROWS.format(10**6) + peak])
-    yield Row("1,000,000 x 8, peak GB", "the whole process", int(printed) * 1024 / 1e9, most=1.5)
+    yield Row("1,000,000 x 8, peak GB", "the whole process", int(printed) * 1024 / 1e9, most=1)
 
 
 def cold_start() -> Iterator[Row]:
-    addition = "import jax; jax.jit(lambda x: x + 1)(1.0).block_until_ready()"
-    with tempfile.TemporaryDirectory() as cache:
-        warm = {
-            "JAX_COMPILATION_CACHE_DIR": cache,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
-        run = functools.partial(subprocess.check_call, env={**os.environ, **warm})
-        programs = _FILTER_ROWS.format(1000), addition
-        ours, bare = seconds(*(functools.partial(run, [sys.executable, "-c", p]) for p in programs))
-    yield Row("new process / bare JAX", f"{ours:.2f} s against {bare:.2f} s", ours / bare, most=4)
+    """New processes, each with an empty cache."""
+
+    def run(*arguments: str) -> None:
+        with tempfile.TemporaryDirectory() as cache:
+            settings = {**os.environ, "FILTERFM_CACHE": cache}
+            subprocess.run(
+                [sys.executable, *arguments], check=True, capture_output=True, env=settings
+            )
+
+    with tempfile.TemporaryDirectory() as folder:
+        command, noisy = ("-m", "filterfm_jax.cli"), f"{folder}/noisy.csv"
+        run(*command, "example", "-o", noisy)
+        ours, bare = seconds(
+            lambda: run(*command, "filter", noisy), lambda: run("-c", "import pandas")
+        )
+    yield Row(
+        "the command / import pandas", f"{ours:.2f} s against {bare:.2f} s", ours / bare, most=4
+    )
+    programs = [_FIRST_CALL.format(name) for name in (None, '"v1"')]
+    ours, theirs = seconds(*(functools.partial(run, "-c", x) for x in programs), repeats=1)
+    yield Row(
+        "JAX's first call / v1's", f"{ours:.0f} s against {theirs:.0f} s", ours / theirs, most=1
+    )

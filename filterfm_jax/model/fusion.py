@@ -85,9 +85,13 @@ class Fusion:
         parted = (deviations > _APART) & (state.rows > _LEAST_ROWS) & (state.blame == 0)
         culprit = xp.where(shock[:, first] > 2 * shock, -1, 1)  # In doubt, the reference stands.
         blame = xp.where(parted, culprit, state.blame * (deviations > _TOGETHER))
+        moving = stuck + stuck[:, first] == 0
+        blame = (
+            blame * moving
+        )  # One that is stuck is left out anyway, and must not frame the other.
 
         read = present + present[:, first] > 0
-        learn = known & read & (blame == 0) & (stuck + stuck[:, first] == 0)
+        learn = known & read & (blame == 0) & moving
         error, doubt = xp.where(state.rows > 0, state.error, 1), xp.where(known, doubt, 1)
         gain = learn * xp.where(state.rows > 0, (error / xp.hypot(error, doubt)) ** 2, 1)
         kept = (1 - gain) ** 0.5

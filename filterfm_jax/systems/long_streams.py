@@ -12,7 +12,7 @@ from filterfm_jax.systems.signals import Signals, log_uniform
 from filterfm_jax.systems.streams import Example, Streams, noise_levels, resample, uneven_steps
 
 KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04, "plain": 0.66}
-_FUSED = 0.05
+_FUSED = 0.07
 _BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 
 
@@ -30,6 +30,9 @@ def _example(sensed: Sensed, dt: np.ndarray, states: Signals, rates: Signals) ->
 def _clock(rng: Generator, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Intervals, and times on a signal that has four rows to spare."""
     dt = np.ones(steps) if rng.random() < 0.85 else uneven_steps(rng, steps)
+    if rng.random() < 0.12:  # Rows that `_read` may leave empty, as a look ahead does.
+        leaps = np.flatnonzero(rng.random(steps - 1) < 0.04) + 1
+        dt[leaps] = np.exp(rng.uniform(np.log(0.3), np.log(20), len(leaps)))
     return dt, np.cumsum(dt) - dt[0] + 2
 
 
@@ -41,6 +44,8 @@ def _read(rng: Generator, clean: Signals, dt: np.ndarray, times: np.ndarray) -> 
     if rng.random() < 0.2:  # Gaps of a few cycles, through which an oscillation should go on.
         for first in rng.integers(len(dt) // 4, len(dt), 1 + len(dt) // 400):
             sensed.readings[first : first + round(log_uniform(rng, 8, 100))] = np.nan
+    if np.mean(dt == 1) > 0.9:
+        sensed.readings[(dt != 1) & (rng.random(len(dt)) < 0.7)] = np.nan
     return _example(sensed, dt, states, rates)
 
 

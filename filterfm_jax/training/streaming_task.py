@@ -25,7 +25,7 @@ from filterfm_jax.training.task import Batch, Metrics, stack
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 _WEIGHTS = {"log_error": 1.0, "band": 0.8, "rate": 0.15, "noise": 0.05}
-_WEIGHTS |= {"acceleration": 0.04, "belief": 15.0}  # Revision 2 has these terms too.
+_REVISED_WEIGHTS = {**_WEIGHTS, "noise": 0.15, "acceleration": 0.04, "belief": 15.0}
 
 
 class Bucket(NamedTuple):
@@ -124,7 +124,8 @@ class StreamingTask:
 
     def loss(self, params: Params, batch: Batch) -> Metrics:
         terms = jax.tree.map(jnp.mean, self._terms(params, batch))
-        weights = {**_WEIGHTS, "prior": self.config.prior_weight}
+        weights = _WEIGHTS if self.network.revision == 1 else _REVISED_WEIGHTS
+        weights = {**weights, "prior": self.config.prior_weight}
         total = sum(weights[name] * term for name, term in terms.items())
         penalty = self.config.orthogonality_weight * orthogonality_penalty(params)
         return {"loss": total + penalty, **terms}

@@ -62,6 +62,27 @@ def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tm
         assert_pinned(calls.stacked(estimate), expected[row])
 
 
+def test_the_default_carries_on_a_stream_that_v1_began(v1, tmp_path):
+    newest = ffm.load()
+    state = calls.stepped(v1, v1.init(3), 3, range(20))[0]
+    newest.save_state(calls.stepped(newest, state, 3, range(20, 40))[0], tmp_path / "state")
+    for path in (tmp_path / "state", STORED / "live.state", STORED.with_name("format2.state")):
+        found = calls.stepped(newest, newest.load_state(path), 3, range(40, calls.STEPPED))[1]
+        assert_pinned(found, ANSWERS["step3"][40:])
+        with pytest.raises(ValueError, match=f"saved with weights .* has {newest.fingerprint}"):
+            ffm.load("v2").load_state(path)
+
+
+def test_an_estimate_of_five_fields_meets_the_models_own():
+    own, found = ffm.Estimate(*np.zeros((5, 150, 3))), ffm.load().filter(Y)
+    np.testing.assert_array_equal(jax.tree.map(np.add, own, found).value, found.value)
+
+
+def test_v1_names_the_weights_that_take_inputs(v1):
+    with pytest.raises(ValueError, match=r'takes no inputs\. The shipped weights "v2" do'):
+        v1.filter(Y, inputs=TIMES)
+
+
 def test_the_command_resumes_a_stored_stream(tmp_path):
     shutil.copy(STORED / "live.state", tmp_path)
     rows = pd.DataFrame(Y, TIMES, list("abc")).iloc[40 : calls.STEPPED].to_csv(index_label="t")

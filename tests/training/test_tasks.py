@@ -28,7 +28,8 @@ def test_recipes_describe_the_paper_and_the_shipped_weights(model):
     described = plan.describe(main.full(), plan.make_task(main.full()))
     assert described["parameters"] == pytest.approx(20_112_167, rel=0.03)
     assert described["steps"] == 20 * 15_120 // 2
-    assert settings_of(pretrain.shipped().model) == settings_of(model.config)
+    assert settings_of(pretrain.shipped().model) == settings_of(ffm.load("v1").config)
+    assert settings_of(pretrain.revision_2().model) == settings_of(model.config)
 
 
 @pytest.mark.parametrize(

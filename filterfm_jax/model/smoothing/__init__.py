@@ -32,6 +32,8 @@ def smoothed(
         given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
         both.append(backend.run(given, wraps, period, True, progress))
     answer = passes.combine(y, both[0], both[1], wraps, jumps=revision > 1)
+    widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
+    symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
     del both
     usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
     for series in range(len(y)) if revision > 1 else ():
@@ -42,7 +44,9 @@ def smoothed(
         )
         steps = np.where(even, 1, dt[series] / usual[series])
         first_guess = answer.mapped(operator.itemgetter(series))
-        better = refinement.refined(first_guess, y[series], steps, float(usual[series]), wraps)
+        better = refinement.refined(
+            first_guess, y[series], steps, float(usual[series]), wraps, symmetry[series]
+        )
         for field, part in zip(answer, better, strict=True):
             if field is not None and part is not None:
                 field[series] = part

@@ -15,6 +15,7 @@ from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record
 
 _LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and keeps the passes' rate.
+_LOPSIDED = (0.55, 0.8)  # The symmetries at which they count for nothing, and in full.
 _FURTHEST = 2.5  # In the first estimate's deviations. No correction is larger.
 
 
@@ -40,8 +41,13 @@ def refined(
     dt: Float[np.ndarray, "steps"],
     period: float,
     wraps: Bool[np.ndarray, "channels"],
+    symmetry: Float[np.ndarray, "channels"],
 ) -> Answer:
-    """`first` has no axis for the series. `dt` is in periods."""
+    """`first` has no axis for the series. `dt` is in periods.
+
+    `symmetry` is the narrower pass's usual band over the wider one's. Where it is low, one pass
+    knew a cause, such as an input, that similar stretches cannot show, and they would do harm.
+    """
     noise, reach = np.asarray(first.noise), np.asarray(first.upper - first.value)
     usual = np.median(noise, axis=0)
     used = np.isfinite(first.value).all(0) & (usual > 0)
@@ -66,7 +72,7 @@ def refined(
         change = (nonlocal_wiener.refined(readings, guide) - guide) / np.maximum(total / 2, 1)
     error = reach[:, used] / unit / BAND_DEVIATIONS
     limit = _FURTHEST * np.abs(_on_grid(places, error, count))
-    change = change.clip(-limit, limit)
+    change = change.clip(-limit, limit) * np.interp(symmetry[used], _LOPSIDED, (0, 1))
 
     value, rate, acceleration = (np.array(x) for x in (first.value, first.rate, still.acceleration))
     near_gap = np.convolve(dt > _LONGEST_GAP, np.ones(9))[4 : 4 + len(dt)] > 0

@@ -1,18 +1,18 @@
 """Four promises that training cannot guarantee, kept by small recursions after the network.
 
-A larger `noise_std` is smoother. A stuck sensor's band does not narrow. An empty row that comes
-within a period continues the last estimate. A surprise of 3 is rare on any stream.
+A larger `noise_std` is smoother. A stuck sensor's band does not narrow. An empty row continues
+the last estimate. A surprise of 3 is rare on any stream.
 """
 
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.predictors.protocol import Lanes
+from filterfm_jax.predictors.arithmetic import quotient
+from filterfm_jax.predictors.protocol import Flags, Lanes
 
 Sides = Float[Array, "*steps 2 lanes"]
 """From the value down to the band's lower edge, and up to its upper one."""
@@ -70,6 +70,8 @@ class Finishing:
         most_lag: That smoothing stays within this many of the caller's deviations.
         band_span: The readings over which the usual band is averaged.
         most_repeats: A sensor that repeats more often than this is coarse, and not stuck.
+        continuation: The most weight that the extrapolated last estimate has in an empty row's.
+        agreement: That weight is halved where the two differ by so many half-widths of the band.
         alarm: The surprise that `alarm_rate` of the readings may exceed.
         alarm_step: How much each alarm adds to the log of the surprises' scale.
         largest_scale: It leaves a spike of ten noise deviations above the alarm.
@@ -79,6 +81,8 @@ class Finishing:
     most_lag: float = 3.0
     band_span: float = 16.0
     most_repeats: float = 0.4
+    continuation: float = 0.7
+    agreement: float = 1.2
     alarm: float = 3.0
     alarm_rate: float = 0.005
     alarm_step: float = 0.25
@@ -87,6 +91,32 @@ class Finishing:
     def init(self, lanes: int) -> FinishState:
         zero, sides = jnp.zeros(lanes, jnp.float32), jnp.zeros((2, lanes), jnp.float32)
         return FinishState(Motion(zero, zero, zero, sides), zero, zero, sides, sides, zero)
+
+    def _continued(self, last: Motion, found: Motion, present: Flags, dt: Lanes) -> Motion:
+        """Draws an empty row's estimate towards the last one, extrapolated.
+
+        Within a period it starts from that. Beyond one they are averaged, as far as they agree: their
+        errors differ, so the mean beats both.
+        """
+        reached = last.level + dt * (last.rate + dt * last.acceleration / 2)
+        reach = found.sides.mean(0)
+        apart = jnp.abs(reached - found.level)
+        apart = quotient(jnp.minimum(apart, 1e3 * reach), jnp.where(reach > 0, reach, 1))
+        later = (
+            jnp.clip(dt - 1, 0, 1)
+            * (reach > 0)
+            * self.continuation
+            / (1 + (apart / self.agreement) ** 4)
+        )
+        soon = ~present * jnp.maximum(1 - dt, 0)
+        share = jnp.where(~present & (apart < 10), later, 0) + soon
+        return Motion(
+            level=found.level + jnp.where(share > 0, share * (reached - found.level), 0),
+            rate=found.rate
+            + soon * (last.rate + jnp.minimum(dt, 1) * last.acceleration - found.rate),
+            acceleration=found.acceleration + soon * (last.acceleration - found.acceleration),
+            sides=found.sides + soon * (last.sides - found.sides),
+        )
 
     def _step(
         self, state: FinishState, found: Motion, surprise: Lanes, cues: Cues
@@ -109,13 +139,7 @@ class Finishing:
             acceleration=found.acceleration + share * (last.acceleration - found.acceleration),
             sides=sides,
         )
-        soon = ~present & (dt < 1)
-        t = soon * dt
-        continued = last._replace(
-            level=last.level + t * (last.rate + t * last.acceleration / 2),
-            rate=last.rate + t * last.acceleration,
-        )
-        now = jax.tree.map(lambda a, b: jnp.where(soon, b + t * (a - b), a), smooth, continued)
+        now = self._continued(last, smooth, present, dt)
 
         scaled = surprise * jnp.exp(-state.log_scale)
         alarmed = (jnp.abs(scaled) > self.alarm) - self.alarm_rate

@@ -9,14 +9,14 @@ typedef struct {
 } FinishState;
 
 typedef struct {
-  float smoothing, most_lag, band_span, most_repeats, alarm, alarm_rate, alarm_step, largest_log;
+  float smoothing, most_lag, band_span, most_repeats, continuation, agreement, alarm, alarm_rate, alarm_step, largest_log;
   size_t states;
 } Finishing;
 
 static inline void finishing_set_up(Finishing *p, Setup *setup) {
   setup->prefix = "finishing.";
   READ(p, smoothing), READ(p, most_lag), READ(p, band_span), READ(p, most_repeats);
-  READ(p, alarm), READ(p, alarm_rate), READ(p, alarm_step);
+  READ(p, continuation), READ(p, agreement), READ(p, alarm), READ(p, alarm_rate), READ(p, alarm_step);
   p->largest_log = logf(read_number(setup, "largest_scale"));
   p->states = PER_LANE(state, FinishState);
 }
@@ -33,7 +33,7 @@ static inline void finishing_name(const Finishing *p, Naming *naming) {
 }
 
 INLINE void finish(const Finishing *p, FinishState *s, const Cues *cues, Output *out) {
-  const int present = cues->present != 0, soon = !present && cues->dt < 1;
+  const int present = cues->present != 0;
   const float dt = cues->dt;
   float level = out->posterior[1], widening = 1;
   float sides[2] = {level - out->posterior[0], out->posterior[2] - level};
@@ -56,15 +56,18 @@ INLINE void finish(const Finishing *p, FinishState *s, const Cues *cues, Output 
       s->usual[i] += (sides[i] - s->usual[i]) / p->band_span;
       s->floor[i] = cues->repeats < p->most_repeats ? most(sides[i], s->usual[i]) : 0;
     }
-    s->sides[i] = soon ? s->sides[i] + dt * (sides[i] - s->sides[i]) : sides[i];
   }
-  if (soon) {
+  if (!present) {
     const float reached = s->level + dt * (s->rate + dt * s->acceleration / 2);
-    const float rate = s->rate + dt * s->acceleration;
-    level = reached + dt * (level - reached);
-    out->rate = rate + dt * (out->rate - rate);
-    out->acceleration = s->acceleration + dt * (out->acceleration - s->acceleration);
+    const float reach = (sides[0] + sides[1]) / 2, apart = fabsf(reached - level) / reach;
+    const float later = apart < 10 ? clip(dt - 1, 0, 1) * p->continuation / (1 + square(square(apart / p->agreement))) : 0;
+    const float soon = most(1 - dt, 0);
+    if (later + soon > 0) level += (later + soon) * (reached - level);
+    out->rate += soon * (s->rate + least(dt, 1) * s->acceleration - out->rate);
+    out->acceleration += soon * (s->acceleration - out->acceleration);
+    for (int i = 0; i < 2; i++) sides[i] += soon * (s->sides[i] - sides[i]);
   }
+  copy(s->sides, sides, 2);
   s->level = level - cues->moved, s->rate = out->rate, s->acceleration = out->acceleration;
   out->posterior[0] = level - s->sides[0], out->posterior[2] = level + s->sides[1];
   out->posterior[1] = level;

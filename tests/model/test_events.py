@@ -1,0 +1,109 @@
+"""Real jumps, glitches, coarse sensors and long oscillations, against the known truth."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal
+
+from filterfm_jax.evaluation.metrics import coverage, rmse
+
+ROWS = np.arange(1200)
+NOISE = np.random.default_rng(0).standard_normal(1200)
+WAVE = 5 * np.sin(ROWS / 12)
+
+
+def case(name):
+    table = pd.read_csv(Path(__file__).with_name("cases") / f"{name}.csv")
+    return table["y"].to_numpy(), table["x"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("on_off_load", 2), ("brief_real_peaks", 1.2), ("sawtooth", 2), ("quantised_ramp", 0.6)],
+)
+def test_recurring_events_are_learned(model, name, most):
+    y, x = case(name)
+    late = slice(len(y) // 2, None)
+    assert rmse(model.filter(y).value[late], x[late]) < most * rmse(y[late], x[late])
+
+
+@pytest.mark.parametrize(
+    "name", ["on_off_load", "brief_real_peaks", "sawtooth", "one_step", "drop_to_zero"]
+)
+def test_the_smoother_keeps_real_events(model, name):
+    y, x = case(name)
+    assert rmse(model.smooth(y).value, x) < rmse(y, x)
+
+
+def test_equal_readings_are_no_proof_of_a_noiseless_sensor(model):
+    y, _ = case("glitch_after_equal_readings")
+    assert model.filter(y).value[y.argmax()] == pytest.approx(19.5, abs=0.1)
+    assert model.filter(y[10:]).value.max() == pytest.approx(19.5, abs=0.1)
+    assert model.filter(y, keep_outliers=True).value.max() == 85
+
+
+def test_a_jump_in_doubt_has_a_band_over_both_outcomes(model):
+    found = model.filter(NOISE + 50 * (ROWS >= 300))
+    assert found.lower[301] < 50 < found.upper[301] + 1
+    assert abs(found.value[302] - 50) < 3
+
+
+@pytest.mark.parametrize("call", ["filter", "smooth"])
+def test_keep_outliers_believes_a_lone_spike(model, call):
+    y = WAVE + NOISE + 40 * (ROWS == 500)
+    estimate = getattr(model, call)
+    assert abs(estimate(y).value[500] - WAVE[500]) < 2
+    assert estimate(y, keep_outliers=True).value[500] == pytest.approx(y[500])
+
+
+def test_an_oscillation_goes_on_through_a_gap_and_a_forecast(model):
+    x = 2**0.5 * np.sin(2 * np.pi * ROWS / 20.3)
+    y, gap = x + 0.3 * NOISE, slice(700, 750)
+    assert rmse(model.forecast(y[:700], 50).value, x[gap]) < 0.35
+    y[gap] = np.nan
+    assert rmse(model.filter(y).value[gap], x[gap]) < 0.35
+
+
+def test_a_shape_is_recalled_from_four_thousand_rows_ago(model):
+    rng = np.random.default_rng(1)
+    x = np.tile(3 * signal.lfilter([1], [1, -0.5], rng.standard_normal(4050)), 2)[:5200]
+    surprise = model.filter(x + 0.3 * rng.standard_normal(5200))
+    assert rmse(surprise.value[4400:], x[4400:]) < 0.9 * rmse(surprise.value[500:4000], x[500:4000])
+
+
+def test_a_larger_noise_hint_is_smoother_and_less_sure(model):
+    found = [model.filter(WAVE + NOISE, noise_std=hint) for hint in (0.3, 1, 3, 10, 30)]
+    assert (np.diff([np.diff(x.value[100:], 2).std() for x in found]) < 0).all()
+    assert (np.diff([np.mean(x.upper - x.lower) for x in found]) > 0).all()
+
+
+def test_noise_and_acceleration_are_in_the_users_units(model):
+    times, y = ROWS / 50, 100 * (WAVE + 0.05 * NOISE)
+    bend = -100 * WAVE * (50 / 12) ** 2
+    for call, most in ((model.filter, 0.35), (model.smooth, 0.05)):
+        found = call(y, times=times)
+        assert np.median(found.noise[200:]) == pytest.approx(5, rel=0.15)
+        assert rmse(found.acceleration[200:], bend[200:]) < most * bend.std()
+
+
+def test_the_smoothers_rate_beats_differencing_its_value(model):
+    found, rate = model.smooth(WAVE + 0.05 * NOISE), 5 / 12 * np.cos(ROWS / 12)
+    assert rmse(found.rate, rate) < rmse(np.gradient(found.value), rate)
+    assert 0.7 < coverage(found, WAVE) < 0.98
+
+
+def test_alarms_are_rare_under_heavy_tails_and_still_catch_a_spike(model):
+    y = WAVE + np.random.default_rng(2).standard_t(3, 1200) / 3**0.5 + 10 * (ROWS == 900)
+    alarms = np.abs(model.filter(y).surprise) > 3
+    assert alarms[900]
+    assert alarms.mean() < 0.01
+
+
+def test_a_stuck_sensors_band_does_not_narrow(model):
+    y = WAVE + NOISE
+    y[600:] = y[599]
+    found = model.filter(y)
+    width = found.upper - found.lower
+    assert width[600:].min() >= max(width[599], 0.9 * width[500:600].mean()) - 1e-6

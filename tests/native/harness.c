@@ -1,0 +1,76 @@
+/* Runs under the sanitisers: rough streams of many shapes, wrong arguments and damaged states. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "filterfm.h"
+#include "weights.h"
+
+#define EXPECT(holds) \
+  ((holds) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #holds), exit(1)))
+
+static double uniform(void) { return rand() / (double)RAND_MAX; }
+
+static double rough(int t, int channel) {
+  const double kinds[] = {NAN, INFINITY, 1e300, -1e30, 1e-40, 0};
+  if (channel == 2) return 7;
+  return uniform() < 0.03 ? kinds[rand() % 6] : sin(t / (5.0 + channel)) + 0.3 * uniform();
+}
+
+/* Returns the last status. An undamaged stream must give a value wherever it has a reading. */
+static ffm_status feed(const ffm_filter *f, void *state, int channels, int steps, int damaged) {
+  const double intervals[] = {0, 0.3, 3, 40, 1e9, -1};
+  double y[20], hint[20], inputs[16], value[20], dt;
+  const ffm_rows row = {1, y, &dt, hint, inputs};
+  const ffm_results results = {{value}};
+  void *work = malloc(ffm_work_bytes(f));
+  ffm_status status = FFM_OK;
+  for (int t = 0; t < steps && status == FFM_OK; t++) {
+    for (int c = 0; c < 20; c++) y[c] = rough(t, c), hint[c] = c == 1 ? uniform() : NAN;
+    for (int k = 0; k < 16; k++) inputs[k] = rough(t, k);
+    dt = uniform() < 0.9 ? 1 : intervals[rand() % 6];
+    status = ffm_process(f, state, ffm_state_bytes(f), work, ffm_work_bytes(f), &row, &results);
+    for (int c = 0; c < channels; c++) EXPECT(damaged || !(fabs(y[c]) < 9) || isfinite(value[c]));
+  }
+  free(work);
+  return status;
+}
+
+static void try_shape(int channels, int inputs, int steps) {
+  ffm_filter *f = ffm_create(ffm_weights, ffm_weights_count, channels, inputs, NULL);
+  EXPECT(f);
+  const size_t bytes = ffm_state_bytes(f);
+  unsigned char *state = malloc(bytes), *spoilt = malloc(bytes);
+  EXPECT(ffm_init(f, state, bytes - 4, NULL, NAN) == FFM_WRONG_ARGUMENT);
+  EXPECT(ffm_init(f, state, bytes, NULL, -1) == FFM_WRONG_ARGUMENT);
+  EXPECT(ffm_init(f, state, bytes, NULL, NAN) == FFM_OK);
+  EXPECT(ffm_process(f, state, bytes, spoilt, 8, NULL, NULL) == FFM_WRONG_ARGUMENT);
+  EXPECT(feed(f, state, channels, steps, 0) == FFM_OK);
+  EXPECT(ffm_check(f, state, bytes - 4) == FFM_DAMAGED_STATE);
+
+  /* Damage is either refused or harmless. */
+  int refused = 0, taken = 0;
+  for (int trial = 0; trial < 12; trial++) {
+    memcpy(spoilt, state, bytes);
+    for (int n = 0; n < 2 << trial; n++) spoilt[(size_t)rand() % bytes] = (unsigned char)rand();
+    *(feed(f, spoilt, channels, 18, 1) == FFM_OK ? &taken : &refused) += 1;
+  }
+  EXPECT(refused && taken);
+  free(state), free(spoilt), ffm_destroy(f);
+}
+
+int main(void) {
+  char message[FFM_MESSAGE_BYTES];
+  EXPECT(!ffm_create(ffm_weights, ffm_weights_count, 0, 0, message) && strstr(message, "channels"));
+  EXPECT(!ffm_create(ffm_weights, ffm_weights_count, 1, 17, message) && strstr(message, "inputs"));
+  EXPECT(!ffm_create(NULL, 3, 1, 0, message));
+  for (size_t count = 0; count < ffm_weights_count; count++)
+    EXPECT(!ffm_create(ffm_weights, count, 3, 1, message) && strstr(message, "is missing"));
+  try_shape(1, 0, 4400);
+  try_shape(2, 16, 150);
+  try_shape(4, 0, 300);
+  try_shape(16, 1, 100);
+  try_shape(20, 2, 100);
+  return 0;
+}
