@@ -87,7 +87,7 @@ class JointKalman:
         weight_cov = variances[..., None] * np.eye(len(usual), dtype=np.float32)
         return self.prior(series, channels)._replace(weight_cov=weight_cov)
 
-    def bounded(self, state: PerChannel) -> PerChannel:
+    def bounded(self, state: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return state.clip(-self.furthest, self.furthest)
 
     def predict(

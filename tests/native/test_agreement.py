@@ -88,6 +88,7 @@ def test_every_instruction_set_agrees(model, instructions, channels):
     try:
         backend = NativeBackend(Core(model.core_parameters, channels, 0, instructions))
     except ValueError as error:
+        assert "processor lacks" in str(error)
         pytest.skip(str(error))
     y = rough(2, 400, channels, 0)[1][None]
     rows = Rows(y, np.full((1, 400), np.nan), np.nan * y, y[..., :0])
