@@ -1,9 +1,9 @@
 """The streaming preset, whose weights ship with the package.
 
-    python -m experiments.train --config=configs/pretrain.py
+    python -m experiments.train --config=configs/pretrain.py:v2
 
-Variants: `:gpu` is a larger model and run; `:smoke` checks the pipeline in about two minutes on
-2 cores; `:v2` trains revision 2 of the architecture, of which no weights ship.
+Variants: `:v2` is the recipe of the default weights, and none is that of `v1`. `:gpu` is a larger
+model like `v1`; `:smoke` checks the pipeline in about two minutes on 2 cores.
 """
 
 import dataclasses

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
 
 import filterfm_jax as ffm
 from experiments.scores import derivatives, events, recorded, sensors, simulated
@@ -65,6 +66,7 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("two sensors fused / hindsight Kalman", "hindsight Kalman", max, 0, 1.0),
     ("two sensors fused / the better alone", "the better alone", max, 0, 1.0),
     ("30 ms ahead / a straight line, worst", "straight line's", max, 0, 1.0),
+    ("assessed error within 25%, mean share", "within 25%, share", fmean, 0.8, 1.0),
     ("end of 200,000 steps / steps 200 to 2,200", "late error / early error", max, 0, 1.02),
 ]
 
@@ -104,6 +106,7 @@ def main() -> None:
     parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
     parts += [events.sudden_changes, events.oscillations, events.noise_hint]
     parts += [sensors.noise_estimate, sensors.fusion, sensors.looking_ahead]
+    parts += [simulated.assessed_flows]
     if model.description.settings.get("revision", 1) > 1:
         parts += [sensors.known_inputs, derivatives.on_flows]
         for path in (path for path in paths if "pendulum" in path.stem):

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from filterfm_jax import filters, systems
     from filterfm_jax.contract import StateSpaceModel
     from filterfm_jax.estimate import Estimate
+    from filterfm_jax.model.assessment import assess
     from filterfm_jax.model.model import Model, load
     from filterfm_jax.systems import System
     from filterfm_jax.training.finetune import finetune
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "StateSpaceModel",
     "System",
+    "assess",
     "filters",
     "finetune",
     "load",
@@ -27,6 +29,7 @@ _HOMES = {
     "StateSpaceModel": "contract",
     "Model": "model.model",
     "load": "model.model",
+    "assess": "model.assessment",
     "System": "systems",
     "finetune": "training.finetune",
 }

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.signal import savgol_filter
 
 from experiments.scores.chronos import chronos_bolt
-from experiments.scores.simulated import Scores
+from experiments.scores.simulated import Scores, assessed_closely
 from filterfm_jax import Estimate, Model
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.filters.autoregressive import autoregression
@@ -82,6 +82,8 @@ def _clean(
     yield _alarms(found)
     if earlier:
         yield "filtered / v1's", float(error / normalised_rmse(earlier.filter(y).value, x))
+    if smoother:
+        yield "assessed error within 25%, share", float(assessed_closely(model, y, x).mean())
     if chronos:
         peer = normalised_rmse(chronos_bolt(y, noise_std), x)
         yield "error / Chronos-Bolt's", float(error / peer)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from filterfm_jax import Model
+from filterfm_jax import Model, assess
 from filterfm_jax.evaluation.metrics import coverage, geometric_mean, normalised_rmse, rmse
 from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import benchmarks, corpus, signals
@@ -116,6 +116,19 @@ def long_flows(model: Model, earlier: Model, split: str) -> Scores:
     y = x + levels * x.std(1, keepdims=True) * rng.standard_normal(x.shape)
     errors = (normalised_rmse(m.filter(y).value[:, 3000:], x[:, 3000:]) for m in (model, earlier))
     yield "long flows: late error / v1's", _ratio(*errors)
+
+
+def assessed_flows(model: Model, split: str) -> Scores:
+    flows = flow_windows(split)
+    pairs = zip(flows.readings[::4], flows.states[::4], strict=True)
+    close = np.concatenate([assessed_closely(model, y, x) for y, x in pairs])
+    yield "unseen flows: assessed error within 25%, share", float(close.mean())
+
+
+def assessed_closely(model: Model, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Whether `assess` is within 25% of each channel's true error, after the first 8 rows."""
+    true = rmse(model.filter(y).value[8:], x[8:], 0)
+    return np.abs(assess(model, y)["error"].to_numpy() / true - 1) < 0.25
 
 
 def many_channels(model: Model, split: str) -> Scores:

@@ -25,6 +25,8 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
         require_writable(path)
         taken.append(path)
+    if (plot := outputs.get("plot")) and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {plot}.")
     output = outputs.get("output")
     if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npy"):
         raise ValueError(f"The output is CSV text, so it should not be named {output.name}.")

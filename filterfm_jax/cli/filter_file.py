@@ -23,8 +23,6 @@ from filterfm_jax.tables.selection import Selection, as_written_out, later_rows,
 def run(options: Namespace) -> None:
     source = Path(options.input)
     check_outputs(source, output=options.output, plot=options.plot)
-    if options.plot and options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
     if options.state:
         raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
     for flag in ("plot", "forecast") if options.every else ():

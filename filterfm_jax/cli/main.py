@@ -79,6 +79,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_hint_flags(command)
     _add_table_flags(command)
 
+    command = commands.add_parser("assess", help="judge, with no truth, whether filtering helps")
+    add = command.add_argument
+    add("input", help=_FILE)
+    add("-o", "--output", type=Path, help="a CSV file; a table on standard output by default")
+    add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
+    add("--model", help="a model folder or a name such as v1; the newest weights by default")
+    _add_hint_flags(command)
+    _add_table_flags(command)
+
     command = commands.add_parser("finetune", help="learn states from a table that records them")
     add = command.add_argument
     add("input", help="a table of readings beside the true states")

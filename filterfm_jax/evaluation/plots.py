@@ -1,9 +1,10 @@
-"""The figure that `filterfm filter --plot` draws."""
+"""The figures that the command's `--plot` draws."""
 
 from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -58,6 +59,44 @@ def estimate_figure(
         figure.suptitle(title)
         handles = grid[0, 0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False, markerscale=2)
+    return figure
+
+
+def assessment_figure(title: str, report: pd.DataFrame) -> Figure:
+    """One line per channel of `ffm.assess`. In the first two panels, further left is better."""
+    shown = report[: 5 * MAX_PANELS]
+    if len(shown) < len(report):
+        title += f" (first {len(shown)} of {len(report)} channels)"
+    panels = {
+        "estimated error ÷ noise": (1, {"after filtering": shown["error"] / shown["noise"]}),
+        "error on the next reading ÷ repeating the last": (
+            1,
+            {
+                name: shown[f"next_by_{key}"] / shown["next_by_last"]
+                for name, key in (("this model", "model"), ("fitted Kalman filter", "kalman"))
+            },
+        ),
+        "share of readings": (
+            0.8,
+            {"in the prior's 80% band": shown["next_in_band"], "rejected": shown["rejected"]},
+        ),
+    }
+    names = [f"{name}{' (see its warning)' * bool(x)}" for name, x in shown["warnings"].items()]
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+        figure = Figure(figsize=(11, 1.7 + 0.3 * len(shown)), dpi=130, layout="constrained")
+        grid = figure.subplots(1, 3, sharey=True)
+        for axes, (label, (mark, dots)) in zip(grid, panels.items(), strict=True):
+            axes.axvline(mark, color="0.6", linestyle=":")
+            for (name, values), style in zip(dots.items(), ("o#0b5cad", "x#c05600"), strict=False):
+                axes.plot(
+                    values, range(len(shown)), style[0], color=style[1:], label=name, clip_on=False
+                )
+            axes.set(xlabel=label, xlim=(0, max(axes.get_xlim()[1], 1.05)))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+        grid[0].set_yticks(range(len(shown)), names)
+        grid[0].set_ylim(len(shown) - 0.5, -0.5)
+        figure.suptitle(title)
     return figure
 
 

@@ -1,5 +1,6 @@
 """The model-free yardstick: per channel, the best of 54 polynomial-trend Kalman filters."""
 
+import functools
 import math
 
 import jax
@@ -27,6 +28,7 @@ def _grid() -> Float[np.ndarray, "2 grid 3"]:
     return np.stack([process, first])
 
 
+@functools.lru_cache(4)
 def _gains(steps: int) -> tuple[Float[np.ndarray, "steps grid 3"], Float[np.ndarray, "steps grid"]]:
     """Kalman gains and innovation variances for unit noise; they do not depend on the data."""
     process, cov = _grid()[..., None] * np.eye(3)
@@ -72,6 +74,14 @@ def _best_of_grid(y: ArrayLike, truth: ArrayLike | None) -> tuple[Series, np.nda
 def fitted_trend(y: Float[ArrayLike, "steps *channels"]) -> Series:
     """The filter of highest likelihood over the whole record, which must have no gaps."""
     return _best_of_grid(y, None)[0]
+
+
+def trend_innovations(y: Float[np.ndarray, "steps"]) -> Float[np.ndarray, "steps grid"]:
+    """Each reading less each filter's prediction of it. There are no gaps."""
+    size = np.abs(y - y[0]).max() or 1
+    padded = np.zeros((1 << len(y).bit_length(), 1))  # So that few lengths are compiled.
+    padded[: len(y), 0] = (y - y[0]) / size
+    return size * np.asarray(_run_grid(padded, _gains(len(padded))[0])[1], float)[: len(y), :, 0]
 
 
 def hindsight_trend(

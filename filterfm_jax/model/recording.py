@@ -90,14 +90,15 @@ class Recording:
         traced = arrays.is_traced(rows, self.period)
         return self.weights.backend_for(rows.y.shape[2], self.treatment.inputs, traced)
 
-    def _filter(self, channels: list[int], whole: bool, rows: Rows) -> Answer:
-        wraps, bar = self.treatment.wraps(channels), None if whole else self.progress
-        return self._backend(rows).run(rows, wraps, self.period, whole, bar)
+    def _filter(self, channels: list[int], whole: bool, bar: tqdm | None, rows: Rows) -> Answer:
+        return self._backend(rows).run(
+            rows, self.treatment.wraps(channels), self.period, whole, bar
+        )
 
-    def _treated(self, rows: Rows, run: Run | None = None) -> Answer:
+    def _treated(self, rows: Rows, run: Run | None = None, whole: bool = False) -> Answer:
         treatment = self.treatment
-        run = run or functools.partial(self._filter, treatment.filtered, False)
-        sensors = functools.partial(self._filter, treatment.fusion.sensors, True)
+        run = run or functools.partial(self._filter, treatment.filtered, whole, self.progress)
+        sensors = functools.partial(self._filter, treatment.fusion.sensors, True, None)
         return treatment.apply(treatment.init(len(rows.y)), rows, run, sensors)[1]
 
     def _blanked(self, answer: Answer) -> Answer:
@@ -114,9 +115,9 @@ class Recording:
         """In the shape of the caller's readings."""
         return answer.mapped(lambda x: arrays.like_input(x, self.shape)).estimate()
 
-    def filtered(self) -> Answer:
+    def filtered(self, whole: bool = False) -> Answer:
         if self.grid is None or self.times is None:
-            return self._blanked(self._treated(self.rows))
+            return self._blanked(self._treated(self.rows, whole=whole))
         answers = []
         for n in range(len(self.grid)):
             state = stream.start(self.weights, self.treatment, self.period[n, ...])
