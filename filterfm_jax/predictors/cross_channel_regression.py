@@ -192,7 +192,7 @@ def _eigh(matrix: Float[Array, "size size"]) -> tuple[Float[Array, "size"], Arra
 
 
 @_eigh.defjvp
-def _eigh_slopes(given: tuple[Array], change: tuple[Array]) -> tuple[tuple[Array, ...], ...]:
+def _eigh_slopes(given: tuple, change: tuple) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """JAX's own rule divides by zero where eigenvalues tie, though their vectors matter alike."""
     values, vectors = _eigh(*given)
     turned, gaps = vectors.T @ change[0] @ vectors, values - values[:, None]

@@ -237,7 +237,8 @@ class LongMemory(Predictor[MemoryState]):
         recent = square - self.level_freedom * steady**2
 
         # A lag that has only just come within reach starts from its recent match, doubled.
-        slack = state.filled[:, None] - self.compared - jnp.arange(1, count + 1)
+        filled = state.filled * (context.taken > 0)  # A channel that is never read has no say.
+        slack = filled[:, None] - self.compared - jnp.arange(1, count + 1)
         lasting = state.lasting + (recent - state.lasting) / self.lasting_patches
         new = (slack < 2 * context.sizes.patch) | (state.lasting == 0)
         lasting = (slack >= 0) * jnp.where(new, 2 * recent + context.variance[:, None], lasting)

@@ -14,7 +14,8 @@ from filterfm_jax.model.smoothing import nonlocal_wiener
 from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record
 
-_LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and keeps the passes' rate.
+_LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and no derivative spans it.
+_FEWEST_SLOTS = 3  # A shorter run between gaps keeps the passes' rate.
 _LOPSIDED = (0.55, 0.8)  # The symmetries at which they count for nothing, and in full.
 _FURTHEST = 2.5  # In the first estimate's deviations. No correction is larger.
 
@@ -75,13 +76,16 @@ def refined(
     change = change.clip(-limit, limit) * np.interp(symmetry[used], _LOPSIDED, (0, 1))
 
     value, rate, acceleration = (np.array(x) for x in (first.value, first.rate, still.acceleration))
-    near_gap = np.convolve(dt > _LONGEST_GAP, np.ones(9))[4 : 4 + len(dt)] > 0
+    starts = np.flatnonzero(dt[1:] > _LONGEST_GAP) + 1
+    runs = [x for x in np.split(np.arange(len(dt)), starts) if np.ptp(slots[x]) >= _FEWEST_SLOTS]
     for column, channel in enumerate(np.flatnonzero(used)):
         value[:, channel] += unit[column] * np.interp(places, np.arange(count), change[:, column])
         curve, typical = guide[:, column] + change[:, column], float(np.median(error[:, column]))
-        slope, bend = (unit[column] * x / period for x in derivatives(curve, typical, places))
-        rate[~near_gap, channel] = slope[~near_gap]
-        acceleration[~near_gap, channel] = bend[~near_gap] / period
+        for run in runs:
+            start, end = slots[run[[0, -1]]]
+            slope, bend = derivatives(curve[start : end + 1], typical, places[run] - start)
+            rate[run, channel] = unit[column] * slope / period
+            acceleration[run, channel] = unit[column] * bend / period / period
     return first._replace(
         value=value, lower=value - reach, upper=value + reach, rate=rate, acceleration=acceleration
     )

@@ -95,8 +95,8 @@ class Finishing:
     def _continued(self, last: Motion, found: Motion, present: Flags, dt: Lanes) -> Motion:
         """Draws an empty row's estimate towards the last one, extrapolated.
 
-        Within a period it starts from that. Beyond one they are averaged, as far as they agree: their
-        errors differ, so the mean beats both.
+        Within a period it starts from that. Beyond one they are averaged, as far as they agree:
+        their errors differ, so the mean beats both.
         """
         reached = last.level + dt * (last.rate + dt * last.acceleration / 2)
         reach = found.sides.mean(0)

@@ -385,8 +385,8 @@ static inline void memory_refresh(const LongMemory *p, const Row *row, int phase
     search->waiting = (float)row->channels, search->filled = 0;
     for (int c = 0; c < row->channels; c++) {
       const Context *x = &row->lanes[c].context;
-      const Question asked = {states[c].next_row, states[c].filled, x->variance, x->steady_variance,
-                              0};
+      const float filled = x->taken > 0 ? states[c].filled : 0;
+      const Question asked = {states[c].next_row, filled, x->variance, x->steady_variance, 0};
       states[c].asked = asked, search->filled = most(search->filled, asked.filled);
     }
     fill((float *)(search + 1), 0, (size_t)search->filled + COLUMNS);
