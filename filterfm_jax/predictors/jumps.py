@@ -80,6 +80,7 @@ class JumpHistory:
             jnp.minimum(state.since + dt, MOST_COUNTED),
         )
         begins, lasted = wild & (since > self.duration), (state.open > 0) & (verdict.shift != 0)
+        recurs = verdict.sudden & (since > self.duration)  # A foreseen jump keeps the rhythm too.
         passed = (state.open > 0) & ~lasted & (since > self.duration)
         keep = 1 - (lasted | passed) / self.span
 
@@ -91,7 +92,7 @@ class JumpHistory:
             [4 * unlike(since, state.interval), 2 * unlike(innovation, state.size)]
         ).clip(max=1)
         seen = state.steps + state.spikes
-        rate = begins * (seen > 0) / jnp.clip(seen, 2, self.span)
+        rate = recurs * (seen > 0) / jnp.clip(seen, 2, self.span)
         changed, change = (
             verdict.trusted & ~centred.repeat & (centred.step != 0),
             jnp.abs(centred.step),
@@ -101,9 +102,9 @@ class JumpHistory:
             steps=keep * state.steps + lasted,
             spikes=keep * state.spikes + passed,
             open=jnp.where(begins, 1.0, state.open * ~(lasted | passed)),
-            since=jnp.where(begins, 0, since),
-            interval=jnp.where(begins, since, state.interval),
-            size=jnp.where(begins, innovation, state.size),
+            since=jnp.where(recurs, 0, since),
+            interval=jnp.where(recurs, since, state.interval),
+            size=jnp.where(recurs, innovation, state.size),
             latest=jnp.where(centred.fresh, innovation - verdict.shift, state.latest),
             irregular=state.irregular + rate * (off - state.irregular),
             quantum=jnp.where(changed, jnp.minimum(1.01 * state.quantum, change), state.quantum),

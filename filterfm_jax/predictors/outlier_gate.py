@@ -30,7 +30,8 @@ class GateState(NamedTuple):
 class Verdict(NamedTuple):
     """`innovation` is the part that predictors may learn from; `shift` is a level shift to absorb.
 
-    `shared_surprise` is the mean squared surprise of the series' other channels.
+    `shared_surprise` is the mean squared surprise of the series' other channels. A `sudden`
+    reading is beyond the threshold, whether or not something excuses it.
     """
 
     innovation: Lanes
@@ -38,6 +39,7 @@ class Verdict(NamedTuple):
     trust: Lanes
     trusted: Flags
     shared_surprise: Lanes
+    sudden: Flags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,6 +108,7 @@ class OutlierGate:
         shared = of_others(jnp.minimum(surprise, self.shared_cap))
         shared /= of_others(1.0 * centred.fresh) + 1
         limit = (self.threshold + self.early_slack / jnp.maximum(state.age, 1)) ** 2
+        sudden = centred.fresh & (surprise > limit)
         limit *= jnp.maximum(shared / self.shared_onset, slack)
         naive = (state.age < 2) & jnp.logical_not(seasoned)
         trust = jnp.where(naive, 1, 1 / (1 + (surprise / limit) ** 2))
@@ -119,6 +122,7 @@ class OutlierGate:
             trust=trust,
             trusted=centred.fresh & (believed | (trust >= 0.5)),
             shared_surprise=shared,
+            sudden=sudden,
         )
 
     def update(

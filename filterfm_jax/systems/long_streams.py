@@ -9,9 +9,17 @@ from numpy.random import Generator
 from filterfm_jax.systems import events, plants, signals
 from filterfm_jax.systems.sensors import Sensed, sense
 from filterfm_jax.systems.signals import Signals, log_uniform
-from filterfm_jax.systems.streams import Example, Streams, noise_levels, resample, uneven_steps
+from filterfm_jax.systems.streams import (
+    Example,
+    Streams,
+    noise_levels,
+    resample,
+    set_points,
+    uneven_steps,
+)
 
-KINDS = {"events": 0.11, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04, "plain": 0.66}
+KINDS = {"events": 0.22, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04}
+KINDS |= {"exact": 0.04, "plain": 0.51}
 _FUSED = 0.07
 _BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 
@@ -50,7 +58,7 @@ def _read(rng: Generator, clean: Signals, dt: np.ndarray, times: np.ndarray) -> 
 
 
 def _with_events(rng: Generator, steps: int, channels: int) -> Example:
-    family = (events.loads, events.sawtooth, events.peaks)[rng.choice(3, p=[0.4, 0.15, 0.45])]
+    family = (events.loads, events.sawtooth, events.peaks)[rng.choice(3, p=[0.3, 0.1, 0.6])]
     background, jumps = family(rng, steps, channels)
     states = background + jumps - (background + jumps)[0]
     sensed = sense(rng, states, np.ones(channels), rng.random() < 0.7)
@@ -72,6 +80,14 @@ def _quantised(rng: Generator, steps: int, channels: int) -> Example:
     readings += glitches * np.round(rng.choice([-1, 1]) * log_uniform(rng, 20, 3000))
     sensed = Sensed(readings, np.full_like(states, np.hypot(noise, 12**-0.5)), np.nan * states)
     return _example(sensed, np.ones(steps), states, rates)
+
+
+def _exact(rng: Generator, steps: int, channels: int) -> Example:
+    """Set points with no noise at all, beside ramps with corners. They are no coarse sensor's."""
+    slopes = set_points(rng, steps, channels) * (rng.random(channels) < 0.4 * (channels > 1))
+    slopes *= log_uniform(rng, 0.01, 1)
+    states = np.where(slopes.any(0), np.cumsum(slopes, axis=0), set_points(rng, steps, channels))
+    return _example(Sensed(states, 0 * states, np.nan * states), np.ones(steps), states, slopes)
 
 
 def _fused(rng: Generator, example: Example) -> Example:
@@ -126,8 +142,14 @@ def draw(streams: Streams, rng: Generator, steps: int, channels: int, inputs: in
         elif kind == "plain":
             example = streams.draw(rng, steps, channels, _BENCHMARKS.get(min(channels, 5)))
         else:
-            example = (_with_events if kind == "events" else _quantised)(rng, steps, channels)
-    example = _fused(rng, example) if kind != "quantised" and rng.random() < _FUSED else example
+            example = {"events": _with_events, "quantised": _quantised, "exact": _exact}[kind](
+                rng, steps, channels
+            )
+    example = (
+        _fused(rng, example)
+        if kind not in ("quantised", "exact") and rng.random() < _FUSED
+        else example
+    )
     accelerations = np.zeros_like(example.rates)
     spans = np.maximum(example.dt[1:-1] + example.dt[2:], 0.1)
     accelerations[1:-1] = (example.rates[2:] - example.rates[:-2]) / spans

@@ -117,7 +117,7 @@ class Streams:
             dt = np.ones(steps)
             states, rates, level = self._benchmark(rng, rng.choice(fitting), steps, channels)
         elif rng.random() < 0.015:
-            ideal, dt, states = True, np.ones(steps), _settings(rng, steps, channels)
+            ideal, dt, states = True, np.ones(steps), set_points(rng, steps, channels)
             rates, level = np.zeros_like(states), np.zeros(channels)
         else:
             dt = np.ones(steps) if ideal or rng.random() < 0.75 else uneven_steps(rng, steps)
@@ -182,7 +182,7 @@ class Streams:
         return states[:, chosen] @ mixing, rates[:, chosen] @ mixing
 
 
-def _settings(rng: Generator, steps: int, channels: int) -> Signals:
+def set_points(rng: Generator, steps: int, channels: int) -> Signals:
     """Switches and set points: values that are exactly constant between irregular changes."""
     changes = rng.random((steps, channels)) < log_uniform(rng, 0.008, 0.06)
     if rng.random() < 0.5:

@@ -12,6 +12,7 @@ from filterfm_jax.filters.polynomial import trend_innovations
 ROWS = np.arange(2000)
 WAVE = 4 * np.sin(ROWS / 9) + 2 * np.sin(ROWS / 37)
 NOISE = np.random.default_rng(0).standard_normal((2000, 4))
+SPIKES = np.random.default_rng(1).choice(np.arange(50, 2000), 20, replace=False)
 
 
 def coloured(noise, memory):
@@ -20,7 +21,7 @@ def coloured(noise, memory):
 
 @pytest.fixture(scope="module")
 def log():
-    white = WAVE + NOISE[:, 0] + 30 * (ROWS % 100 == 50)
+    white = WAVE + NOISE[:, 0] + 30 * np.isin(ROWS, SPIKES) * np.sign(NOISE[:, 3])
     stuck = (NOISE[:, 2] + np.sin(ROWS / 50))[np.minimum(ROWS, 1500)]
     columns = {"white": white, "drifting": coloured(NOISE[:, 1], 0.7), "=stuck": stuck}
     return pd.DataFrame({**columns, "empty": np.nan})

@@ -34,6 +34,7 @@ def smoothed(
     answer = passes.combine(y, both[0], both[1], wraps, jumps=revision > 1)
     widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
+    symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
     del both
     usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
     for series in range(len(y)) if revision > 1 else ():

@@ -72,6 +72,7 @@ class Finishing:
         most_repeats: A sensor that repeats more often than this is coarse, and not stuck.
         continuation: The most weight that the extrapolated last estimate has in an empty row's.
         agreement: That weight is halved where the two differ by so many half-widths of the band.
+        horizon: It is halved too at this many periods.
         alarm: The surprise that `alarm_rate` of the readings may exceed.
         alarm_step: How much each alarm adds to the log of the surprises' scale.
         largest_scale: It leaves a spike of ten noise deviations above the alarm.
@@ -81,8 +82,9 @@ class Finishing:
     most_lag: float = 3.0
     band_span: float = 16.0
     most_repeats: float = 0.4
-    continuation: float = 0.7
-    agreement: float = 1.2
+    continuation: float = 0.83
+    agreement: float = 2.0
+    horizon: float = 22.0
     alarm: float = 3.0
     alarm_rate: float = 0.005
     alarm_step: float = 0.25
@@ -108,6 +110,7 @@ class Finishing:
             * self.continuation
             / (1 + (apart / self.agreement) ** 4)
         )
+        later /= 1 + (dt / self.horizon) ** 2
         soon = ~present * jnp.maximum(1 - dt, 0)
         share = jnp.where(~present & (apart < 10), later, 0) + soon
         return Motion(

@@ -64,11 +64,12 @@ INLINE void jumps_update(const JumpHistory *p, JumpState *s, Lane *lane, float d
     s->open = 0;
   }
   s->since = since;
-  if (begins) {
+  if (begins) s->open = 1;
+  if (lane->verdict.sudden != 0 && since > p->duration) {
     const float rate = flag(seen > 0) / clip(seen, 2, p->span);
     s->irregular[0] += rate * (off - s->irregular[0]);
     s->irregular[1] += rate * (least(2 * unlike(innovation, s->size), 1) - s->irregular[1]);
-    s->open = 1, s->since = 0, s->interval = since, s->size = innovation;
+    s->since = 0, s->interval = since, s->size = innovation;
   }
   if (centred->fresh != 0) s->latest = innovation - lane->verdict.shift;
   if (changed) {

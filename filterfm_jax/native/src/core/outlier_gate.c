@@ -56,8 +56,9 @@ INLINE Verdict gate_judge(const OutlierGate *p, const GateState *s, const Lane *
   Verdict verdict;
   verdict.shared_surprise =
       (all_surprise - least(lane->surprise, p->shared_cap)) / (all_fresh - lane->centred.fresh + 1);
-  const float limit = square(p->threshold + p->early_slack / most(s->age, 1)) *
-                      most(verdict.shared_surprise / p->shared_onset, lane->slack);
+  const float plain = square(p->threshold + p->early_slack / most(s->age, 1));
+  const float limit = plain * most(verdict.shared_surprise / p->shared_onset, lane->slack);
+  verdict.sudden = flag(lane->centred.fresh != 0 && lane->surprise > plain);
   verdict.trust = s->age < 2 && !seasoned ? 1 : 1 / (1 + square(lane->surprise / limit));
   const int believed = verdict.trust < 0.5f && s->wild_run >= p->wild_run;
   const float jump = least(fabsf(innovation), fabsf(step));

@@ -20,7 +20,7 @@ typedef struct {
 } Context;
 
 typedef struct {
-  float innovation, shift, trust, trusted, shared_surprise;
+  float innovation, shift, trust, trusted, shared_surprise, sudden;
 } Verdict;
 
 typedef struct {
