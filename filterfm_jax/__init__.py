@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from filterfm_jax.model.assessment import assess
     from filterfm_jax.model.model import Model, load
     from filterfm_jax.systems import System
+    from filterfm_jax.training.adaptation import adapt
     from filterfm_jax.training.finetune import finetune
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Model",
     "StateSpaceModel",
     "System",
+    "adapt",
     "assess",
     "filters",
     "finetune",
@@ -31,6 +33,7 @@ _HOMES = {
     "load": "model.model",
     "assess": "model.assessment",
     "System": "systems",
+    "adapt": "training.adaptation",
     "finetune": "training.finetune",
 }
 

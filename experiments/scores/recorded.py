@@ -35,6 +35,10 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return table["t"].to_numpy(), x, y
 
 
+def with_noise(x: np.ndarray) -> np.ndarray:
+    return x + 0.3 * x.std(0) * np.random.default_rng(0).standard_normal(x.shape)
+
+
 def scores(
     model: Model,
     path: Path,
@@ -46,7 +50,7 @@ def scores(
     times, x, y = read(path)
     if y.size:
         return _real_sensor(model, times, x, y, earlier)
-    y = x + 0.3 * x.std(0) * np.random.default_rng(0).standard_normal(x.shape)
+    y = with_noise(x)
     inputs = pd.read_csv(path).filter(regex="^u_").to_numpy()
     if inputs.size and model.description.settings.get("front_end", {}).get("inputs"):
         return _driven(model, x, y, inputs, earlier)

@@ -17,7 +17,7 @@ Scores = Iterator[tuple[str, float]]
 LONG_SIGNALS = {"resonances": (signals.resonant, 5, 40), "pulses": (signals.pulses, 30, 240)}
 
 
-def _fitted(y: np.ndarray) -> np.ndarray:
+def fitted(y: np.ndarray) -> np.ndarray:
     return fitted_trend(y.swapaxes(0, 1)).swapaxes(0, 1)
 
 
@@ -31,7 +31,7 @@ def benchmark_systems(model: Model, split: str) -> Scores:
         run = corpus.benchmark_runs(name, split, 20)
         x, y = np.asarray(run["states"]), np.asarray(run["observations"])
         found = model.filter(y)
-        yield f"{name}: error / fitted trend", float(rmse(found.value, x) / rmse(_fitted(y), x))
+        yield f"{name}: error / fitted trend", float(rmse(found.value, x) / rmse(fitted(y), x))
         yield f"{name}: coverage", coverage(found, x)
         yield f"{name}: coverage of the smoother", coverage(model.smooth(y), x)
         yield f"{name}: coverage at OCER 100", coverage(model.filter(x + 10 * (y - x)), x)
@@ -69,7 +69,7 @@ def unseen_flows(model: Model, split: str) -> Scores:
     x, y = flows.states, flows.readings
     found = model.filter(y)
     clean = normalised_rmse(found.value, x)
-    yield "unseen flows: error / fitted trend", _ratio(clean, normalised_rmse(_fitted(y), x))
+    yield "unseen flows: error / fitted trend", _ratio(clean, normalised_rmse(fitted(y), x))
     yield "unseen flows: coverage", coverage(found, x)
 
     smoothed = model.smooth(y)
@@ -161,7 +161,7 @@ def long_signals(model: Model, split: str) -> Scores:
         periods = np.geomspace(shortest, longest, 16)
         x = np.array([family(rng, 2000, 3, period) for period in periods])
         y = x + 0.3 * rng.standard_normal(x.shape)
-        yield name, _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, _fitted(y))))
+        yield name, _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, fitted(y))))
 
 
 def long_run(model: Model, split: str) -> Scores:

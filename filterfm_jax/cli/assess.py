@@ -16,7 +16,8 @@ def run(options: Namespace) -> None:
     source = Path(options.input)
     check_outputs(source, output=options.output, plot=options.plot)
     table, hints = read_table(source, flags.spelling(options)), flags.hints(options)
-    model, selection = loading.model_for(options), select(table, flags.choices(options))
+    model = loading.model_for(options)
+    selection = select(table, frames.for_model(flags.choices(options), model))
     binding = frames.Binding.of(model, selection.channels, hints)
     flags.say(*reading.described(selection, "assessed"), *reading.doubts(selection, hints))
     recordings = [binding.recording(selection, rows) for rows in selection.series]

@@ -88,6 +88,14 @@ def _parser() -> argparse.ArgumentParser:
     _add_hint_flags(command)
     _add_table_flags(command)
 
+    command = commands.add_parser("adapt", help="learn a system from its noisy readings alone")
+    add = command.add_argument
+    add("input", help=_FILE)
+    add("-o", "--output", required=True, type=Path, help="a new folder for the model")
+    add("--model", help="the model to start from; the newest weights by default")
+    add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
+    _add_table_flags(command)
+
     command = commands.add_parser("finetune", help="learn states from a table that records them")
     add = command.add_argument
     add("input", help="a table of readings beside the true states")

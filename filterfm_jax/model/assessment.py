@@ -38,7 +38,7 @@ def assess(
 
 def report(recordings: Sequence[Recording], names: Sequence[Hashable]) -> pd.DataFrame:
     """Pools all the series of all the recordings."""
-    if recordings[0].weights.description.preset != "streaming":
+    if recordings[0].weights.description.preset not in ("streaming", "adapted"):
         raise ValueError("Only a streaming model that is not fine-tuned can be assessed.")
     answers = [(np.asarray(x.rows.y), x.filtered(whole=True)) for x in recordings]
     rows = []

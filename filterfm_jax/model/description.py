@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
     ModelConfig = object
 
-PRESETS = {"paper": "PaperConfig", "streaming": "StreamingConfig", "tuned": "TunedConfig"}
+PRESETS = {name: f"{name.title()}Config" for name in ("paper", "streaming", "tuned", "adapted")}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,9 +32,10 @@ BASIC_FIELDS = ("value", "lower", "upper")
 
 
 def for_model(choices: Choices, weights: Weights) -> Choices:
-    """A fine-tuned model brings its own columns."""
-    learned = weights.description.settings.get("channel_names", ())
-    return dataclasses.replace(choices, learned=tuple(learned))
+    """A fine-tuned or adapted model brings its own columns."""
+    settings = weights.description.settings
+    learned, inputs = (tuple(settings.get(f"{x}_names", ())) for x in ("channel", "input"))
+    return dataclasses.replace(choices, learned=learned, inputs=choices.inputs or inputs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -251,7 +251,9 @@ class Model(Weights):
         """
         from filterfm_jax.model.exporting import exported
 
-        return exported(self, self.init(num_channels).num_channels)
+        return exported(
+            self, options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
+        )
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Model)]
@@ -269,6 +271,6 @@ def load(source: str | os.PathLike[str] | None = None, *, backend: str | None = 
     given = stored.params, stored.description, stored.fingerprint
     model = Model(*given, jax_only=backend == "jax", is_default=source is None)
     if backend not in (None, model.backend):
-        cause = "was not compiled" if model.core_parameters else "cannot run this model"
+        cause = "was not compiled" if model.unadapted.core_parameters else "cannot run this model"
         raise ValueError(f"The native core {cause}.")
     return model

@@ -9,10 +9,10 @@ from jaxtyping import Float
 from filterfm_jax import arrays, pytrees
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.model import options, storage
+from filterfm_jax.model.adapted.backend import packed
 from filterfm_jax.model.backends.protocol import Answer, Memory, Rows
 from filterfm_jax.model.treatment import Carried, Treatment
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.native.core import packed
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Bool
 
 from filterfm_jax.arrays import Numbers, namespace, with_columns
-from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.model import options
 from filterfm_jax.model import quaternions as rotations
 from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer, Rows
@@ -62,6 +61,8 @@ class Treatment:
             keep_outliers=bool(keep_outliers),
             bounds=options.checked_bounds(bounds, states),
         )
+        if found.same and weights.description.preset == "adapted":
+            raise ValueError("An adapted model does not support same.")
         asked = {name: x or None for name, x in vars(found).items() if name != "channels"}
         weights.backend_for(len(found.filtered), inputs).check(0, **asked | {"bounds": None})
         return found
@@ -130,16 +131,7 @@ class Treatment:
 
     def _believed(self, answer: Answer, y: Numbers) -> Answer:
         """With `keep_outliers`, a reading that was in doubt becomes the estimate."""
-        if not self.keep_outliers:
-            return answer
-        xp, doubted = namespace(answer, y), answer.rejected > 0
-        reach = BAND_DEVIATIONS * answer.noise
-        return answer._replace(
-            value=xp.where(doubted, y, answer.value),
-            lower=xp.where(doubted, y - reach, answer.lower),
-            upper=xp.where(doubted, y + reach, answer.upper),
-            rejected=0 * answer.rejected,
-        )
+        return answer.believing(y, answer.rejected > 0) if self.keep_outliers else answer
 
     def bounded(self, answer: Answer) -> Answer:
         """The median and quantiles of a clipped state are the clipped ones. At a bound it rests."""

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import json
 
 from filterfm_jax.arrays import is_traced
+from filterfm_jax.model.adapted import backend as adapted
 from filterfm_jax.model.backends.native import NativeBackend
 from filterfm_jax.model.backends.protocol import Backend
 from filterfm_jax.model.description import Description, ModelConfig
@@ -46,8 +48,17 @@ class Weights:
     def is_tuned(self) -> bool:
         return self.description.preset == "tuned"
 
+    @functools.cached_property
+    def unadapted(self) -> "Weights":
+        """The weights that `adapt` began with, or else these."""
+        if self.description.preset != "adapted":
+            return self
+        params = {k: x for k, x in self.params.items() if k not in adapted.PARAMS}
+        settings = {k: x for k, x in self.description.settings.items() if k not in adapted.SETTINGS}
+        return Weights(params, Description("streaming", json.dumps(settings)), "", self.jax_only)
+
     def period(self, given: object) -> object:
-        """A fine-tuned model keeps to the period that it learned at, unless it is told another."""
+        """A model that learned at one period keeps to it, unless it is told another."""
         learned = self.description.settings.get("period")
         return learned if given is None and learned else given
 
@@ -61,7 +72,8 @@ class Weights:
     @functools.cached_property
     def backend(self) -> str:
         """What bare calls use: "native" or "jax"."""
-        return "native" if not self.jax_only and core.accepts(self.core_parameters) else "jax"
+        accepted = not self.jax_only and core.accepts(self.unadapted.core_parameters)
+        return "native" if accepted else "jax"
 
     @functools.cached_property
     def _backends(self) -> dict[tuple[int, int, bool], Backend]:
@@ -70,7 +82,11 @@ class Weights:
     def backend_for(self, channels: int, inputs: int = 0, traced: bool = False) -> Backend:
         key = channels, inputs, not traced and self.backend == "native"
         if key not in self._backends:
-            if key[2] and self.core_parameters:
+            if self.unadapted is not self:
+                base = self.unadapted.backend_for(channels, inputs, traced)
+                given = self.params, self.description.settings, channels, inputs
+                self._backends[key] = adapted.AdaptedBackend.of(base, *given)
+            elif key[2] and self.core_parameters:
                 self._backends[key] = NativeBackend(core.Core(self.core_parameters, *key[:2]))
             else:
                 from filterfm_jax.model.backends.compiled import JaxBackend

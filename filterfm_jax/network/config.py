@@ -171,6 +171,17 @@ class TunedConfig(StreamingConfig):
             require(distinct, f"{kind}_names", f"one distinct name per {kind}", names)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptedConfig(StreamingConfig):
+    """The streaming preset, adapted to one system's readings. The rest is as in `TunedConfig`."""
+
+    num_channels: int
+    num_inputs: int = 0
+    channel_names: tuple[str, ...] = ()
+    input_names: tuple[str, ...] = ()
+    period: float = 0.0
+
+
 ModelConfig = PaperConfig | StreamingConfig
 
 

@@ -18,8 +18,8 @@ from filterfm_jax.systems.streams import (
     uneven_steps,
 )
 
-KINDS = {"events": 0.22, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04}
-KINDS |= {"exact": 0.04, "plain": 0.51}
+KINDS = {"events": 0.17, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04}
+KINDS |= {"exact": 0.04, "plain": 0.56}
 _FUSED = 0.07
 _BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 

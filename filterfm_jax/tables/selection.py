@@ -21,7 +21,7 @@ _MOST_WORDS = 12
 class Choices:
     """What the user says of the columns. For `time` and `group`, None looks and () means none.
 
-    `learned` are a fine-tuned model's channels, which stand in for `columns`.
+    `learned` are a fine-tuned or adapted model's channels, which stand in for `columns`.
     """
 
     time: Sequence[Hashable] | None = None

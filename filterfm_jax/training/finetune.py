@@ -74,7 +74,7 @@ def finetune_named(
         state_names=state_names,
         period=examples.period,
     )
-    frozen = {name: x for name, x in model.params.items() if name not in ("adapter", "scaling")}
+    frozen = {k: x for k, x in model.unadapted.params.items() if k not in ("adapter", "scaling")}
     with default_settings():
         fit = _prepare(Model(frozen, StreamingConfig(**settings), ""), config, examples, seed)
         with progress_bar(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:

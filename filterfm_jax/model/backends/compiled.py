@@ -30,6 +30,11 @@ _LANES_PER_CALL = 64
 Stacked = Float[Numbers, "parts steps lanes"]
 
 
+def _vector(memory: Memory) -> Numbers:
+    assert not isinstance(memory, tuple)
+    return packed(memory)
+
+
 def _to_lanes(rows: Rows, series: int, steps: int) -> Stacked:
     """Filled out with empty series and rows."""
     stacked = stacked_sample(rows.y, rows.dt[..., None], rows.noise_std, rows.inputs)
@@ -70,6 +75,10 @@ class JaxBackend:
     @property
     def states(self) -> int:
         return self.engine.states
+
+    @property
+    def backward(self) -> "JaxBackend":
+        return self
 
     def check(self, steps: int, **given: object) -> None:
         self.engine.check(steps, **given)
@@ -145,27 +154,27 @@ class JaxBackend:
         inputs: Numbers | None,
     ) -> tuple[Memory, Answer]:
         row = stacked_sample(y, dt, np.nan if noise_std is None else noise_std, inputs)
-        memory, results = self.stepper(packed(memory), row)
+        memory, results = self.stepper(_vector(memory), row)
         self.engine.check_length(memory)
         found = results if is_traced(results) else np.asarray(results)
         return memory, Results(*found).answer(self.engine.states, self.engine.channels)
 
     def advance(self, memory: Memory, rows: Rows) -> tuple[Memory, Answer]:
-        engine, steps, memory = self.engine, rows.y.shape[1], packed(memory)
+        engine, steps, vector = self.engine, rows.y.shape[1], _vector(memory)
         stacked = _to_lanes(rows, 1, steps)
-        if is_traced(self.params, memory, rows):
-            memory, results = _scanned(engine, 1, self.params, memory, stacked)
-            return memory, _from_lanes(engine, results, 1)
+        if is_traced(self.params, vector, rows):
+            vector, results = _scanned(engine, 1, self.params, vector, stacked)
+            return vector, _from_lanes(engine, results, 1)
         length, row, parts = engine.chunk_length(engine.channels), 0, []
         with jax.core.eval_context():
-            taken = engine.rows_taken(memory)
+            taken = engine.rows_taken(vector)
             engine.check(taken + steps)
             while row < steps:
                 count = length if engine.starts_chunk(taken + row) and row + length <= steps else 1
-                memory, results = engine.run(self.params, memory, stacked[:, row : row + count])
+                vector, results = engine.run(self.params, vector, stacked[:, row : row + count])
                 parts.append(np.asarray(results))
                 row += count
-        return memory, _from_lanes(engine, np.concatenate(parts, axis=1), 1)
+        return vector, _from_lanes(engine, np.concatenate(parts, axis=1), 1)
 
     def named(self, memory: Memory) -> Arrays:
         parts = jax.device_get(self.engine.unpack(packed(memory), self.engine.channels))

@@ -23,6 +23,10 @@ class NativeBackend:
     def states(self) -> int:
         return self.core.channels
 
+    @property
+    def backward(self) -> "NativeBackend":
+        return self
+
     def check(self, steps: int, **given: object) -> None:
         """It takes any length and every option."""
 

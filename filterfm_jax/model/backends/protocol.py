@@ -9,24 +9,28 @@ import numpy as np
 from jaxtyping import Bool, Float
 from tqdm import tqdm
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.model.tensors import Arrays
 from filterfm_jax.native.core import Buffer
 
-Memory = Numbers | Buffer
-"""One stream's state: JAX's packed vector, or the core's buffer. Each back end takes both."""
+Memory = Numbers | Buffer | tuple
+"""One stream's state: JAX's packed vector, or the core's buffer. Each back end takes both.
+
+An adapted model's has more parts.
+"""
 
 
 class Rows(NamedTuple):
-    """Checked. `dt` is NaN for one period, and `noise_std` is NaN where it is unknown."""
+    """Checked, and as a rule [series, steps]. NaN is one period in `dt`, and an unknown noise."""
 
-    y: Float[Numbers, "series steps channels"]
-    dt: Float[Numbers, "series steps"]
-    noise_std: Float[Numbers, "series steps channels"]
-    inputs: Float[Numbers, "series steps inputs"]
+    y: Float[Numbers, "*rows channels"]
+    dt: Float[Numbers, "*rows"]
+    noise_std: Float[Numbers, "*rows channels"]
+    inputs: Float[Numbers, "*rows inputs"]
 
-    def at(self, *index: slice | np.ndarray) -> "Rows":
+    def at(self, *index: int | slice | np.ndarray) -> "Rows":
         return Rows._make(x[index] for x in self)
 
     def of_channels(self, channels: Sequence[int]) -> "Rows":
@@ -63,6 +67,16 @@ class Answer(NamedTuple):
         fields = zip(self, *others, strict=True)
         return Answer(*(None if x[0] is None else function(*x) for x in fields))  # type: ignore[arg-type]
 
+    def believing(self, y: Numbers, where: Numbers) -> "Answer":
+        """With the readings themselves as the estimate, `where` they are to be believed."""
+        xp, reach = namespace(self, y, where), BAND_DEVIATIONS * self.noise
+        return self._replace(
+            value=xp.where(where, y, self.value),
+            lower=xp.where(where, y - reach, self.lower),
+            upper=xp.where(where, y + reach, self.upper),
+            rejected=xp.where(where, 0, self.rejected),
+        )
+
 
 PER_CHANNEL = ("surprise", "noise", "rejected", "repeat")
 """The other fields of an `Answer` have a column for each state."""
@@ -74,6 +88,10 @@ class Backend(Protocol):
 
     @property
     def states(self) -> int: ...
+
+    @property
+    def backward(self) -> "Backend":
+        """The one for rows in reverse order."""
 
     def check(self, steps: int, **given: object) -> None:
         """Refuses more steps than it can take, and any option it lacks that is not None."""

@@ -1,0 +1,189 @@
+"""Runs an adapted model, above either back end. Only learned equations load JAX."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float
+from tqdm import tqdm
+
+from filterfm_jax.arrays import Numbers, is_traced, namespace
+from filterfm_jax.model.backends.protocol import (
+    Answer,
+    Backend,
+    Memory,
+    Rows,
+    empty_answer,
+    on_every_core,
+)
+from filterfm_jax.model.tensors import Arrays
+from filterfm_jax.native import core
+
+if TYPE_CHECKING:
+    from filterfm_jax.model.adapted.correction import Correction
+else:
+    Correction = object
+
+PARAMS = ("primer", "correction")
+SETTINGS = ("num_channels", "num_inputs", "channel_names", "input_names", "period")
+_BELIEVED = 2  # A channel's first readings may lie anywhere, whatever the primer last saw.
+_VALUES_PER_CALL = 2**16
+Other = TypeVar("Other")
+
+
+class Parts(NamedTuple):
+    """`counts` has each channel's first few readings, and then whether there has been a row."""
+
+    base: Memory
+    counts: Float[Numbers, "channels+1"]
+    correction: Float[Numbers, "size"]
+
+
+def packed(memory: Parts | core.Buffer | Other) -> Numbers | Other:
+    """Any back end's memory as one vector, and anything else as it is."""
+    if not isinstance(memory, Parts):
+        return core.packed(memory)
+    return namespace(memory).concatenate([core.packed(x) for x in memory], dtype=np.float32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AdaptedBackend:
+    """`primer` is the packed state, less its clock, that a stream starts from."""
+
+    base: Backend
+    primer: Float[Numbers, "size"] | None
+    correction: Correction | None
+
+    @classmethod
+    def of(
+        cls, base: Backend, params: dict, settings: dict, channels: int, inputs: int
+    ) -> "AdaptedBackend":
+        for kind, count in (("channel", channels), ("input", inputs)):
+            if count != (learned := settings[f"num_{kind}s"]):
+                names = ", ".join(settings[f"{kind}_names"])
+                raise ValueError(
+                    f"This model was adapted to {learned} {kind}{'s' * (learned != 1)}"
+                    f"{f' ({names})' * bool(names)}, but was given {count}."
+                )
+        if "correction" not in params:
+            return cls(base, params.get("primer"), None)
+        from filterfm_jax.model.adapted.correction import Correction
+
+        return cls(base, params.get("primer"), Correction(params["correction"]))
+
+    @property
+    def states(self) -> int:
+        return self.base.states
+
+    @functools.cached_property
+    def backward(self) -> Backend:
+        """The primer only knows the signal forwards."""
+        if self.correction is None:
+            return self.base
+        return AdaptedBackend(self.base, None, self.correction.backward())
+
+    def check(self, steps: int, **given: object) -> None:
+        for name in ("angles", "quaternions"):
+            if given.get(name) is not None:
+                raise ValueError(f"An adapted model does not support {name}.")
+
+    def start(self, wraps: Bool[np.ndarray, "channels"], period: Float[Numbers, ""]) -> Parts:
+        base = self.base.start(wraps, period)
+        if self.primer is not None:
+            clock = core.packed(base)[: -len(self.primer)]
+            base = namespace(clock, self.primer).concatenate([clock, self.primer])
+        correction = self.correction.start(period) if self.correction else np.zeros(0, np.float32)
+        return Parts(base, np.zeros(self.states + 1, np.float32), correction)
+
+    def _parts(self, memory: Memory | Parts) -> Parts:
+        if isinstance(memory, Parts):
+            return memory
+        vector = namespace(memory).asarray(memory)
+        end = len(vector) - (self.correction.size if self.correction else 0)
+        first = end - self.states - 1
+        return Parts(vector[:first], vector[first:end], vector[end:])
+
+    def run(
+        self,
+        rows: Rows,
+        wraps: Bool[np.ndarray, "channels"],
+        period: Float[Numbers, "series"],
+        whole: bool = False,
+        progress: tqdm | None = None,
+    ) -> Answer:
+        if is_traced(rows, period, self.primer, self.correction and self.correction.params):
+            import jax
+
+            def traced(given: tuple[Rows, Numbers]) -> Answer:
+                series = Rows._make(x[None] for x in given[0])
+                return self.advance(self.start(wraps, given[1]), series)[1].mapped(lambda x: x[0])
+
+            return jax.lax.map(traced, (rows, period))
+        answer = empty_answer(rows, self.states, whole)
+        length = 16 * max(_VALUES_PER_CALL // 16 // self.states, 1)
+
+        def run_series(series: int) -> None:
+            memory = self.start(wraps, np.asarray(period[series]))
+            for first in range(0, rows.y.shape[1], length):
+                part = slice(series, series + 1), slice(first, first + length)
+                memory, found = self.advance(memory, rows.at(*part))
+                for field, piece in zip(answer, found, strict=True):
+                    if field is not None:
+                        field[part] = piece
+                if progress is not None:
+                    progress.update(found.value.shape[1])
+
+        on_every_core(run_series, range(len(rows.y)))
+        return answer
+
+    def step(
+        self,
+        memory: Memory | Parts,
+        y: Numbers,
+        dt: Numbers | float,
+        noise_std: Numbers | None,
+        inputs: Numbers | None,
+    ) -> tuple[Parts, Answer]:
+        hint = np.full(len(y), np.nan) if noise_std is None else noise_std
+        given = y, dt, hint, np.zeros(0) if inputs is None else inputs
+        row = Rows._make(namespace(given).asarray(x)[None, None] for x in given)
+        parts, answer = self.advance(memory, row)
+        return parts, answer.mapped(lambda x: x[0, 0])
+
+    def advance(self, memory: Memory | Parts, rows: Rows) -> tuple[Parts, Answer]:
+        base, counts, correction = self._parts(memory)
+        xp, steps = namespace(counts, rows), rows.y.shape[1]
+        first = (np.arange(steps) == 0) & (counts[-1] == 0)
+        rows = rows._replace(dt=xp.where(first, np.nan, rows.dt))
+        if steps == 1:
+            base, answer = self.base.step(base, *(x[0, 0] for x in rows))
+            answer = answer.mapped(lambda x: x[None])
+        else:
+            base, answer = self.base.advance(base, rows)
+            answer = answer.mapped(lambda x: x[0])
+        rows = Rows._make(x[0] for x in rows)
+        read = counts[:-1] + xp.isfinite(rows.y).cumsum(0)
+        if self.primer is not None:
+            answer = _begun(answer, rows.y, read)
+        if self.correction:
+            correction, answer = self.correction.advance(correction, rows, answer)
+        counts = xp.append(read[-1].clip(max=_BELIEVED + 1), 1).astype(np.float32)
+        return Parts(base, counts, correction), answer.mapped(lambda x: x[None])
+
+    def named(self, memory: Memory | Parts) -> Arrays:
+        base, *own = self._parts(memory)
+        return {**self.base.named(base), "adapter": np.concatenate(own, dtype=np.float32)}
+
+    def restored(self, parts: Arrays) -> Parts:
+        base = self.base.restored({name: x for name, x in parts.items() if name != "adapter"})
+        return Parts(base, *np.split(parts["adapter"], [self.states + 1]))
+
+
+def _begun(answer: Answer, y: Numbers, read: Numbers) -> Answer:
+    """As from a blank start: no estimate before a channel's first reading, and then no doubt."""
+    xp = namespace(answer, y, read)
+    answer = answer.believing(y, (read <= _BELIEVED) & (answer.rejected > 0))
+    first = (read - xp.isfinite(y)) == 0
+    unread = {x: xp.where(read == 0, np.nan, getattr(answer, x)) for x in Answer._fields[:7]}
+    return answer._replace(**unread, prior_width=xp.where(first, 0, answer.prior_width))

@@ -1,0 +1,187 @@
+"""Adapts a model to one system from its noisy readings alone.
+
+Under white noise, the filter that best predicts the next reading is the best filter. So each
+addition is kept only if it clearly predicts held-out readings better.
+"""
+
+import dataclasses
+import json
+import operator
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from jaxtyping import Bool
+
+from filterfm_jax.evaluation.diagnostics import is_coloured
+from filterfm_jax.model import smoothing, storage
+from filterfm_jax.model.backends.protocol import Answer, Rows
+from filterfm_jax.model.description import Description
+from filterfm_jax.model.engines.protocol import default_settings
+from filterfm_jax.model.model import Model
+from filterfm_jax.model.recording import Recording
+from filterfm_jax.model.weights import Weights
+from filterfm_jax.progress import progress_bar
+from filterfm_jax.training.adaptation import likelihood, records
+from filterfm_jax.training.adaptation.draft import draft
+from filterfm_jax.training.adaptation.primer import primer
+from filterfm_jax.training.adaptation.validation import Trial
+from filterfm_jax.training.tuning_start import split
+
+_MOST_CHANNELS = {1: 128, 2: 6}  # For equations of each order. Their filter's cost is cubic.
+_MOST_REFINED = 200  # Channels times runs. The smoother's last step is slow on short ones.
+_HABIT = 60.0
+_ORDINALS = {1: "first", 2: "second"}
+
+
+def adapt(
+    model: Model,
+    y: npt.ArrayLike,
+    times: npt.ArrayLike | None = None,
+    inputs: npt.ArrayLike | None = None,
+    *,
+    seed: int = 0,
+) -> Model:
+    """Returns a model that knows the system behind `y`, or `model` itself if that is no worse.
+
+    Progress and the verdict go to standard error.
+
+    Args:
+        model: Any streaming model but a fine-tuned one.
+        y: Noisy readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
+        times: When each row was read, as in `filter`; likewise `inputs`.
+        seed: Fixes every random draw.
+    """
+    channels, known = (tuple(map(str, getattr(x, "columns", ()))) for x in (y, inputs))
+    _check_adaptable(model)
+    recording = Recording.checked(model.unadapted, y, times, inputs=inputs)
+    return adapt_recordings(model, [recording], channels, known, seed)
+
+
+def _check_adaptable(model: Model) -> None:
+    if model.unadapted.description.preset != "streaming":
+        raise ValueError("Only a streaming model that is not fine-tuned can be adapted.")
+
+
+def adapt_recordings(
+    model: Model,
+    recordings: Iterable[Recording],
+    channel_names: Sequence[str],
+    input_names: Sequence[str],
+    seed: int = 0,
+) -> Model:
+    _check_adaptable(model)
+    base = model.unadapted
+    record, rng = records.checked(recordings), np.random.default_rng(seed)
+    runs, taught = record.training + record.held_out, len(record.training)
+    channels, count = runs[0].y.shape[1], runs[0].inputs.shape[1]
+    settings = base.description.settings | {
+        "num_channels": channels,
+        "num_inputs": count,
+        "channel_names": list(channel_names),
+        "input_names": list(input_names),
+        "period": record.period,
+    }
+
+    def built(additions: dict, period: float) -> Model:
+        described = Description("adapted", json.dumps(settings | {"period": period}))
+        if "correction" in additions:
+            timed = additions["correction"] | {"period": np.asarray(period, np.float32)}
+            additions = additions | {"correction": timed}
+        params = base.params | additions
+        return Model(params, described, storage.fingerprint(described, params), model.jax_only)
+
+    smoothed, trial = _smoothed(base, runs), Trial.of(record.held_out, base)
+    best = plain = _Candidate({}, trial.first, ())
+    additions = {"primer": primer(base, record.training, smoothed[:taught], rng)}
+    if trial.is_better(answer := trial.run(built(additions, 1)), best.answer):
+        best = plain = _Candidate(additions, answer, ("a primed start",))
+    for order in (x for x, most in _MOST_CHANNELS.items() if channels <= most):
+        given = record.training, smoothed[:taught], order, rng
+        if not record.in_bursts and (learned := _equations(*given)):
+            correction = learned[0] | {"share": trial.shares(learned[0], plain.answer)}
+            if trial.is_better(answer := trial.corrected(correction, plain.answer), best.answer):
+                both = plain.additions | {"correction": correction}
+                best = _Candidate(both, answer, (*plain.parts, learned[1]))
+
+    white = _look_white(runs, smoothed) | trial.leaves_white(best.answer)
+    if coloured := ", ".join(np.array(channel_names or range(channels), str)[~white][:8]):
+        doubt = f"The noise of channel {coloured} does not look white"
+        if white.mean() <= 0.5:
+            return _kept(model, doubt)
+        print(f"{doubt}, so equations have no say there.", file=sys.stderr)
+        trial = dataclasses.replace(trial, scored=trial.scored & white)
+        if "correction" in best.additions:
+            best.additions["correction"]["share"] *= white
+
+    rival, own = trial.first, model.description.settings
+    if (own.get("num_channels"), own.get("num_inputs")) == (channels, count):
+        rival = trial.run(model, record.period or own["period"] or 1.0)
+    if not trial.is_better(best.answer, rival):
+        return _kept(model, "Adapting does not clearly predict held-out readings better")
+    if "primer" in best.additions:
+        best.additions["primer"] = primer(base, runs, smoothed, rng)
+    ratio = trial.error(best.answer) / trial.error(rival)
+    print(
+        f"Learned {' and '.join(best.parts)}. Held-out readings are predicted with "
+        f"{1 - ratio:.1%} less error, noise included.",
+        file=sys.stderr,
+    )
+    return built(best.additions, record.period)
+
+
+class _Candidate(NamedTuple):
+    """Parameters beyond the base's, their answer on the held-out rows, and their names."""
+
+    additions: dict
+    answer: Answer
+    parts: tuple[str, ...]
+
+
+def _kept(model: Model, reason: str) -> Model:
+    print(f"{reason}, so the given model is kept.", file=sys.stderr)
+    return model
+
+
+def _smoothed(base: Weights, runs: list[Rows]) -> list[Answer]:
+    (_, channels), found = runs[0].y.shape, []
+    backend = base.backend_for(channels, runs[0].inputs.shape[1])
+    given = np.zeros(channels, bool), np.ones(1), base.description.settings["revision"], None
+    for rows in progress_bar(runs, desc="Smoothing", leave=False):
+        series, refine = Rows._make(x[None] for x in rows), len(runs) * channels <= _MOST_REFINED
+        answer = smoothing.smoothed(backend, series, *given, refine)
+        found.append(answer.mapped(operator.itemgetter(0)))
+    return found
+
+
+def _look_white(runs: list[Rows], smoothed: list[Answer]) -> Bool[np.ndarray, "channels"]:
+    pairs = zip(runs, smoothed, strict=True)
+    kept = [(np.transpose(x.y), records.believed(x, found).T) for x, found in pairs]
+    channels = range(runs[0].y.shape[1])
+    return ~np.array([is_coloured([y[n, read[n]] for y, read in kept]) for n in channels])
+
+
+@default_settings()
+def _equations(
+    runs: list[Rows], smoothed: list[Answer], order: int, rng: np.random.Generator
+) -> tuple[dict, str] | None:
+    """A correction's parameters but for its shares, and what to call it."""
+    what = f"equations of the {_ORDINALS[order]} order"
+    with progress_bar(desc=f"Fitting {what}", leave=False) as bar:
+        if (drafted := draft(runs, smoothed, order, int(rng.integers(2**31)))) is None:
+            return None
+        equations = likelihood.refined(drafted, runs, smoothed, rng, bar)
+    units, kinds = drafted.units, drafted.structure.kinds
+    found = {
+        "equations": equations._asdict(),
+        "period": np.ones((), np.float32),
+        "habit": np.full((), _HABIT, np.float32),
+        "centre": split(units.centre),
+        "scale": units.scale.astype(np.float32),
+        "input_centre": split(units.input_centre),
+        "input_scale": units.input_scale.astype(np.float32),
+    }
+    sites = len(kinds) // (kinds.max() + 1)
+    return found, what + f" that {sites} sites on a ring share" * int(sites > 1)
