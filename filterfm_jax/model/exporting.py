@@ -16,7 +16,8 @@ def exported(weights: Weights, channels: int) -> jax.export.Exported:
     """Only a model that was adapted with inputs takes them, as a fifth argument."""
     count = weights.description.settings.get("num_inputs", 0)
     backend = weights.backend_for(channels, count, traced=True)
-    blank = jnp.asarray(packed(backend.start(np.zeros(channels, bool), np.array(np.nan))))
+    period = np.array(weights.period(None), float)  # None becomes NaN.
+    blank = jnp.asarray(packed(backend.start(np.zeros(channels, bool), period)))
 
     def step(
         state: Packed, y: Array, dt: Array, noise_std: Array, inputs: Array | None = None

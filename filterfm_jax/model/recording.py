@@ -139,7 +139,9 @@ class Recording:
 
         wraps, revision = self.treatment.wraps(self.treatment.filtered), self._revision
         given = rows, wraps, np.asarray(self.period), revision, self.progress
-        return smoothing.smoothed(self._backend(rows), *given)
+        correction = self.weights.params.get("correction")
+        share = np.asarray(correction["share"]) if correction else 0.0
+        return smoothing.smoothed(self._backend(rows), *given, explained=share)
 
     @property
     def _revision(self) -> int:

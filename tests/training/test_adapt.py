@@ -40,7 +40,7 @@ def beats(seed, rows=1600):
 def brief():
     """Fewer updates, and one kind of equation."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(likelihood, "_UPDATES", (60, 60))
+        patch.setattr(likelihood, "_UPDATES", (300, 300))
         patch.setattr(adaptation, "_MOST_CHANNELS", {1: 128})
         yield
 
@@ -59,10 +59,10 @@ def learned(model, tmp_path_factory):
         "speed": y[..., 1].ravel(),
     }
     table = pd.DataFrame(columns | {"force": force.ravel()})
+    # Without the row before a change of the force, the change would seem to come early.
+    kept = ((rng.random(len(table)) > 0.03) | (row % 6 == 5)) & (row < 120 - run)
     folder = tmp_path_factory.mktemp("adapted")
-    table[(rng.random(len(table)) > 0.03) & (row < 120 - run)].to_csv(
-        folder / "in.csv", index=False
-    )
+    table[kept].to_csv(folder / "in.csv", index=False)
     flags = ["--group", "run", "--inputs", "force", "-o", str(folder / "model")]
     assert main(["adapt", str(folder / "in.csv"), *flags]) == 0
     return folder
@@ -84,7 +84,7 @@ def test_it_learns_equations_from_readings_alone(model, adapted):
     x, y, force = spring(8, 2)
     found, blank = (each.filter(y, inputs=force) for each in (adapted, model))
     assert rmse(found.value, x) < 0.75 * rmse(blank.value, x)
-    assert 0.72 < coverage(found, x) < 0.9
+    assert 0.72 < coverage(found, x) < 0.88
     speed = x[..., 1] * 0.2 / PERIOD
     assert rmse(found.rate[:, 20:, 0], speed[:, 20:]) < 0.15 * speed.std()
     smoothed, plain = (each.smooth(y, inputs=force) for each in (adapted, model))

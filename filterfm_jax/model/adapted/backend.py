@@ -1,7 +1,6 @@
 """Runs an adapted model, above either back end. Only learned equations load JAX."""
 
 import dataclasses
-import functools
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -76,7 +75,6 @@ class AdaptedBackend:
     def states(self) -> int:
         return self.base.states
 
-    @functools.cached_property
     def backward(self) -> Backend:
         """The primer only knows the signal forwards."""
         if self.correction is None:

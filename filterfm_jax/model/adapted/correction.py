@@ -41,10 +41,18 @@ def _blank(params: dict, period: Array) -> _State:
 
 
 def _share(params: dict, evidence: Array, ours: Channels, theirs: Numbers) -> Channels:
-    """`ours` and `theirs` are the widths of the two bands. Unsure equations count for less."""
+    """`ours` and `theirs` are the widths of the two bands. In a gap, ours may grow to say nothing."""
     found = (params["habit"] * params["share"] + evidence[0]) / (params["habit"] + evidence[1])
-    sure = (2 * (theirs / ours.clip(1e-9)) ** 2).clip(max=1)
+    reading = (2 * BAND_DEVIATIONS) ** 2 * params["equations"]["noise_var"]
+    sure = (2 * jnp.maximum(theirs**2, reading) / ours.clip(1e-9) ** 2).clip(max=1)
     return (params["share"] > 0) * found.clip(0, 1) * sure
+
+
+def _reach(share: Channels, ours: Channels, theirs: Numbers) -> Channels:
+    """Of a mixture's band. Two errors are alike about as far as their sizes are."""
+    alike = 0.1 + 0.8 * jnp.minimum(ours, theirs) / jnp.maximum(ours, theirs)
+    ours, theirs = share * ours, (1 - share) * theirs
+    return jnp.sqrt(ours**2 + theirs**2 + 2 * alike * ours * theirs + 1e-30)
 
 
 def _step(
@@ -85,11 +93,8 @@ def _step(
         return share * (ours[:count] - theirs) + theirs
 
     value, motion = mixed(base.value, belief.mean), equations.field(belief.mean, pushes)
-    # Errors that are not wholly alike partly cancel in a mixture.
-    below, above = (
-        mixed(side, after / 2) * (1 - 0.4 * share * (1 - share))
-        for side in (base.value - base.lower, base.upper - base.value)
-    )
+    sides = base.value - base.lower, base.upper - base.value
+    below, above = (_reach(share, after / 2, side) for side in sides)
     found = base._replace(
         value=value,
         lower=jnp.minimum(value - below, jnp.where(base.rejected > 0, base.lower, value)),

@@ -76,7 +76,6 @@ class JaxBackend:
     def states(self) -> int:
         return self.engine.states
 
-    @property
     def backward(self) -> "JaxBackend":
         return self
 

@@ -23,7 +23,6 @@ class NativeBackend:
     def states(self) -> int:
         return self.core.channels
 
-    @property
     def backward(self) -> "NativeBackend":
         return self
 

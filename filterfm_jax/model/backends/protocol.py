@@ -89,7 +89,6 @@ class Backend(Protocol):
     @property
     def states(self) -> int: ...
 
-    @property
     def backward(self) -> "Backend":
         """The one for rows in reverse order."""
 

@@ -20,14 +20,18 @@ def smoothed(
     revision: int,
     progress: tqdm | None,
     refine: bool = True,
+    explained: Float[np.ndarray, "channels"] | float = 0.0,
 ) -> Answer:
-    """Unless told to `refine`, it only combines the two passes."""
+    """Unless told to `refine`, it only combines the two passes.
+
+    `explained` is the share of learned equations, which know more than similar stretches do.
+    """
     y, dt, hint, inputs = map(np.asarray, rows)
     free, both = np.isnan(period), []
     found = rhythm(dt)  # Only the readings can tell the period of bursts.
     period = np.where(free & ~found.in_bursts, found.median, period)
     after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
-    for order, intervals, runner in ((1, dt.copy(), backend), (-1, after, backend.backward)):
+    for order, intervals, runner in ((1, dt.copy(), backend), (-1, after, backend.backward())):
         # As in `filter`, an odd first interval is one period, and so sets no scale.
         first = intervals[:, 1:2]
         first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
@@ -37,6 +41,7 @@ def smoothed(
     widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
     symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
+    symmetry *= 1 - explained
     del both
     usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
     for series in range(len(y)) if revision > 1 and refine else ():

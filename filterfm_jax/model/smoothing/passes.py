@@ -22,6 +22,7 @@ _RIDGE = 10.0  # As many rows' worth of belief that no correction is needed.
 _FURTHEST_FEATURE = 8  # In medians of its size.
 _WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regression.
 _LEAST_VARIANCE_KEPT = 0.5
+_FOLLOWED = 0.12  # From this share of the way to a wild reading, to twice it, belief grows.
 _CONTRADICTED = 4.0  # In deviations. A prior that misses its reading by this much counts for half.
 
 
@@ -70,7 +71,10 @@ def _across_jumps(
     noise = np.maximum(*(x.noise for x in passes))
     misses = ((y - x.prior) ** 2 / (1 / x.prior_precision + noise**2) for x in passes)
     ahead, back = (1 / (1 + (np.nan_to_num(x) / _CONTRADICTED**2) ** 4) for x in misses)
-    rejected = (1 - ahead) * (1 - back) * np.minimum(*(x.rejected for x in passes))
+    # A reading that the gate let through is still rejected if the pass did not follow it.
+    followed = (np.nan_to_num((x.value - x.prior) / (y - x.prior)) / _FOLLOWED for x in passes)
+    doubts = (np.maximum(x.rejected, 2 - share) for x, share in zip(passes, followed, strict=True))
+    rejected = (1 - ahead) * (1 - back) * np.minimum(*doubts).clip(0, 1)
     neither = (1 - ahead) * (1 - back) - rejected
     weights = [ahead * back + rejected, ahead * (1 - back), back * (1 - ahead), neither]
     own = [np.where(x.precision > 0, 1 / x.precision, noise**2) for x in passes]
@@ -113,6 +117,8 @@ def _channel(
     usable = np.abs(miss) < _WILDEST_MISS
     known = features[usable]
     weights = np.linalg.solve(known.T @ known + _RIDGE * np.eye(len(sizes)), known.T @ miss[usable])
+    if jumps:  # Chance alone explains about one unit for each feature (James and Stein).
+        weights *= max(1 - len(weights) / (np.sum((known @ weights) ** 2) + 1e-300), 0)
     correction = features @ weights
     value += correction * noise**2 / deviation
     # What the regression explains of the left-out error, it also takes off the variance.

@@ -1,7 +1,7 @@
 """Adapts a model to one system from its noisy readings alone.
 
-Under white noise, the filter that best predicts the next reading is the best filter. So each
-addition is kept only if it clearly predicts held-out readings better.
+Under white noise, the filter that best predicts the next reading is the best filter. So the
+result is kept only if it clearly predicts held-out readings better, and so are its equations.
 """
 
 import dataclasses
@@ -96,7 +96,7 @@ def adapt_recordings(
     smoothed, trial = _smoothed(base, runs), Trial.of(record.held_out, base)
     best = plain = _Candidate({}, trial.first, ())
     additions = {"primer": primer(base, record.training, smoothed[:taught], rng)}
-    if trial.is_better(answer := trial.run(built(additions, 1)), best.answer):
+    if trial.error(answer := trial.run(built(additions, 1))) < trial.error(best.answer):
         best = plain = _Candidate(additions, answer, ("a primed start",))
     for order in (x for x, most in _MOST_CHANNELS.items() if channels <= most):
         given = record.training, smoothed[:taught], order, rng
@@ -178,9 +178,9 @@ def _equations(
         "equations": equations._asdict(),
         "period": np.ones((), np.float32),
         "habit": np.full((), _HABIT, np.float32),
-        "centre": split(units.centre),
+        "centre": split(units.centre).astype(np.float32),
         "scale": units.scale.astype(np.float32),
-        "input_centre": split(units.input_centre),
+        "input_centre": split(units.input_centre).astype(np.float32),
         "input_scale": units.input_scale.astype(np.float32),
     }
     sites = len(kinds) // (kinds.max() + 1)

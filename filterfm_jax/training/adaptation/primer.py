@@ -33,5 +33,7 @@ def primer(
     backend = base.backend_for(rows.y.shape[2], rows.inputs.shape[2])
     blank = backend.start(np.zeros(backend.states, bool), np.ones(()))
     named = backend.named(backend.advance(blank, rows)[0])
+    if rows.inputs.size:  # Or a stream's first input would count as a step, which nothing follows.
+        named["carry/front_end/inputs/last"] = np.nan * named["carry/front_end/inputs/last"]
     kept = [x.ravel() for name, x in named.items() if not name.startswith("clock/")]
     return np.concatenate(kept, dtype=np.float32)

@@ -59,7 +59,7 @@ class Trial:
         return self.scored * misses.clip(-_WILDEST, _WILDEST)
 
     def error(self, answer: Answer) -> float:
-        return float(np.sqrt(np.sum(self._misses(answer) ** 2) / self.scored.sum()))
+        return float(np.sqrt(np.sum(self._misses(answer) ** 2) / max(self.scored.sum(), 1)))
 
     def is_better(self, answer: Answer, rival: Answer) -> bool:
         """A paired test on rows, since channels of one row may err together."""
