@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MADE = {
+    "adapt_to_your_log": "adapted-model/model.safetensors",
     "filter_your_file": "noisy_filtered.csv",
     "finetune_on_your_simulator": "pendulum-model/model.safetensors",
     "train_and_reproduce": "runs/benchmark/results.md",

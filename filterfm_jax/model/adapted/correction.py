@@ -41,7 +41,7 @@ def _blank(params: dict, period: Array) -> _State:
 
 
 def _share(params: dict, evidence: Array, ours: Channels, theirs: Numbers) -> Channels:
-    """`ours` and `theirs` are the widths of the two bands. In a gap, ours may grow to say nothing."""
+    """`ours` and `theirs` are the two bands' widths. In a gap, ours may grow to say nothing."""
     found = (params["habit"] * params["share"] + evidence[0]) / (params["habit"] + evidence[1])
     reading = (2 * BAND_DEVIATIONS) ** 2 * params["equations"]["noise_var"]
     sure = (2 * jnp.maximum(theirs**2, reading) / ours.clip(1e-9) ** 2).clip(max=1)

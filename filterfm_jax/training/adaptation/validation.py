@@ -73,7 +73,7 @@ class Trial:
         Coloured noise carries over by its autocorrelation, whatever a filter makes of it. So this
         clears a channel whose spectrum is tilted only by a fast signal that is now foreseen.
         """
-        width = np.nan_to_num(answer.prior_width)
+        width = np.nan_to_num(np.asarray(answer.prior_width))
         settled = width <= 1.5 * np.ma.median(np.ma.array(width, mask=~self.scored), (0, 1)).data
         misses = (self._misses(answer) * settled)[:, :-1] * self.scored[:, 1:]
         later = (self.rows.y[:, 1:] - np.asarray(answer.prior)[:, :-1]) / self.unit
