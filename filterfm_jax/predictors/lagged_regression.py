@@ -159,7 +159,10 @@ class LaggedRegression(Predictor[LaggedState | None]):
         own = jnp.broadcast_to(self.ridge * context.steady_variance, (rows, sizes.lanes))
         share = context.steady_variance / (context.spread + context.steady_variance)
         share = share.reshape(-1, self._together(sizes)).mean(1, keepdims=True)
-        by_size = self.input_ridge * share * least_squares.mean_squares(fit)
+        # A late tap is tiny until an input's first change reaches it, and would get a huge weight.
+        squares, first = least_squares.mean_squares(fit), rows * self._together(sizes)
+        newest = jnp.tile(squares[:, first : first + sizes.inputs], self.input_taps)
+        by_size = self.input_ridge * share * squares.at[:, first:].add(newest)
         by_noise = self._by_problem(own, 0 * state.input_taps, sizes)
         return state._replace(
             fit=least_squares.solved(fit, jnp.where(by_noise > 0, by_noise, by_size))

@@ -107,3 +107,12 @@ def test_a_stuck_sensors_band_does_not_narrow(model):
     found = model.filter(y)
     width = found.upper - found.lower
     assert width[600:].min() >= max(width[599], 0.9 * width[500:600].mean()) - 1e-6
+
+
+def test_the_smoother_drops_a_recurring_glitch_that_the_filter_drops(model):
+    rng, rows = np.random.default_rng(0), np.arange(600)[:, None]
+    x = np.sin(rows / rng.uniform(4, 20, (20, 1, 1)))
+    glitches = (rng.random(x.shape) < 0.01) & (abs(rows - 300) < 285)
+    inputs = rng.standard_normal((20, 10, 1)).repeat(60, axis=1)
+    found = model.smooth(x + 0.25 * rng.standard_normal(x.shape) + 3 * glitches, inputs=inputs)
+    assert np.mean((found.value - x)[glitches] > 1.5) < 0.08

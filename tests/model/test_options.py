@@ -37,6 +37,15 @@ def test_an_input_helps_whatever_its_unit_and_offset(model):
     assert rmse(smoothed[0], PLANT) < min(0.8 * rmse(smoothed[1], PLANT), rmse(found.value, PLANT))
 
 
+def test_an_inputs_first_changes_do_not_throw_the_estimate(model):
+    rng = np.random.default_rng(1)
+    command = rng.standard_normal((20, 10, 1)).repeat(10, axis=1)
+    plant = signal.lfilter([0.05], [1, -1.9, 0.95], command, axis=1)
+    y = plant + 0.3 * rng.standard_normal(plant.shape)
+    errors = (rmse(model.filter(y, inputs=u).value, plant, (1, 2)) for u in (command, None))
+    assert (np.divide(*errors) < 1.2).all()
+
+
 def test_nan_holds_an_input_and_a_later_one_changes_nothing(model):
     sparse = np.where(np.arange(1500) % 4, np.nan, COMMAND)
     found = model.filter(READ, inputs=COMMAND)

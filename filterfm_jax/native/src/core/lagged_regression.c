@@ -148,8 +148,11 @@ static inline void lagged_refresh(const LaggedRegression *p, const Row *row) {
       fill(ridge + c * own, p->ridge * context->steady_variance, (size_t)own);
       share += context->steady_variance / (context->spread + context->steady_variance);
     }
-    for (int i = p->together * own; i < p->fit.regressors; i++)
-      ridge[i] = p->input_ridge * share / (float)p->together * fit_mean_square(&p->fit, fit, i);
+    for (int first = p->together * own, i = first; i < p->fit.regressors; i++) {
+      const float newest = fit_mean_square(&p->fit, fit, first + (i - first) % p->inputs);
+      const float size = fit_mean_square(&p->fit, fit, i) + newest;
+      ridge[i] = p->input_ridge * share / (float)p->together * size;
+    }
     fit_solve(&p->fit, fit, ridge, row->work);
   }
 }
