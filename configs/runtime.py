@@ -28,7 +28,7 @@ _METHODS = ("filterfm", "trend", "autoregression", *(f"{name}_paper" for name in
 
 def full() -> Runtime:
     methods = (*_METHODS, "paper_oracle", *studies.LEARNED[:-1], "llmfilter_windows")
-    study = dataclasses.replace(studies.full(), methods=methods, untrained=True)
+    study = dataclasses.replace(studies.full(), methods=methods, untrained=True, weights="v2")
     return Runtime(parts=(*_PARTS, "table5"), study=study)
 
 
@@ -39,6 +39,7 @@ def cpu() -> Runtime:
         studies.cpu(),
         methods=methods,
         untrained=True,
+        weights="v2",
         trajectories=2,
         learning=dataclasses.replace(learning, trajectories=8),
     )
