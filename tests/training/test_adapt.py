@@ -225,7 +225,7 @@ def test_linear_equations_give_the_kalman_filter():
     factors, one = np.array([[[0.0, 0, 1]]]), np.ones(1)
     parts = factors, -0.1 * one[None], np.zeros((0, 2)), np.zeros((1, 0)), np.full(2, 9.0)
     equations = Equations._make(
-        map(jax.numpy.array, (*parts, 0.3 * one, 0 * one, one, one, 2 * one))
+        map(jax.numpy.array, (*parts, 0.3 * one, 0 * one, one, one, 2 * one, 4.0))
     )
     prior = equations.predict(equations.start(), jax.numpy.ones(()), jax.numpy.zeros(0))
     mean, variance = np.exp(-0.1), 2 * np.exp(-0.2) + 0.3

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.arrays import Numbers
 
-LONGEST_STEP = 4.0  # In periods. The rest of a longer interval only adds variance.
 _WIDEST = 25.0  # The largest variance.
 _UNEXPLAINED = 4.5  # In deviations. A believed reading this far off is a jump of the state.
 _LEAST_NOISE = 1e-7
@@ -37,6 +36,7 @@ class Equations(NamedTuple):
         reach: How far from zero the field takes each of those; beyond it, it stays the same.
         process_var: Per period. `slip_var` adds to it in proportion to the field's square.
         start_mean: The state at a stream's first row, with the variances `start_var`.
+        longest_step: The rest of a longer interval only adds variance.
     """
 
     factors: Float[Numbers, "channels terms 3"]
@@ -49,6 +49,7 @@ class Equations(NamedTuple):
     noise_var: Float[Numbers, "channels"]
     start_mean: Float[Numbers, "states"]
     start_var: Float[Numbers, "states"]
+    longest_step: Float[Numbers, ""]
 
     def _variables(self, state: State, pushes: Pushes) -> tuple[Array, Array]:
         """Also each monomial's factors."""
@@ -82,7 +83,7 @@ class Equations(NamedTuple):
 
     def predict(self, belief: Belief, dt: Float[Array, ""], pushes: Pushes) -> Belief:
         """One Runge-Kutta step. `dt` is negative backwards in time."""
-        (mean, cov), step = belief, dt.clip(-LONGEST_STEP, LONGEST_STEP)
+        (mean, cov), step = belief, dt.clip(-self.longest_step, self.longest_step)
         first = self.field(mean, pushes)
         second = self.field(mean + step / 2 * first, pushes)
         third = self.field(middle := mean + step / 2 * second, pushes)

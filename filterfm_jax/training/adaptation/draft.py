@@ -9,13 +9,14 @@ import optax
 from jaxtyping import Array, Float
 from scipy import ndimage
 
-from filterfm_jax.model.adapted.equations import LONGEST_STEP, Equations
+from filterfm_jax.model.adapted.equations import Equations
 from filterfm_jax.model.backends.protocol import Answer, Rows
 from filterfm_jax.training.adaptation import terms
 from filterfm_jax.training.adaptation.records import FEWEST_RUNS, believed
 from filterfm_jax.training.adaptation.terms import Samples, Structure
 
 _BLOCK, _EVERY = 50, 4  # Every fourth block of rows chooses between structures.
+_LONGEST_STEP, _RADIANS = (4.0, 32.0), 1.0  # In periods; and how far the fastest channel may turn.
 _JUMP = 6.0  # In 95th percentiles of a derivative.
 _LEAST_SAMPLES = 100
 _WORTH_SHARING, _WORTH_A_NETWORK = 1.01, 0.95
@@ -66,15 +67,16 @@ def _samples(runs: list[Rows], smoothed: list[Answer], units: Units, order: int)
     """From rows whose neighbours are near, and at which the smoother knew every channel well."""
     parts = []
     for rows, found in zip(runs, smoothed, strict=True):
-        x, pushes = (found.value - units.centre) / units.scale, units.scaled(rows).inputs
+        x, pushes = np.array(found.value - units.centre) / units.scale, units.scaled(rows).inputs
+        x[:, np.isnan(x).all(0)] = 0  # A dead channel must not cost the others their rows.
         before, after = rows.dt[1:-1, None], rows.dt[2:, None]
         span = np.maximum(before + after, 1e-9)
         slopes = np.diff(x, axis=0) / np.maximum(rows.dt[1:, None], 1e-9)
         derivatives = (x[2:] - x[:-2]) / span, 2 * np.diff(slopes, axis=0) / span
         now, last = (pushes[1:-1] + pushes[2:]) / 2, (pushes[:-2] + pushes[1:-1]) / 2
-        width = found.upper - found.lower
+        width = np.nan_to_num(found.upper - found.lower)
         sure = (width <= 3 * np.quantile(width, 0.75, axis=0))[1:-1].all(1)
-        near = (np.minimum(before, after) > 0.1) & (np.maximum(before, after) <= LONGEST_STEP)
+        near = (np.minimum(before, after) > 0.1) & (np.maximum(before, after) <= _LONGEST_STEP[0])
         row = np.ones_like(span), x[1:-1], *derivatives[: order - 1], now, last
         parts.append(np.hstack([*row, derivatives[order - 1]])[sure & near[:, 0]])
     table, channels = np.concatenate(parts), len(units.scale)
@@ -151,6 +153,7 @@ def draft(runs: list[Rows], smoothed: list[Answer], order: int, seed: int) -> Dr
     noise = np.concatenate([np.where(believed(x, z), z.noise, np.nan) for x, z in pairs])
     noise_var = (np.ma.median(np.ma.masked_invalid(noise), axis=0).filled(0) / units.scale) ** 2
     process_var = np.mean(residuals**2, axis=0) + 1e-12
+    pace = float(samples.targets.std(0).max() + 1e-12) ** (1 / order)
     states, factors = order * channels, structure.factors.clip(0)
     equations = Equations(
         factors=factors,
@@ -163,6 +166,7 @@ def draft(runs: list[Rows], smoothed: list[Answer], order: int, seed: int) -> Dr
         noise_var=noise_var + 1e-8,
         start_mean=np.zeros(states),
         start_var=np.zeros(states),
+        longest_step=np.asarray(np.clip(_RADIANS / pace, *_LONGEST_STEP)),
     ).anywhere()
     if len(runs) >= FEWEST_RUNS:
         firsts = np.ma.masked_invalid([(x.value[0] - units.centre) / units.scale for x in smoothed])

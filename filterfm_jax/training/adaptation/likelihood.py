@@ -49,7 +49,8 @@ class _Frame(NamedTuple):
 def _windows(runs: list[Rows], smoothed: list[Answer], draft: Draft) -> Windows:
     pieces, opens = [], []
     for rows, found in zip(runs, smoothed, strict=True):
-        rows = draft.units.scaled(rows._replace(y=np.where(believed(rows, found), rows.y, np.nan)))
+        telling = believed(rows, found) & (np.asarray(found.noise) > 0)
+        rows = draft.units.scaled(rows._replace(y=np.where(telling, rows.y, np.nan)))
         last = np.pad(rows.inputs[:-1], ((1, 0), (0, 0)))
         rows = rows._replace(inputs=np.hstack([rows.inputs, last]))
         for first in range(0, len(rows.y), _WINDOW):
@@ -81,7 +82,10 @@ def _frame(draft: Draft, runs: int) -> _Frame:
 
 def _no_changes(equations: Equations) -> Changes:
     shapes = {name: x.shape for name, x in equations._asdict().items()}
-    return {name: jnp.zeros(shapes[name]) for name in shapes.keys() - {"factors", "reach"}} | {
+    return {
+        name: jnp.zeros(shapes[name])
+        for name in shapes.keys() - {"factors", "reach", "longest_step"}
+    } | {
         "drift": jnp.zeros(shapes["noise_var"]),
         "own_noise": jnp.zeros(shapes["noise_var"]),
         "common": jnp.zeros(4),

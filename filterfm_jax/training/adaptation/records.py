@@ -49,6 +49,8 @@ def checked(recordings: Iterable[Recording]) -> Records:
     if (count := sum(np.isfinite(x.y).any(1).sum() for x in kept)) < _LEAST_ROWS:
         raise ValueError(f"Adapting needs {_LEAST_ROWS} rows with a reading, but has {count}.")
     found = rhythm(np.concatenate([[np.nan], *(x.dt[1:] for x in kept)]))
+    if not any((x.dt[1:] != 0).any() for x in kept):
+        raise ValueError("Adapting needs runs of several rows, whose times advance.")
     period = float(np.nan_to_num(found.mean if found.in_bursts else found.median))
     runs = [
         x._replace(
