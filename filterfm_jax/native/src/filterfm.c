@@ -8,7 +8,7 @@
 enum { BLOCK_TOKENS = 48, MOST_CHANNELS = 100000 };
 
 /* A state starts with what it must agree with. The mark changes with the layout. */
-#define STATE_MARK 20002.0f
+#define STATE_MARK 20003.0f
 
 typedef struct {
   float mark, channels, inputs, blocks, position;

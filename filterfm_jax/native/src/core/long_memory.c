@@ -25,10 +25,11 @@ typedef struct {
   float padding[BLOCK - 3 - FLOATS(Question)];
 } MemoryState;
 
-/* The lanes still to be searched, and the most that any had filled. The series' mismatch follows.
- */
+/* A lane's search has two halves: comparing, and listing. This counts the halves that are left, the
+ * most rows that a lane had filled, and the lags last compared. The series' mismatch follows, and
+ * then that of the lane last compared. */
 typedef struct {
-  float waiting, filled, padding[BLOCK - 2];
+  float waiting, filled, lags, padding[BLOCK - 3];
 } Search;
 
 typedef struct {
@@ -42,7 +43,7 @@ typedef struct {
 
 /* A lane's three long arrays, and the work area's. */
 enum { READINGS, CLEANED, LASTING, RINGS };
-enum { PAST, RECENT, SPARE, MEMORY_WORK = SPARE + 2 };
+enum { PAST, SPARE, MEMORY_WORK = SPARE + 2 };
 
 static inline void set_fading(float *weights, float span, int rows) {
   double total = 0;
@@ -73,7 +74,7 @@ static inline void memory_set_up(LongMemory *p, Setup *setup) {
   p->stride = padded(p->rows) + COLUMNS + MOST_COMPARED;
   p->states = PER_LANE(state, MemoryState);
   p->rings = reserve(&setup->state, (double)setup->channels * RINGS * p->stride);
-  p->search = reserve(&setup->state, (double)FLOATS(Search) + p->stride);
+  p->search = reserve(&setup->state, FLOATS(Search) + 2.0 * p->stride);
   p->work = reserve(&setup->work, (double)MEMORY_WORK * p->stride);
 }
 
@@ -100,7 +101,8 @@ static inline int memory_is_sound(const LongMemory *p, const float *state, int c
   const MemoryState *s = (const MemoryState *)(state + p->states), *end = s + channels;
   const Search *search = (const Search *)(state + p->search);
   const float longest = (float)p->longest, rows = (float)p->rows;
-  int sound = is_whole(search->waiting, (float)channels) && is_whole(search->filled, rows);
+  int sound = is_whole(search->waiting, 2 * (float)channels) && is_whole(search->filled, rows) &&
+              is_whole(search->lags, longest);
   for (; sound && s < end; s++) {
     Partial wrong = {0};
     OVER (i, 0, MOST_LISTED) {
@@ -341,7 +343,7 @@ INLINE int reach(const LongMemory *p, float filled) {
 static inline void memory_search(const LongMemory *p, const Row *row, int c) {
   MemoryState *s = STATES(MemoryState, p->states) + c;
   Search *search = STATES(Search, p->search);
-  float *spare = row->work + p->work, *recent = spare + RECENT * p->stride;
+  float *spare = row->work + p->work, *recent = (float *)(search + 1) + p->stride;
   float *lasting = ring_of(p, row, c, LASTING);
   const int since = ((int)s->next_row - (int)s->asked.next_row + p->rows) % p->rows;
   const int kept = fewer((int)search->filled + since, p->rows);
@@ -355,20 +357,32 @@ static inline void memory_search(const LongMemory *p, const Row *row, int c) {
   SIMD
   for (int i = 0; i < lags; i++) {
     const float averaged = lasting[i] + (recent[i] - lasting[i]) * rate;
-    spare[i] = lasting[i] =
-        (i >= settled) | (lasting[i] == 0) ? 2 * recent[i] + variance : averaged;
+    lasting[i] = (i >= settled) | (lasting[i] == 0) ? 2 * recent[i] + variance : averaged;
   }
-  memory_list(p, row, recent, lags, p->listed[0], s->found);
+  search->lags = (float)lags;
+}
+
+/* Makes the two lists of the lane last compared. */
+static inline void memory_choose(const LongMemory *p, const Row *row, int c) {
+  MemoryState *s = STATES(MemoryState, p->states) + c;
+  Search *search = STATES(Search, p->search);
+  const int lags = s->asked.restarted != 0 ? 0 : (int)search->lags;
+  float *spare = row->work + p->work;
+  copy(spare, ring_of(p, row, c, LASTING), (size_t)padded(lags));
+  memory_list(p, row, (float *)(search + 1) + p->stride, lags, p->listed[0], s->found);
   memory_list(p, row, spare, lags, p->listed[1], s->found + p->listed[0]);
 }
 
-/* Goes on with the search until only `left` lanes wait. After the last comes the series' list. */
+/* Goes on with the search until only `left` halves wait. After the last comes the series' list. */
 static inline void memory_catch_up(const LongMemory *p, const Row *row, int left) {
   MemoryState *states = STATES(MemoryState, p->states);
   Search *search = STATES(Search, p->search);
   Listed joint;
   if (search->waiting <= (float)left) return;
-  while (search->waiting > (float)left) memory_search(p, row, (int)--search->waiting);
+  while (search->waiting > (float)left) {
+    const int half = (int)--search->waiting;
+    (half % 2 ? memory_search : memory_choose)(p, row, half / 2);
+  }
   if (left) return;
   memory_list(p, row, (float *)(search + 1), reach(p, search->filled), p->listed[2], joint);
   for (int c = 0; c < row->channels; c++)
@@ -382,7 +396,7 @@ static inline void memory_refresh(const LongMemory *p, const Row *row, int phase
   MemoryState *states = STATES(MemoryState, p->states);
   Search *search = STATES(Search, p->search);
   if (phase == 0) {
-    search->waiting = (float)row->channels, search->filled = 0;
+    search->waiting = 2 * (float)row->channels, search->filled = 0;
     for (int c = 0; c < row->channels; c++) {
       const Context *x = &row->lanes[c].context;
       const float filled = x->taken > 0 ? states[c].filled : 0;
@@ -392,7 +406,7 @@ static inline void memory_refresh(const LongMemory *p, const Row *row, int phase
     fill((float *)(search + 1), 0, (size_t)search->filled + COLUMNS);
   }
   if (phase <= p->delay)
-    memory_catch_up(p, row, row->channels * more(p->delay - 1 - phase, 0) / p->delay);
+    memory_catch_up(p, row, 2 * row->channels * more(p->delay - 1 - phase, 0) / p->delay);
   for (int c = 0; c < row->channels && phase == p->delay; c++) memory_adopt(p, row, c);
 }
 
