@@ -104,11 +104,13 @@ def test_it_keeps_to_the_clock_that_it_learned(adapted):
 
 
 def test_equations_that_do_not_fit_lose_their_say(model, adapted):
+    params = {name: x for name, x in adapted.params.items() if name != "primer"}
+    adapted = ffm.Model(params, adapted.description, "")
     rng, rows = np.random.default_rng(4), np.arange(600)[:, None]
     x = np.sin(rows / [15, 23]) * 2 + [OFFSET, 0]
     y, force = x + NOISE * rng.standard_normal(x.shape), rng.standard_normal(600)
     found, blank = (each.filter(y, inputs=force).value[200:] for each in (adapted, model))
-    assert rmse(found, x[200:]) < 1.25 * rmse(blank, x[200:])
+    assert rmse(found, x[200:]) < 1.05 * rmse(blank, x[200:])
 
 
 def test_a_stream_gives_the_same_answer_across_a_restart(adapted, tmp_path):

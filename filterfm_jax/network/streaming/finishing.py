@@ -71,6 +71,7 @@ class Finishing:
         band_span: The readings over which the usual band is averaged.
         most_repeats: A sensor that repeats more often than this is coarse, and not stuck.
         continuation: The most weight that the extrapolated last estimate has in an empty row's.
+        bend: The share of the acceleration in that, from two periods on. Its noise grows fast.
         agreement: That weight is halved where the two differ by so many half-widths of the band.
         horizon: It is halved too at this many periods.
         alarm: The surprise that `alarm_rate` of the readings may exceed.
@@ -82,7 +83,8 @@ class Finishing:
     most_lag: float = 3.0
     band_span: float = 16.0
     most_repeats: float = 0.4
-    continuation: float = 0.83
+    continuation: float = 0.95
+    bend: float = 0.3
     agreement: float = 2.0
     horizon: float = 22.0
     alarm: float = 3.0
@@ -100,7 +102,8 @@ class Finishing:
         Within a period it starts from that. Beyond one they are averaged, as far as they agree:
         their errors differ, so the mean beats both.
         """
-        reached = last.level + dt * (last.rate + dt * last.acceleration / 2)
+        bend = 1 + (self.bend - 1) * jnp.clip(dt - 1, 0, 1)
+        reached = last.level + dt * (last.rate + dt * bend * last.acceleration / 2)
         reach = found.sides.mean(0)
         apart = jnp.abs(reached - found.level)
         apart = quotient(jnp.minimum(apart, 1e3 * reach), jnp.where(reach > 0, reach, 1))

@@ -9,7 +9,7 @@ typedef struct {
 } FinishState;
 
 typedef struct {
-  float smoothing, most_lag, band_span, most_repeats, continuation, agreement, horizon, alarm,
+  float smoothing, most_lag, band_span, most_repeats, continuation, bend, agreement, horizon, alarm,
       alarm_rate, alarm_step, largest_log;
   size_t states;
 } Finishing;
@@ -17,8 +17,8 @@ typedef struct {
 static inline void finishing_set_up(Finishing *p, Setup *setup) {
   setup->prefix = "finishing.";
   READ(p, smoothing), READ(p, most_lag), READ(p, band_span), READ(p, most_repeats);
-  READ(p, continuation), READ(p, agreement), READ(p, horizon), READ(p, alarm), READ(p, alarm_rate),
-      READ(p, alarm_step);
+  READ(p, continuation), READ(p, bend), READ(p, agreement), READ(p, horizon), READ(p, alarm),
+      READ(p, alarm_rate), READ(p, alarm_step);
   p->largest_log = logf(read_number(setup, "largest_scale"));
   p->states = PER_LANE(state, FinishState);
 }
@@ -60,7 +60,8 @@ INLINE void finish(const Finishing *p, FinishState *s, const Cues *cues, Output 
     }
   }
   if (!present) {
-    const float reached = s->level + dt * (s->rate + dt * s->acceleration / 2);
+    const float bend = 1 + (p->bend - 1) * clip(dt - 1, 0, 1);
+    const float reached = s->level + dt * (s->rate + dt * bend * s->acceleration / 2);
     const float reach = (sides[0] + sides[1]) / 2, apart = fabsf(reached - level) / reach;
     const float later = apart < 10
                             ? clip(dt - 1, 0, 1) / (1 + square(dt / p->horizon)) * p->continuation /
