@@ -17,5 +17,7 @@ def test_gradients_are_finite_and_match_finite_differences(model):
     nudges = step * np.eye(y.size).reshape(-1, *y.shape)
     differences = [(total(y + d, hint) - total(y - d, hint)) / (2 * step) for d in nudges]
     assert np.linalg.norm(by_reading.ravel() - differences) < 0.05 * np.linalg.norm(differences)
-    slope = (total(y, hint + step) - total(y, hint - step)) / (2 * step)
+    # Rounding makes one difference uncertain by 3%, so the slope is fitted to many.
+    shifts = step * np.linspace(-5, 5, 41)
+    slope = np.polyfit(shifts, [total(y, hint + x) for x in shifts], 1)[0]
     assert by_hint == pytest.approx([slope, 0], rel=0.05, abs=0.05)
