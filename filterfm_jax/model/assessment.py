@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-from jaxtyping import Bool
 
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.evaluation import diagnostics
@@ -62,15 +61,11 @@ def _rms(parts: Sequence[npt.ArrayLike]) -> float:
     return float(np.sqrt(np.mean(pooled**2))) if len(pooled) else np.nan
 
 
-def _kept(y: np.ndarray, found: Answer) -> Bool[np.ndarray, "steps"]:
-    return np.isfinite(y) & (np.asarray(found.rejected) <= 0.5)
-
-
 def _channel(series: list[tuple[np.ndarray, Answer]], wraps: bool) -> dict[str, object]:
     """Every predictor is scored on the same readings, and spared the same outliers."""
     readings, misses, widths, noises, errors = ([np.zeros(0)] for _ in range(5))
     for y, found in series:
-        kept = _kept(y, found)
+        kept = np.asarray(found.accepted(y))
         scored = np.flatnonzero(kept)[-_MOST_COMPARED:][_SETTLING:]
         miss = y[scored] - np.asarray(found.prior)[scored]
         readings.append(np.unwrap(y[kept]) if wraps else y[kept])

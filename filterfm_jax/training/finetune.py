@@ -15,7 +15,7 @@ from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfi
 from filterfm_jax.network.streaming.adapter import adapter_for
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import tuning_data, tuning_start
-from filterfm_jax.training.tuning_data import Examples
+from filterfm_jax.training.tuning_data import Examples, column_names
 from filterfm_jax.training.tuning_fit import Fit, Lesson
 
 
@@ -42,12 +42,15 @@ def finetune(
         seed: Fixes every random draw.
     """
     return finetune_named(
-        model, observations, states, times, _names(observations), _names(states), steps, seed
+        model,
+        observations,
+        states,
+        times,
+        column_names(observations),
+        column_names(states),
+        steps,
+        seed,
     )
-
-
-def _names(table: object) -> tuple[str, ...]:
-    return tuple(map(str, getattr(table, "columns", ())))
 
 
 def finetune_named(

@@ -34,6 +34,10 @@ class Examples:
     held_out: Bool[np.ndarray, "series steps"]
 
 
+def column_names(table: object) -> tuple[str, ...]:
+    return tuple(map(str, getattr(table, "columns", ())))
+
+
 def checked(observations: npt.ArrayLike, states: npt.ArrayLike, times: object) -> Examples:
     y, x = (_as_batch(*pair) for pair in ((observations, "observations"), (states, "states")))
     if y.shape[:2] != x.shape[:2]:

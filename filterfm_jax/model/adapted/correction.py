@@ -70,7 +70,7 @@ def _step(
     prior = equations.predict(state.belief, direction * dt / unit, pushes)
 
     unread, base = jnp.isnan(base.value), base.mapped(jnp.nan_to_num)
-    believed = jnp.isfinite(row.y) & (base.rejected <= 0.5)
+    believed = base.accepted(row.y)
     hinted = jnp.nan_to_num(row.noise_std) ** 2
     noise_var = jnp.where(jnp.isnan(row.noise_std), equations.noise_var, hinted)
     belief = equations.update(prior, jnp.where(believed, row.y, jnp.nan), noise_var)[0]

@@ -67,6 +67,10 @@ class Answer(NamedTuple):
         fields = zip(self, *others, strict=True)
         return Answer(*(None if x[0] is None else function(*x) for x in fields))  # type: ignore[arg-type]
 
+    def accepted(self, y: Numbers) -> Bool[Numbers, "..."]:
+        """Where there is a reading, and it was not taken for an outlier."""
+        return namespace(self, y).isfinite(y) & (self.rejected <= 0.5)
+
     def believing(self, y: Numbers, where: Numbers) -> "Answer":
         """With the readings themselves as the estimate, `where` they are to be believed."""
         xp, reach = namespace(self, y, where), BAND_DEVIATIONS * self.noise

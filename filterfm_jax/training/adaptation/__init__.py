@@ -28,6 +28,7 @@ from filterfm_jax.training.adaptation import likelihood, records
 from filterfm_jax.training.adaptation.draft import draft
 from filterfm_jax.training.adaptation.primer import primer
 from filterfm_jax.training.adaptation.validation import Trial
+from filterfm_jax.training.tuning_data import column_names
 from filterfm_jax.training.tuning_start import split
 
 _MOST_CHANNELS = {1: 128, 2: 6}  # For equations of each order. Their filter's cost is cubic.
@@ -54,10 +55,9 @@ def adapt(
         times: When each row was read, as in `filter`; likewise `inputs`.
         seed: Fixes every random draw.
     """
-    channels, known = (tuple(map(str, getattr(x, "columns", ()))) for x in (y, inputs))
     _check_adaptable(model)
     recording = Recording.checked(model.unadapted, y, times, inputs=inputs)
-    return adapt_recordings(model, [recording], channels, known, seed)
+    return adapt_recordings(model, [recording], column_names(y), column_names(inputs), seed)
 
 
 def _check_adaptable(model: Model) -> None:
@@ -158,7 +158,7 @@ def _smoothed(base: Weights, runs: list[Rows]) -> list[Answer]:
 
 def _look_white(runs: list[Rows], smoothed: list[Answer]) -> Bool[np.ndarray, "channels"]:
     pairs = zip(runs, smoothed, strict=True)
-    kept = [(np.transpose(x.y), records.believed(x, found).T) for x, found in pairs]
+    kept = [(np.transpose(x.y), np.transpose(found.accepted(x.y))) for x, found in pairs]
     channels = range(runs[0].y.shape[1])
     return ~np.array([is_coloured([y[n, read[n]] for y, read in kept]) for n in channels])
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 from filterfm_jax.model.adapted.equations import Equations
 from filterfm_jax.model.backends.protocol import Answer, Rows
 from filterfm_jax.training.adaptation import terms
-from filterfm_jax.training.adaptation.records import FEWEST_RUNS, believed
+from filterfm_jax.training.adaptation.records import FEWEST_RUNS
 from filterfm_jax.training.adaptation.terms import Samples, Structure
 
 _BLOCK, _EVERY = 50, 4  # Every fourth block of rows chooses between structures.
@@ -56,9 +56,8 @@ def _centre_and_scale(x: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _units(runs: list[Rows], smoothed: list[Answer], kinds: np.ndarray) -> Units:
-    values, inputs = (
-        np.concatenate(x) for x in ([x.value for x in smoothed], [x[3] for x in runs])
-    )
+    values = np.concatenate([x.value for x in smoothed])
+    inputs = np.concatenate([x.inputs for x in runs])
     apart = np.arange(inputs.shape[1])
     return Units(*_centre_and_scale(values, kinds), *_centre_and_scale(inputs, apart))
 
@@ -150,7 +149,7 @@ def draft(runs: list[Rows], smoothed: list[Answer], order: int, seed: int) -> Dr
             (inner, outer), residuals = tried, left
 
     pairs = list(zip(runs, smoothed, strict=True))
-    noise = np.concatenate([np.where(believed(x, z), z.noise, np.nan) for x, z in pairs])
+    noise = np.concatenate([np.where(z.accepted(x.y), z.noise, np.nan) for x, z in pairs])
     noise_var = (np.ma.median(np.ma.masked_invalid(noise), axis=0).filled(0) / units.scale) ** 2
     process_var = np.mean(residuals**2, axis=0) + 1e-12
     pace = float(samples.targets.std(0).max() + 1e-12) ** (1 / order)

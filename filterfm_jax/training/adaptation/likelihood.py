@@ -14,11 +14,11 @@ from filterfm_jax.arrays import Numbers
 from filterfm_jax.model.adapted.equations import Belief, Equations
 from filterfm_jax.model.backends.protocol import Answer, Rows
 from filterfm_jax.training.adaptation.draft import Draft
-from filterfm_jax.training.adaptation.records import believed, stacked
+from filterfm_jax.training.adaptation.records import stacked
 
 _WINDOW = 200
 _LEARNING_RATE = 0.02
-_VARIANCE_PACE, _NETWORK_PACE, _START_PACE = 8.0, 0.2, 1.0
+_VARIANCE_PACE, _NETWORK_PACE = 8.0, 0.2
 _UPDATES = 80, 800
 _MOST_EPOCHS = 150
 _STARTS_TO_TRUST = 20
@@ -49,7 +49,7 @@ class _Frame(NamedTuple):
 def _windows(runs: list[Rows], smoothed: list[Answer], draft: Draft) -> Windows:
     pieces, opens = [], []
     for rows, found in zip(runs, smoothed, strict=True):
-        telling = believed(rows, found) & (np.asarray(found.noise) > 0)
+        telling = found.accepted(rows.y) & (np.asarray(found.noise) > 0)
         rows = draft.units.scaled(rows._replace(y=np.where(telling, rows.y, np.nan)))
         last = np.pad(rows.inputs[:-1], ((1, 0), (0, 0)))
         rows = rows._replace(inputs=np.hstack([rows.inputs, last]))
@@ -65,8 +65,8 @@ def _frame(draft: Draft, runs: int) -> _Frame:
     """Monomials are strongly correlated, so their coefficients move along whitened directions."""
     structure, samples = draft.structure, draft.samples
     variables = samples.variables[:: -(-len(samples.variables) // 4000)]
-    sizes, directions = samples.targets.std(0), np.zeros((*structure.coefficients.shape, 1))
-    directions = directions.repeat(directions.shape[1], axis=2)
+    sizes, (channels, terms) = samples.targets.std(0), structure.coefficients.shape
+    directions = np.zeros((channels, terms, terms))
     for kind in range(structure.kinds.max() + 1):
         members = np.flatnonzero(structure.kinds == kind)
         features = np.concatenate([structure.features(variables, n) for n in members.tolist()])
@@ -104,7 +104,7 @@ def _changed(frame: _Frame, changes: Changes) -> Equations:
 
     moves = jnp.einsum("cij,cj->ci", frame.directions, changes["coefficients"][kinds])
     moves = moves.at[:, 0].add(0.1 * frame.sizes * changes["drift"])
-    shift = _START_PACE * jnp.sqrt(draft.start_var) * changes["start_mean"]
+    shift = jnp.sqrt(draft.start_var) * changes["start_mean"]
     return draft._replace(
         coefficients=draft.coefficients + moves,
         inner=draft.inner + _NETWORK_PACE * changes["inner"] / frame.spread,

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
 
 from filterfm_jax.intervals import rhythm
-from filterfm_jax.model.backends.protocol import Answer, Rows
+from filterfm_jax.model.backends.protocol import Rows
 from filterfm_jax.model.recording import Recording
 
 MAX_CHANNELS = 1000
@@ -15,8 +14,6 @@ FEWEST_RUNS = 5  # From this many, runs are held out whole, and their start is l
 _LEAST_ROWS = 200
 _MOST_VALUES, _ROWS_USED = 2_000_000, (2000, 100_000)
 _HELD_OUT_RUNS, _HELD_OUT_ROWS = 0.2, 0.3
-
-Runs = Float[np.ndarray, "series steps channels"]
 
 
 class Records(NamedTuple):
@@ -76,7 +73,3 @@ def stacked(runs: list[Rows]) -> Rows:
         return np.pad(x, [(0, longest - len(x)), (0, 0)][: x.ndim], constant_values=np.nan)
 
     return Rows._make(np.stack([filled(x) for x in parts]) for parts in zip(*runs, strict=True))
-
-
-def believed(rows: Rows, answer: Answer) -> Bool[np.ndarray, "*rows channels"]:
-    return np.isfinite(rows.y) & (np.asarray(answer.rejected) <= 0.5)

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from filterfm_jax.model.adapted.correction import Correction
 from filterfm_jax.model.backends.protocol import Answer, Rows, on_every_core
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.training.adaptation.records import believed, stacked
+from filterfm_jax.training.adaptation.records import stacked
 
 _CLEARLY = 2.0  # In standard errors.
 _LEAST_GAIN = 0.002
@@ -34,7 +34,7 @@ class Trial:
         longest = _LONGEST * sum(len(x.y) for x in runs) // len(runs)
         rows = stacked([x.at(slice(longest)) for x in runs])
         first = _filtered(base, rows, 1.0)
-        scored = believed(rows, first) & (np.asarray(first.prior_width) > 0)
+        scored = np.asarray(first.accepted(rows.y)) & (np.asarray(first.prior_width) > 0)
         misses = np.ma.array(np.abs(rows.y - np.asarray(first.prior)), mask=~scored)
         unit = 1.5 * np.ma.median(misses, axis=(0, 1)).filled(0)
         return cls(rows, first, scored & (unit > 0), np.where(unit > 0, unit, 1))
