@@ -27,8 +27,7 @@ _ROUNDS = (
     (_Member(16, 60, 4, 0.6), _Member(64, 50, 1, 0.4)),
     (_Member(10, 50, 4, 0.3), _Member(28, 60, 4, 0.4), _Member(80, 50, 1, 0.3)),
 )
-_BOOST = 1.15  # An estimate varies less than the signal does, so its covariance is raised.
-_SEARCHED, _MARGIN = 4608, 128  # A longer record is taken in parts, so that time stays linear.
+BOOST = 1.15  # An estimate varies less than the signal does, so its covariance is raised.
 _MOST_ROTATED = 256
 FEWEST_ROWS = 30
 
@@ -46,34 +45,33 @@ def _filtered(y: Record, guide: Record, member: _Member) -> Record:
     groups = clean[np.argpartition(distances, count, axis=1)[:, :count]]
     centres = groups.mean(1, keepdims=True)
     groups -= centres
-    cov = _BOOST / count * groups.mT @ groups + np.eye(clean.shape[1])
+    cov = BOOST / count * groups.mT @ groups + np.eye(clean.shape[1])
     noise = np.linalg.solve(cov, readings[..., None] - centres.mT).reshape(-1, channels, length)
     taper, rows = np.hanning(length + 2)[1:-1], (firsts[:, None] + np.arange(length)).ravel()
     totals = [np.bincount(rows, (x * taper).ravel(), steps) for x in noise.swapaxes(0, 1)]
     return y - np.stack(totals, axis=1) / np.bincount(rows, np.tile(taper, len(firsts)))[:, None]
 
 
+def principal_axes(guide: Record) -> Float[np.ndarray, "channels channels"] | None:
+    """The strongest first, or None where there are too many channels to afford them."""
+    if guide.shape[1] > _MOST_ROTATED:
+        return None
+    return np.linalg.eigh(np.atleast_2d(np.cov(guide.T)))[1][:, ::-1]
+
+
 def _by_member(y: Record, guide: Record, member: _Member) -> Record:
-    channels = y.shape[1]
-    joint = member.together > 1 and channels <= _MOST_ROTATED
-    size = member.together if joint else 1
-    if joint:
-        axes = np.linalg.eigh(np.atleast_2d(np.cov(guide.T)))[1][:, ::-1]
+    axes = principal_axes(guide) if member.together > 1 else None
+    size = 1 if axes is None else member.together
+    if axes is not None:
         y, guide = y @ axes, guide @ axes
     found = np.empty_like(y)
-    for first in range(0, channels, size):
+    for first in range(0, y.shape[1], size):
         own = slice(first, first + size)
         found[:, own] = _filtered(y[:, own], guide[:, own], member)
-    return found @ axes.T if joint else found
+    return found if axes is None else found @ axes.T
 
 
 def refined(y: Record, guide: Record) -> Record:
-    found, parts = np.empty_like(y), -(-len(y) // _SEARCHED)
-    for own in np.array_split(np.arange(len(y)), parts):
-        wider = slice(max(own[0] - _MARGIN, 0), own[-1] + 1 + _MARGIN)
-        better = guide[wider]
-        for members in _ROUNDS:
-            each = [x.share * _by_member(y[wider], better, x) for x in members]
-            better = np.sum(each, axis=0)
-        found[own] = better[own - wider.start]
-    return found
+    for members in _ROUNDS:
+        guide = np.sum([x.share * _by_member(y, guide, x) for x in members], axis=0)
+    return guide

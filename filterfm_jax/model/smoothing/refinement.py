@@ -1,4 +1,4 @@
-"""Improves the two passes' estimate of one series from the whole record's similar stretches.
+"""Improves the two passes' estimate of one series from the whole record.
 
 The work is done on a grid of one period. A row gives its slot only its residual from the first
 estimate, so jitter, gaps and outliers need no more care.
@@ -10,13 +10,14 @@ from scipy.interpolate import CubicSpline
 
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.model.backends.protocol import Answer
-from filterfm_jax.model.smoothing import nonlocal_wiener
+from filterfm_jax.model.smoothing import nonlocal_wiener, spectral_wiener
 from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record
 
 _LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and no derivative spans it.
 _FEWEST_SLOTS = 3  # A shorter run between gaps keeps the passes' rate.
 _LOPSIDED = (0.55, 0.8)  # The symmetries at which they count for nothing, and in full.
+_SEARCHED, _MARGIN = 4608, 128  # A longer record is taken in parts, so that time stays linear.
 _FURTHEST = 2.5  # In the first estimate's deviations. No correction is larger.
 
 
@@ -34,6 +35,17 @@ def _on_grid(places: np.ndarray, x: Record, count: int) -> Record:
     apart = np.diff(means[:, 0], prepend=-1) > 0.3
     apart[-1] |= apart.sum() < 2
     return CubicSpline(means[apart, 0], means[apart, 1:])(np.arange(count))
+
+
+def _denoised(y: Record, guide: Record, error: Record) -> Record:
+    """By similar stretches, and by the spectrum. `error` is the deviation of that in `guide`."""
+    found, parts = np.empty_like(y), -(-len(y) // _SEARCHED)
+    for own in np.array_split(np.arange(len(y)), parts):
+        wider = slice(max(own[0] - _MARGIN, 0), own[-1] + 1 + _MARGIN)
+        better = nonlocal_wiener.refined(y[wider], guide[wider])
+        better = spectral_wiener.mixed_in(better, y[wider], guide[wider], error[wider])
+        found[own] = better[own - wider.start]
+    return found
 
 
 def refined(
@@ -68,11 +80,12 @@ def refined(
     weights = np.isfinite(y[:, used]) * (1 - first.rejected[:, used]) * precision
     slots = np.round(places).astype(int)
     total = _by_slot(slots, weights, 1.0, count)
+    error = reach[:, used] / unit / BAND_DEVIATIONS
+    doubt = np.abs(_on_grid(places, error, count))
     if count >= nonlocal_wiener.FEWEST_ROWS:
         readings = guide + _by_slot(slots, misses / unit, weights, count) / np.maximum(total, 1)
-        change = (nonlocal_wiener.refined(readings, guide) - guide) / np.maximum(total / 2, 1)
-    error = reach[:, used] / unit / BAND_DEVIATIONS
-    limit = _FURTHEST * np.abs(_on_grid(places, error, count))
+        change = (_denoised(readings, guide, doubt) - guide) / np.maximum(total / 2, 1)
+    limit = _FURTHEST * doubt
     change = change.clip(-limit, limit) * np.interp(symmetry[used], _LOPSIDED, (0, 1))
 
     value, rate, acceleration = (np.array(x) for x in (first.value, first.rate, still.acceleration))
