@@ -22,6 +22,7 @@ from filterfm_jax.predictors.joint_kalman import JointKalman
 from filterfm_jax.predictors.jumps import JumpHistory
 from filterfm_jax.predictors.lagged_regression import LaggedRegression
 from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
+from filterfm_jax.predictors.learned_plant import LearnedPlant
 from filterfm_jax.predictors.long_memory import LongMemory
 from filterfm_jax.predictors.stacking import Stacking
 from filterfm_jax.predictors.trend_filters import TrendFilters
@@ -70,12 +71,12 @@ SHARDS = (
     (1, 4096, 24, 0.11, 0),
     (3, 192, 200, 0.22, 0),
     (3, 2048, 16, 0.12, 0),
-    (64, 192, 14, 0.22, 0),
+    (64, 192, 14, 0.23, 0),
     (1, 1536, 48, 0.08, 1),
     (4, 192, 96, 0.10, 0),
     (12, 1024, 8, 0.06, 0),
     (2, 1024, 32, 0.05, 2),
-    (48, 640, 4, 0.04, 0),
+    (48, 640, 4, 0.06, 0),
 )
 
 
@@ -91,6 +92,7 @@ def revision_2() -> TrainConfig:
             Autoregression(free_running=True),
             LongMemory(),
             LaggedRegression(),
+            LearnedPlant(),
             LearnedDynamics(kalman=kalman, every_patch=True),
             CrossChannelRegression(reach=(2.0, 6.0), lagged_from=17, phase=12),
             Stacking(),

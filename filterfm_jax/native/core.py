@@ -23,8 +23,8 @@ Other = TypeVar("Other")
 
 _ROWS, _SPARE_ROWS = "LongMemory.rows", 48  # The spare ones cover a stretch and the delay.
 _PREDICTORS = [
-    *("TrendFilters", "Autoregression", "LongMemory", "LaggedRegression", "LearnedDynamics"),
-    *("CrossChannelRegression", "Stacking"),
+    *("TrendFilters", "Autoregression", "LongMemory", "LaggedRegression", "LearnedPlant"),
+    *("LearnedDynamics", "CrossChannelRegression", "Stacking"),
 ]
 _STRUCTURE = {
     "revision": 2,

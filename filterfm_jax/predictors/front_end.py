@@ -114,7 +114,7 @@ class FrontEnd:
         self, state: FrontEndState, sample: Sample, position: Int[Array, ""]
     ) -> tuple[FrontEndState, Context, Lanes | float]:
         """Passes any dropped rows, and takes in the known inputs. Also gives the gate's slack."""
-        config, slack = self.config, cast(Lanes | float, 1.0)
+        config, slack, changes = self.config, cast(Lanes | float, 1.0), None
         if config.most_skipped:
             before = self._context(state, position, sample.dt)
             state = state._replace(bank=self.bank.bridge(state.bank, before, config.most_skipped))
@@ -122,9 +122,10 @@ class FrontEnd:
             bandwidth = config.moments.baseline_bandwidth
             residues = sample.input_residues
             halves = sample.inputs, jnp.zeros_like(sample.inputs) if residues is None else residues
-            inputs = config.inputs.update(state.inputs, *halves, sample.dt, bandwidth)
+            inputs, changes = config.inputs.update(state.inputs, *halves, sample.dt, bandwidth)
             state, slack = state._replace(inputs=inputs), config.inputs.slack(inputs)
-        return state, self._context(state, position, sample.dt), slack
+        context = self._context(state, position, sample.dt)
+        return state, context._replace(input_changes=changes), slack
 
     @jax.default_matmul_precision("highest")
     def step(

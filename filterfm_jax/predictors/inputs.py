@@ -48,8 +48,11 @@ class InputConditioning:
 
     def update(
         self, state: InputState, inputs: PerInput, residues: PerInput, dt: Lanes, bandwidth: float
-    ) -> InputState:
-        """The channels lose a baseline of the same `bandwidth`, which keeps a linear relation."""
+    ) -> tuple[InputState, PerInput]:
+        """Also gives their changes.
+
+        The channels lose a baseline of the same `bandwidth`, which keeps a linear relation.
+        """
         present = jnp.isfinite(inputs)
         change = (inputs - state.last) + (residues - state.last_residue)
         change = jnp.where(present & jnp.isfinite(state.last), change, 0)
@@ -64,7 +67,7 @@ class InputConditioning:
             level=state.level * jnp.exp(-bandwidth * dt) + change,
             power=power,
             stir=jnp.maximum(self.stir_kept * state.stir, sudden),
-        )
+        ), change
 
     def slack(self, state: InputState) -> Lanes:
         return jnp.clip(state.stir / 4, 1, self.excuse)

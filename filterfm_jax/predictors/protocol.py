@@ -56,6 +56,7 @@ class Context(NamedTuple):
         spread: Their running variance.
         motion: The running mean of the squared rate.
         inputs: This row's known inputs, each less its baseline and in a unit of its own.
+        input_changes: Their changes since the row before, in those units.
     """
 
     sizes: Sizes
@@ -70,6 +71,7 @@ class Context(NamedTuple):
     spread: Lanes
     motion: Lanes
     inputs: Stack
+    input_changes: Stack | None = None
 
 
 class Reading(NamedTuple):

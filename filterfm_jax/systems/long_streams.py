@@ -19,8 +19,8 @@ from filterfm_jax.systems.streams import (
 )
 
 KINDS = {"events": 0.17, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04}
-KINDS |= {"exact": 0.04, "plain": 0.56}
-_FUSED = 0.07
+KINDS |= {"exact": 0.04, "rough": 0.16, "plain": 0.4}
+_FUSED = 0.1
 _BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 
 
@@ -55,6 +55,14 @@ def _read(rng: Generator, clean: Signals, dt: np.ndarray, times: np.ndarray) -> 
     if np.mean(dt == 1) > 0.9:
         sensed.readings[(dt != 1) & (rng.random(len(dt)) < 0.7)] = np.nan
     return _example(sensed, dt, states, rates)
+
+
+def _rough(rng: Generator, steps: int, channels: int) -> Signals:
+    """Unrelated rough channels, or any signal with the fine texture that real ones have."""
+    texture = signals.rough(rng, steps, channels, log_uniform(rng, 10, 400))
+    if rng.random() < 0.4:
+        return texture
+    return signals.random_signals(rng, steps, channels) + log_uniform(rng, 0.03, 0.5) * texture
 
 
 def _with_events(rng: Generator, steps: int, channels: int) -> Example:
@@ -126,10 +134,11 @@ def draw(streams: Streams, rng: Generator, steps: int, channels: int, inputs: in
     """A quarter of the inputs have nothing to do with their stream."""
     dt, times = _clock(rng, steps)
     length, kind = int(times[-1]) + 6, rng.choice(list(KINDS), p=list(KINDS.values()))
-    # Short or wide streams stand for the benchmark systems and the flows.
-    kind = "plain" if (steps < 400 or channels > 16) and rng.random() < 0.75 else kind
+    # Short streams stand for the benchmark systems and the flows.
+    kind = "plain" if steps < 400 and rng.random() < 0.78 else kind
+    kind = "plain" if channels > 16 and kind != "rough" and rng.random() < 0.75 else kind
     if inputs and rng.random() < 0.75:
-        clean, known = plants.driven(rng, length, channels, inputs)
+        clean, known = plants.driven(rng, length, channels, inputs, rng.random() < 0.6)
         example, known = _read(rng, clean, dt, times), known[times.astype(int)]
     else:
         commands = [plants.command(rng, steps, log_uniform(rng, 6, 600)) for _ in range(inputs)]
@@ -139,6 +148,8 @@ def draw(streams: Streams, rng: Generator, steps: int, channels: int, inputs: in
         elif kind == "repeating":
             family = (signals.pulses, signals.harmonic, signals.resonant)[rng.integers(3)]
             example = _read(rng, family(rng, length, channels, log_uniform(rng, 8, 250)), dt, times)
+        elif kind == "rough":
+            example = _read(rng, _rough(rng, length, channels), dt, times)
         elif kind == "plain":
             example = streams.draw(rng, steps, channels, _BENCHMARKS.get(min(channels, 5)))
         else:

@@ -65,10 +65,33 @@ def _bent(rng: Generator, x: Curve) -> Curve:
     return shapes[rng.choice(5, p=[0.68, 0.08, 0.1, 0.05, 0.09])]
 
 
+def _nonlinear_response(rng: Generator, drive: Curve, period: float) -> Curve:
+    """A lag or a spring whose stiffness, damping or gain depends on its state."""
+    stiffening, lopsided, coupling, drag = rng.random(4) * (rng.random(4) < 0.5)
+    lopsided *= rng.choice([-1, 1]) * min(1.6 * stiffening**0.5 + 0.25, 1)
+    coupling *= rng.choice([-0.5, 0.5])
+    damping = log_uniform(rng, 0.04, 5)
+    pace = 2 * np.pi / max(period, 7)
+    drive = standardised(drive[:, None])[:, 0].clip(-3, 3) * min(damping**0.5, 1)
+    stiffening = max(stiffening, 0.3 * abs(lopsided), abs(coupling) / 2)
+    parts = 1 + int(6 * pace)
+    x, v, step, response = 0.0, 0.0, pace / parts, []
+    for u in drive.tolist():
+        for _ in range(parts):
+            force = u * (1 + coupling * x) - x * (1 + x * (lopsided + stiffening * x))
+            v = (v + step * force) / (1 + step * damping * (2 + 4 * drag * abs(v)))
+            x += step * v
+        response.append(x)
+    return np.array(response)
+
+
 def driven(
-    rng: Generator, steps: int, channels: int, inputs: int
+    rng: Generator, steps: int, channels: int, inputs: int, linear: bool = True
 ) -> tuple[Signals, Float[np.ndarray, "steps inputs"]]:
-    """The outputs and their inputs. Disturbances act too, and a controller may answer them."""
+    """The outputs and their inputs. Disturbances act too, and a controller may answer them.
+
+    A `linear` plant's dynamics are, though what goes in or comes out may be bent.
+    """
     total, period = steps + _SETTLING, log_uniform(rng, 6, 600)
     u = np.stack([command(rng, total, period) for _ in range(inputs)], axis=1)
     x = np.zeros((total, channels))
@@ -82,7 +105,10 @@ def driven(
                     + log_uniform(rng, 0.03, 1)
                     * smooth(rng, total, 1, period * log_uniform(rng, 0.1, 10))[:, 0]
                 )
-            response = _bent(rng, signal.lfilter(numerator, denominator, drive))
+            if linear:
+                response = _bent(rng, signal.lfilter(numerator, denominator, drive))
+            else:
+                response = _bent(rng, _nonlinear_response(rng, drive, period))
             x[:, channel] += response * log_uniform(rng, 0.3, 1) * rng.choice([-1, 1])
     if rng.random() < 0.4:
         x += log_uniform(rng, 0.03, 0.7) * smooth(

@@ -41,6 +41,12 @@ def smooth(rng: Generator, steps: int, channels: int, period: float) -> Signals:
     )
 
 
+def rough(rng: Generator, steps: int, channels: int, period: float) -> Signals:
+    """Noise whose power falls only as f to the -1 to -4, so that it moves from row to row."""
+    slope = rng.uniform(0.5, 2)
+    return _from_spectrum(rng, steps, channels, lambda f: (1 + (f * period) ** 2) ** (-slope / 2))
+
+
 def resonant(rng: Generator, steps: int, channels: int, period: float) -> Signals:
     """One to four lightly or heavily damped modes, driven by noise."""
 

@@ -116,3 +116,21 @@ def test_the_smoother_drops_a_recurring_glitch_that_the_filter_drops(model):
     inputs = rng.standard_normal((20, 10, 1)).repeat(60, axis=1)
     found = model.smooth(x + 0.25 * rng.standard_normal(x.shape) + 3 * glitches, inputs=inputs)
     assert np.mean((found.value - x)[glitches] > 1.5) < 0.08
+
+
+def test_the_smoother_resolves_a_tides_lines(model):
+    """Similar stretches alone leave 0.54 of the noise."""
+    rng, rows = np.random.default_rng(0), np.arange(3000)[:, None]
+    periods = np.concatenate([base * rng.uniform(0.9, 1.1, 6) for base in (24, 12, 6)])
+    x = np.sin(2 * np.pi * (rows / periods + rng.random(18))).sum(1)
+    assert rmse(model.smooth(x + rng.standard_normal(3000)).value, x) < 0.48
+
+
+@pytest.mark.parametrize("rest", [0, 20_000])
+def test_a_heater_is_learned_from_a_few_steps_even_after_a_long_rest(model, rest):
+    rng = np.random.default_rng(0)
+    power = np.concatenate([[1] * 50, [0] * rest, np.repeat([0, 60, 20, 100, 0, 40], 150)])
+    x = signal.lfilter([1 / 60 / 15], np.poly([1 - 1 / 60, 1 - 1 / 15]), power)
+    y = x + 5 * rng.standard_normal(len(x))
+    told, alone = (rmse(model.filter(y, inputs=u).value[-450:], x[-450:]) for u in (power, None))
+    assert told < 0.8 * alone

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import integrate, signal
 
 from configs import pretrain
 from filterfm_jax.network.streaming.estimator import StreamingEstimator
 from filterfm_jax.predictors import least_squares
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.lagged_regression import LaggedRegression
+from filterfm_jax.predictors.learned_plant import LearnedPlant
 from filterfm_jax.predictors.long_memory import LongMemory
 from filterfm_jax.predictors.trend_filters import TrendFilters
 
@@ -67,12 +68,27 @@ def plant():
     return command, x, x + 0.3 * RNG(1).standard_normal(x.shape)
 
 
-def test_an_inputs_effect_is_learned_whatever_its_unit_and_offset(plant):
+@pytest.mark.parametrize("predictor", [LaggedRegression(), LearnedPlant()], ids=lambda x: x.name)
+def test_an_inputs_effect_is_learned_whatever_its_unit_and_offset(plant, predictor):
     command, x, y = plant
-    found = predicted(LaggedRegression(), y, command)
+    found = predicted(predictor, y, command)
     assert (found - x)[512:].std() < 0.3  # The prediction beats the reading itself.
-    moved = predicted(LaggedRegression(), y, 40 - 1e3 * command)
+    moved = predicted(predictor, y, 40 - 1e3 * command)
     np.testing.assert_allclose(moved[1:], found[1:], atol=0.02)
+
+
+def test_a_stiffening_spring_is_learned_better_than_by_a_linear_regression():
+    command = signal.lfilter([1], [1, -0.8], RNG(0).standard_normal(1024))[:, None]
+
+    def field(t, z):
+        return z[1], 0.1 * (command[int(t), 0] - z[0] - z[0] ** 3) - 0.1 * z[1]
+
+    x = integrate.solve_ivp(field, (0, 1023), (0, 0), t_eval=np.arange(1024), max_step=1).y[:1].T
+    y = x + 0.3 * x.std() * RNG(1).standard_normal(x.shape)
+    ours, linear = (
+        (predicted(p, y, command) - x)[512:].std() for p in (LearnedPlant(), LaggedRegression())
+    )
+    assert ours < 0.5 * linear
 
 
 def test_an_irrelevant_input_costs_little(plant):

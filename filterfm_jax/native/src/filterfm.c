@@ -8,7 +8,7 @@
 enum { BLOCK_TOKENS = 48, MOST_CHANNELS = 100000 };
 
 /* A state starts with what it must agree with. The mark changes with the layout. */
-#define STATE_MARK 20003.0f
+#define STATE_MARK 20004.0f
 
 typedef struct {
   float mark, channels, inputs, blocks, position;
@@ -94,7 +94,7 @@ ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_bytes,
                     const unsigned char *wraps, double period) {
   if (!filter || !is_area(state) || state_bytes != ffm_state_bytes(filter) || period <= 0)
     return FFM_WRONG_ARGUMENT;
-  const Row row = {(float *)state, NULL, NULL, NULL, filter->channels, 0, 0};
+  const Row row = {(float *)state, NULL, NULL, NULL, NULL, filter->channels, 0, 0};
   memset(state, 0, state_bytes);
   *(Header *)state = blank_header(filter);
   period_init(&filter->period, &row, halved(period).value);
@@ -195,8 +195,9 @@ ffm_status ffm_process(const ffm_filter *filter, void *state, size_t state_bytes
   Header *header = (Header *)state;
   float *area = aligned(work), *features = area + filter->features;
   Token *tokens = (Token *)(area + filter->tokens);
-  Row row = {(float *)state,        area, (Lane *)(area + filter->lanes), NULL, filter->channels,
-             (int)header->position, 0};
+  Row row = {
+      (float *)state,        area, (Lane *)(area + filter->lanes), NULL, NULL, filter->channels,
+      (int)header->position, 0};
   set_contexts(&filter->front_end, &row);
   if (!rows->count) memory_catch_up(&filter->front_end.bank.memory, &row, 0);
   for (size_t first = 0; first < rows->count;) {

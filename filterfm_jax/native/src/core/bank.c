@@ -6,6 +6,7 @@
 #include "cross_channel_regression.c"
 #include "lagged_regression.c"
 #include "learned_dynamics.c"
+#include "learned_plant.c"
 #include "long_memory.c"
 #include "stacking.c"
 #include "trend_filters.c"
@@ -21,11 +22,12 @@ typedef struct {
   Autoregression autoregression;
   LongMemory memory;
   LaggedRegression lagged;
+  LearnedPlant plant;
   LearnedDynamics dynamics;
   CrossChannelRegression cross;
   Stacking stacking;
   float spans[2], worst, fast_share, sharpness, first_sharpness, sharpening;
-  int memory_place, lagged_place, dynamics_place, predictions, stacking_place, scored;
+  int memory_place, lagged_place, plant_place, dynamics_place, predictions, stacking_place, scored;
   size_t scores;
 } Bank;
 
@@ -34,11 +36,13 @@ static inline void bank_set_up(Bank *p, Setup *setup) {
   autoregression_set_up(&p->autoregression, setup);
   memory_set_up(&p->memory, setup);
   lagged_set_up(&p->lagged, setup);
+  plant_set_up(&p->plant, setup);
   dynamics_set_up(&p->dynamics, setup);
   cross_set_up(&p->cross, setup);
   p->memory_place = p->trends.count + p->autoregression.count;
   p->lagged_place = p->memory_place + MEMORY_PREDICTIONS;
-  p->dynamics_place = p->lagged_place + 1;
+  p->plant_place = p->lagged_place + 1;
+  p->dynamics_place = p->plant_place + 1;
   p->predictions = p->dynamics_place + 1;
   p->stacking_place = p->predictions + CROSS_REGRESSIONS;
   p->scored = p->stacking_place + STACKING_REGRESSIONS;
@@ -56,6 +60,7 @@ static inline void bank_name(const Bank *p, Naming *naming) {
   autoregression_name(&p->autoregression, naming);
   memory_name(&p->memory, naming);
   lagged_name(&p->lagged, naming);
+  plant_name(&p->plant, naming);
   dynamics_name(&p->dynamics, naming);
   cross_name(&p->cross, naming);
   stacking_name(&p->stacking, naming);
@@ -70,6 +75,7 @@ static inline void bank_restart(const Bank *p, const Row *row, int c) {
   memset(STATES(Lattice, p->autoregression.states) + c, 0, sizeof(Lattice));
   memory_restart(&p->memory, row, c);
   lagged_restart(&p->lagged, row, c);
+  plant_restart(&p->plant, row, c);
   dynamics_restart(&p->dynamics, row, c);
   cross_restart(&p->cross, row, c);
   stacking_restart(&p->stacking, row, c);
@@ -83,6 +89,7 @@ static inline void bank_skip(const Bank *p, const Row *row) {
     autoregression_skip(&p->autoregression, lattices + c, &row->lanes[c].context);
   memory_skip(&p->memory, row, p->memory_place);
   lagged_skip(&p->lagged, row, p->lagged_place);
+  plant_skip(&p->plant, row);
 }
 
 INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float lateness) {
@@ -113,6 +120,7 @@ INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float latenes
   float beyond = 0;
   if (lane->memory_active == 0) fill(levels + p->memory_place, fallback, MEMORY_PREDICTIONS);
   if (lane->lagged_active == 0) levels[p->lagged_place] = fallback;
+  if (lane->plant_active == 0) levels[p->plant_place] = fallback;
   if (lane->dynamics_active == 0) levels[p->dynamics_place] = fallback;
   for (int i = steady; i < p->predictions; i++) beyond += weights[i] * (levels[i] - fallback);
   lane->reading.blend = fallback + beyond / sum(all);
@@ -125,6 +133,7 @@ static inline void bank_predict(const Bank *p, const Row *row) {
     trends_predict(&p->trends, STATES(TrendState, p->trends.states) + c, lane, row->dt);
     autoregression_predict(&p->autoregression, STATES(Lattice, p->autoregression.states) + c, lane,
                            lane->scored + p->trends.count);
+    plant_predict(&p->plant, row, c, p->plant_place);
   }
   memory_predict(&p->memory, row, p->memory_place);
   lagged_predict(&p->lagged, row, p->lagged_place);
@@ -163,6 +172,7 @@ static inline void bank_update(const Bank *p, const Row *row) {
     trends_update(&p->trends, STATES(TrendState, p->trends.states) + c, lane);
     autoregression_update(&p->autoregression, STATES(Lattice, p->autoregression.states) + c, lane);
     memory_update(&p->memory, row, c);
+    plant_update(&p->plant, row, c);
     stacking_update(&p->stacking, row, c, p->stacking_place);
     score(p, STATES(Scores, p->scores) + c, lane);
     lane->rate = dot(lane->velocity_weights, lane->velocities, MOST_FILTERS);

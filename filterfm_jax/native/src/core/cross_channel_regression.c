@@ -75,7 +75,7 @@ static inline void sketch_name(const CrossChannelRegression *p, Naming *naming, 
 }
 
 static inline void cross_name(const CrossChannelRegression *p, Naming *naming) {
-#define PREFIX "carry/front_end/bank/predictors/5/"
+#define PREFIX "carry/front_end/bank/predictors/6/"
   naming->prefix = PREFIX "levels/", sketch_name(p, naming, LEVELS);
   naming->prefix = PREFIX "innovations/", sketch_name(p, naming, INNOVATIONS);
   naming->prefix = PREFIX, NAME_VALUES(CrossState, p->states, offsets, 2);

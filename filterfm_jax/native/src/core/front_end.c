@@ -18,7 +18,7 @@ typedef struct {
   InputConditioning inputs;
   float runaway, foreseen;
   int most_skipped;
-  size_t before;
+  size_t before, changes;
 } FrontEnd;
 
 static inline void front_end_set_up(FrontEnd *p, Setup *setup) {
@@ -32,6 +32,7 @@ static inline void front_end_set_up(FrontEnd *p, Setup *setup) {
   p->runaway = read_number(setup, "RUNAWAY"), p->foreseen = read_number(setup, "FORESEEN");
   p->most_skipped = read_count(setup, "most_skipped", 1, 1 << 10);
   p->before = PER_LANE(work, MomentsState);
+  p->changes = reserve(&setup->work, MOST_INPUTS);
 }
 
 static inline void front_end_name(const FrontEnd *p, Naming *naming) {
@@ -107,13 +108,13 @@ static inline void condition(const FrontEnd *p, const Row *row, float slack) {
 static inline void front_end_step(const FrontEnd *p, Row *row, const double *inputs) {
   InputState *known_inputs = STATES(InputState, p->inputs.state);
   MomentsState *moments = STATES(MomentsState, p->moments.states);
-  float slack = 1;
-  row->inputs = known_inputs->level;
+  float slack = 1, *changes = row->work + p->changes;
+  row->inputs = known_inputs->level, row->input_changes = changes;
   for (int n = (int)least(rintf(row->dt) - 1, (float)p->most_skipped); n > 0; n--)
     bank_skip(&p->bank, row);
   if (p->inputs.count) {
     const float fading = expf(-p->moments.baseline_bandwidth * row->dt);
-    slack = inputs_update(&p->inputs, known_inputs, inputs, fading);
+    slack = inputs_update(&p->inputs, known_inputs, inputs, fading, changes);
   }
   for (int c = 0; c < row->channels; c++) {
     CentringState *s = STATES(CentringState, p->centring.states) + c;

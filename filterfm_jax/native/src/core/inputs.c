@@ -44,7 +44,7 @@ INLINE Sample halved(double x) {
 
 /* Returns the outlier gate's slack. `fading` is what a row leaves of the level. */
 static inline float inputs_update(const InputConditioning *p, InputState *s, const double *inputs,
-                                  float fading) {
+                                  float fading, float *changes) {
   s->stir *= p->stir_kept;
   for (int k = 0; k < p->count; k++) {
     const Sample now = halved(inputs ? inputs[k] : NAN);
@@ -56,6 +56,7 @@ static inline float inputs_update(const InputConditioning *p, InputState *s, con
     }
     if (s->unit[k] == 0) s->unit[k] = fabsf(change);
     change = within(s->unit[k] > 0 ? change / s->unit[k] : change, p->largest_step);
+    changes[k] = change;
     s->power[k] += (square(change) - s->power[k]) / p->span;
     s->level[k] = s->level[k] * fading + change;
     s->stir = most(s->stir, square(change) / (s->power[k] + 1e-20f));

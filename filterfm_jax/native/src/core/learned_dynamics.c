@@ -47,7 +47,7 @@ static inline void dynamics_set_up(LearnedDynamics *p, Setup *setup) {
 static inline void dynamics_name(const LearnedDynamics *p, Naming *naming) {
   const int n = p->channels, weights = p->kalman.weights, stride = FLOATS(PastRow);
   if (!n) return;
-  naming->prefix = "carry/front_end/bank/predictors/4/";
+  naming->prefix = "carry/front_end/bank/predictors/5/";
 #define NAME(name, field, ...) \
   name_part(naming, name, "float32", p->state + FIELD_AT(DynamicsState, field), __VA_ARGS__)
   NAME("frame/centre", frame.centre, 2, 1, 0, n, 1);

@@ -35,6 +35,7 @@ typedef struct {
   float velocity_weights[MOST_FILTERS];
   float gains[BLOCK], memory_features[6], memory_guess, memory_active, lagged_guess, lagged_active;
   float dynamics_level, dynamics_rate, dynamics_variances[2], dynamics_active;
+  float plant_gain, plant_active;
   float relative_variance, growth, log_variance, surprise, slack, rate, acceleration, recent[2];
   float history[BLOCK];
   Sample sample;
@@ -48,7 +49,7 @@ typedef struct {
 typedef struct {
   float *state, *work;
   Lane *lanes;
-  const float *inputs;
+  const float *inputs, *input_changes;
   int channels, position;
   float dt;
 } Row;

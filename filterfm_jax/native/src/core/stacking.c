@@ -32,7 +32,7 @@ static inline void stacking_set_up(Stacking *p, Setup *setup, int predictions) {
 }
 
 static inline void stacking_name(const Stacking *p, Naming *naming) {
-  naming->prefix = "carry/front_end/bank/predictors/6/";
+  naming->prefix = "carry/front_end/bank/predictors/7/";
   NAME_VALUES(StackingState, p->states, misses, p->misses);
   fit_name(&p->fit, naming, p->fits, naming->channels);
   name_part(naming, "pooled", "float32", p->pooled, 2, 1, 0, p->fit.regressors, 1);

@@ -40,7 +40,7 @@ static inline void tokens_set_up(Tokeniser *p, Setup *setup, const Bank *bank) {
   p->rates = bank->trends.count - bank->trends.still + 1, p->some_rates = (p->rates + 1) / 2;
   p->rate_basis = 2 + p->some_rates + 2, p->basis = p->candidates + p->some_rates + 2;
   p->features = SITUATION + 1 + p->candidates + 2 * bank->scored + 2 + p->some_rates + 2;
-  p->features += bank->autoregression.gains_shown + 6 + BLOCK + OWN_FEATURES;
+  p->features += bank->autoregression.gains_shown + 6 + 1 + BLOCK + OWN_FEATURES;
   p->features += bank->scored + SHARED + (p->accelerations + 1) / 2;
   p->stride = padded(p->features) + MOST_SCORED;
   demand(setup, p->rates <= BLOCK && p->basis <= MOST_BASIS, "TrendFilters", "are too many");
@@ -247,6 +247,7 @@ INLINE void tokenise(const Tokeniser *p, const Bank *bank, const Findings *f, in
   *to++ = lane->dynamics_active != 0 ? logs[LOG_DOUBT + 1] + 1.5f : 0;
   copy(to, lane->gains, BLOCK), to += bank->autoregression.gains_shown;
   copy(to, lane->memory_features, 6), to += 6;
+  *to++ = lane->plant_gain;
   copy(to, lane->history, BLOCK), to += BLOCK;
   const float own[OWN_FEATURES] = {
       logs[LOG_RUN] / 2,  logs[LOG_HOLD] / 2, logs[LOG_TAKEN] / 3 - 2, 0, flag(has_inputs),
