@@ -16,12 +16,22 @@ def noise_estimate(model: Model, split: str) -> Scores:
     yield "noise after 200 rows: share within 15%", float(np.mean(np.abs(ratios - 1) < 0.15))
 
 
+def _plants(rng: np.random.Generator, linear: bool) -> np.ndarray:
+    return np.swapaxes([plants.driven(rng, 1500, 1, 1, linear) for _ in range(40)], 0, 1)
+
+
+def driven_error(model: Model, split: str) -> float:
+    """Error / noise on linear and nonlinear plants, given their input."""
+    rng = np.random.default_rng(corpus.seed_for("plants", split))
+    x, u = np.concatenate([_plants(rng, linear) for linear in (True, False)], axis=1)
+    found = model.filter(x + 0.3 * rng.standard_normal(x.shape), inputs=u)
+    return geometric_mean(rmse(found.value, x, (1, 2)) / 0.3)
+
+
 def known_inputs(model: Model, split: str) -> Scores:
     """Driven plants of 1,500 rows, with noise of 0.3 deviations."""
     rng = np.random.default_rng(corpus.seed_for("plants", split))
-    x, u = (
-        np.array(z) for z in zip(*(plants.driven(rng, 1500, 1, 1) for _ in range(40)), strict=True)
-    )
+    x, u = _plants(rng, linear=True)
     y = x + 0.3 * rng.standard_normal(x.shape)
     alone = rmse(model.filter(y).value, x, (1, 2))
     cases = {
@@ -32,6 +42,11 @@ def known_inputs(model: Model, split: str) -> Scores:
     }
     for name, given in cases.items():
         yield name, geometric_mean(rmse(model.filter(y, inputs=given).value, x, (1, 2)) / alone)
+
+    x, u = _plants(rng, linear=False)
+    y = x + 0.3 * rng.standard_normal(x.shape)
+    told, alone = (rmse(model.filter(y, inputs=given).value, x, (1, 2)) for given in (u, None))
+    yield "nonlinear plants: error with the input / with none", geometric_mean(told / alone)
 
 
 def _best_kalman(y: np.ndarray, noise: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -164,6 +164,15 @@ def long_signals(model: Model, split: str) -> Scores:
         yield name, _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, fitted(y))))
 
 
+def delayed_copies(model: Model, split: str) -> float:
+    """Error / fitted trend on three channels that see one signal, up to 12 rows apart."""
+    rng = np.random.default_rng(corpus.seed_for("delays", split))
+    sources = [signals.smooth(rng, 2012, 1, period)[:, 0] for period in np.geomspace(8, 80, 16)]
+    x = np.array([z[np.arange(2000)[:, None] + rng.integers(13, size=3)] for z in sources])
+    y = x + 0.3 * rng.standard_normal(x.shape)
+    return _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, fitted(y))))
+
+
 def long_run(model: Model, split: str) -> Scores:
     """64 stationary series of 200,000 steps."""
     rng = np.random.default_rng(corpus.seed_for("long", split))

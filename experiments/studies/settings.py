@@ -18,11 +18,20 @@ CHANGES: dict[str, dict[str, object]] = {
     "no patch level": {"cross_scale": False},
     "half the width": {"width": 32, "ffn_width": 48},
 }
-"""What `experiments.departures` can do to the streaming preset."""
+"""What `experiments.departures` can do to revision 1 of the streaming preset."""
+REVISED_CHANGES: dict[str, dict[str, object]] = {
+    **{
+        f"no {name}": {"muted_experts": (name,)}
+        for name in ("LongMemory", "LaggedRegression", "LearnedPlant", "Stacking")
+    },
+    "no pooling": {"variable_interaction": False},
+}
+"""What it can do to revision 2 as well."""
 FORMER_CHANGES: dict[str, dict[str, object]] = {
     f"no {name}": {"muted_experts": (name,)} for name in ("field", "lattice", "analogues", "peers")
 }
 """Released names, which still work."""
+ALL_CHANGES = CHANGES | REVISED_CHANGES | FORMER_CHANGES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,8 +103,8 @@ class Departures:
     changes: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        known = set(self.changes) <= {*CHANGES, *FORMER_CHANGES}
-        require(known, "changes", f"among {', '.join(CHANGES)}", self.changes)
+        rule = f"among {', '.join(CHANGES | REVISED_CHANGES)}"
+        require(set(self.changes) <= set(ALL_CHANGES), "changes", rule, self.changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
