@@ -18,6 +18,7 @@ ROWS_PER_OUTAGE = 64
 ROWS_COUNTED = 2**16  # The counter only has to tell early from late, and keep its phase.
 MOST_COUNTED = 1e4  # Of readings or periods: beyond every span, and exact in float32.
 LARGEST_STEP = 1e9  # In units. Its square, times any gain, stays within float32.
+LEAST_VARIANCE = 1e-16  # In units squared. Below it, or beyond such steps, a new unit is taken.
 RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
 FORESEEN = 0.4  # A prediction foresaw a wild reading if it missed by less than this share.
 SHORT_OF_ONE = 1 - 1e-5  # Keeps a trend's covariance positive in float32 after a long gap.

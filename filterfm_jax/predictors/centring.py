@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.constants import LARGEST_STEP
+from filterfm_jax.constants import LARGEST_STEP, LEAST_VARIANCE
 from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.protocol import Flags, Lanes
 from filterfm_jax.settings import added
@@ -51,13 +51,17 @@ class CentringState(NamedTuple):
 
 
 class Centred(NamedTuple):
-    """A reading as a `step` from the origin, in units once `awake`. A held one is not `fresh`."""
+    """A reading as a `step` from the origin, in units once `awake`. A held one is not `fresh`.
+
+    A `leap` is too far to measure, both from the origin and from the reading before.
+    """
 
     step: Lanes
     present: Flags
     repeat: Flags
     fresh: Flags
     awake: Flags
+    leap: Flags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,8 +120,14 @@ class Centring:
             last_run=jnp.where(changed, state.run, state.last_run),
             hold=jnp.where(changed, steady * shorter, state.hold),
         )
+        leap = jnp.minimum(jnp.abs(step), jnp.abs(value - state.last)) > LARGEST_STEP * unit
         step = jnp.clip(step / jnp.where(awake, unit, 1), -LARGEST_STEP, LARGEST_STEP)
-        return updated, Centred(step, present, repeat & present, present & awake & ~held, awake)
+        fresh = present & awake & ~held
+        return updated, Centred(step, present, repeat & present, fresh, awake, fresh & leap)
+
+    def outgrown(self, centred: Centred, trusted: Flags, variance: Lanes) -> Flags:
+        """Where the unit no longer fits, as when the first change was a rounding error."""
+        return trusted & (centred.leap | (variance < LEAST_VARIANCE))
 
     def move_origin(self, state: CentringState, sample: Sample, trusted: Flags) -> CentringState:
         return state._replace(

@@ -188,9 +188,11 @@ class FrontEnd:
             stir=state.inputs and state.inputs.stir,
         )
         centring = config.centring.move_origin(centring, sample, verdict.trusted)
+        outgrown = config.centring.outgrown(centred, verdict.trusted, reading.variance)
+        centring = centring._replace(unit=jnp.where(outgrown, 0, centring.unit))
         updated = FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
         # Until a channel first changes, each of its readings counts as its first.
-        lost = (centred.present & ~centred.awake) | ~(jnp.abs(blend.level) < RUNAWAY)
+        lost = (centred.present & ~centred.awake) | outgrown | ~(jnp.abs(blend.level) < RUNAWAY)
         lost = lost if sample.retimed is None else lost | sample.retimed
         return self._restart(updated, lost), findings
 

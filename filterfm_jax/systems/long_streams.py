@@ -107,10 +107,10 @@ def _fused(rng: Generator, example: Example) -> Example:
     if rng.random() < 0.3:
         better &= (rows < rng.integers(steps)) == (rng.random() < 0.5)
     factor = np.where(better[:, None], log_uniform(rng, 0.02, 0.6), 1).astype(np.float32)
-    noise_std = factor * example.noise_std
+    noise_std, noise = factor * example.noise_std, example.readings - example.states
     return dataclasses.replace(
         example,
-        readings=example.states + factor * (example.readings - example.states),
+        readings=np.where(better[:, None], example.states + factor * noise, example.readings),
         noise_std=noise_std,
         hint=noise_std * np.asarray(rng.lognormal(0, 0.1, channels), np.float32),
     )

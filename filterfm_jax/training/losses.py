@@ -12,6 +12,7 @@ from filterfm_jax.network.streaming.tokens import PerStep
 
 _ERROR_FLOOR = 0.003  # An error under about 5% of the noise is as good as none.
 _ERROR_KNEE = 6.0
+_LEAST_RATIO = 1e-12  # After a first change of mere rounding, the estimated noise can underflow.
 
 
 def pinball(quantiles: Float[Array, "3 *shape"], truth: Float[Array, "*shape"]) -> Array:
@@ -73,7 +74,7 @@ def streaming_terms(
 
     def noise(estimate: PerStep) -> Array:
         ratio = jnp.where(awake, estimate, 1) / jnp.maximum(noise_std, 0.01 * output.scale + 1e-12)
-        return masked_mean(smooth_l1(jnp.log(ratio), 0.3), awake, 0)
+        return masked_mean(smooth_l1(jnp.log(jnp.maximum(ratio, _LEAST_RATIO)), 0.3), awake, 0)
 
     unit = jnp.maximum(tolerance, deviation(output.posterior))
     terms = {

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import signal
 
+import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import coverage, rmse
 
 ROWS = np.arange(1200)
@@ -134,3 +135,13 @@ def test_a_heater_is_learned_from_a_few_steps_even_after_a_long_rest(model, rest
     y = x + 5 * rng.standard_normal(len(x))
     told, alone = (rmse(model.filter(y, inputs=u).value[-450:], x[-450:]) for u in (power, None))
     assert told < 0.8 * alone
+
+
+@pytest.mark.parametrize("backend", ["native", "jax"])
+@pytest.mark.parametrize("size", [1e-37, 1e-17, 1e25])
+def test_a_start_on_another_scale_is_outlived(size, backend):
+    """As when a computed channel rests at zero but for rounding, or a log begins with garbage."""
+    rng, x = np.random.default_rng(0), 5 * np.sin(np.arange(700) / 20)
+    y = x + 0.3 * rng.standard_normal(700)
+    y[:30] = size * rng.standard_normal(30)
+    assert rmse(ffm.load(backend=backend).filter(y).value[400:], x[400:]) < 0.6 * 0.3

@@ -9,7 +9,7 @@ typedef struct {
 } CentringState;
 
 typedef struct {
-  float longest_hold, patience, largest_step;
+  float longest_hold, patience, largest_step, least_variance;
   size_t states;
 } Centring;
 
@@ -17,6 +17,7 @@ static inline void centring_set_up(Centring *p, Setup *setup) {
   setup->prefix = "centring.";
   READ(p, longest_hold), READ(p, patience);
   p->largest_step = read_number(setup, "LARGEST_STEP");
+  p->least_variance = read_number(setup, "LEAST_VARIANCE");
   demand(setup, p->patience > 0, "patience", "must be positive");
   p->states = PER_LANE(state, CentringState);
 }
@@ -46,6 +47,8 @@ INLINE Centred centre(const Centring *p, CentringState *s, const Sample *sample)
 
   const int awake = s->unit > 0, repeat = value == s->last && residue == s->last_residue;
   const int held = repeat && s->run < s->hold;
+  const int fresh = present && awake && !held;
+  const int leap = least(fabsf(step), fabsf(value - s->last)) > p->largest_step * s->unit;
   if (present && !repeat && !first) {
     const float shorter = least(s->run, s->last_run), longer = most(s->run, s->last_run);
     const int steady =
@@ -55,9 +58,18 @@ INLINE Centred centre(const Centring *p, CentringState *s, const Sample *sample)
     s->run = least(s->run + flag(present), p->longest_hold + 1);
   }
   if (present) s->last = value, s->last_residue = residue;
-  const Centred centred = {within(awake ? step / s->unit : step, p->largest_step), flag(present),
-                           flag(repeat && present), flag(present && awake && !held), flag(awake)};
+  const Centred centred = {within(awake ? step / s->unit : step, p->largest_step),
+                           flag(present),
+                           flag(repeat && present),
+                           flag(fresh),
+                           flag(awake),
+                           flag(fresh && leap)};
   return centred;
+}
+
+INLINE int is_outgrown(const Centring *p, const Lane *lane) {
+  return lane->verdict.trusted != 0 &&
+         (lane->centred.leap != 0 || lane->reading.variance < p->least_variance);
 }
 
 #endif

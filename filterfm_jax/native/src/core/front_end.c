@@ -139,8 +139,11 @@ static inline void front_end_close(const FrontEnd *p, const Row *row, int retime
     const int asleep = lane->centred.present != 0 && lane->centred.awake == 0;
     if (lane->verdict.trusted != 0)
       s->origin = lane->sample.value, s->origin_residue = lane->sample.residue;
+    const int outgrown = is_outgrown(&p->centring, lane);
+    if (outgrown) s->unit = 0;
     if (true_step > 0) s->unit *= true_step;
-    if (retimed || asleep || true_step > 0 || !(fabsf(lane->reading.blend) < p->runaway))
+    if (retimed || asleep || outgrown || true_step > 0 ||
+        !(fabsf(lane->reading.blend) < p->runaway))
       front_end_restart(p, row, c);
   }
 }

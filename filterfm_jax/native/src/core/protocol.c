@@ -12,7 +12,7 @@ typedef struct {
 
 /* Flags are zero or one. */
 typedef struct {
-  float step, present, repeat, fresh, awake;
+  float step, present, repeat, fresh, awake, leap;
 } Centred;
 
 typedef struct {
