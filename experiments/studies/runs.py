@@ -36,6 +36,7 @@ class Trained:
 
 def trained(config: TrainConfig) -> Trained:
     """Trains or resumes `config` in this process, unless that is done."""
+    jax.clear_caches()  # A few runs' programs would use up the memory maps that Linux allows.
     config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
     task, folder = plan.make_task(config), cache_root() / "runs" / digest(workdir.identity(config))
     progress = loop.train(config, task, folder)
