@@ -18,8 +18,8 @@ from filterfm_jax.systems.streams import (
     uneven_steps,
 )
 
-KINDS = {"events": 0.17, "calendar": 0.09, "repeating": 0.1, "quantised": 0.04}
-KINDS |= {"exact": 0.04, "rough": 0.16, "plain": 0.4}
+KINDS = {"events": 0.17, "calendar": 0.09, "repeating": 0.1, "quantised": 0.09}
+KINDS |= {"exact": 0.04, "rough": 0.11, "plain": 0.4}
 _FUSED = 0.1
 _BENCHMARKS = {3: 0.25, 4: 0.55, 5: 0.85}  # By channels, where 5 stands for any more.
 
@@ -79,7 +79,7 @@ def _quantised(rng: Generator, steps: int, channels: int) -> Example:
     shape = signals.smooth(rng, steps, channels, log_uniform(rng, 300, 4000))
     rates = np.gradient(shape, axis=0)
     rates *= pace / np.sqrt(np.mean(rates**2, axis=0))
-    rates = 0 * rates + pace * rng.choice([-1, 1], channels) if rng.random() < 0.3 else rates
+    rates = 0 * rates + pace * rng.choice([-1, 1], channels) if rng.random() < 0.5 else rates
     states = np.cumsum(rates, axis=0) + rng.random(channels)
     noise = rng.choice([0, log_uniform(rng, 0.02, 0.3)])
     readings = np.round(states + noise * rng.standard_normal(states.shape))
