@@ -7,6 +7,7 @@ numbers to learn. No one prior suits both slow and fast plants, so several paces
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from filterfm_jax.predictors.arithmetic import known
+from filterfm_jax.predictors.inputs import PerInput
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
@@ -27,7 +30,6 @@ from filterfm_jax.predictors.protocol import (
 )
 
 PerPace = Float[Array, "paces lanes"]
-PerInput = Float[Array, "inputs lanes"]
 Unknowns = Float[Array, "unknowns paces lanes"]
 
 # The unknowns are x, v, and the coefficients of 1, x, v, x^2, x^3 and v |v|. Then come those of
@@ -190,7 +192,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         u = state.level[:, None] / unit
         near, speed, push = (z.clip(-self.furthest, self.furthest) for z in (x, v, u))
 
-        def column(own: dict[int, Array | float], given: dict[int, Array]) -> Unknowns:
+        def column(own: Mapping[int, Array | float], given: Mapping[int, Array]) -> Unknowns:
             rows = [jnp.broadcast_to(own.get(n, 0.0), (1, *x.shape)) for n in range(_OWN)]
             shape = inputs, *x.shape
             rest = [jnp.broadcast_to(given.get(n, 0.0), shape) for n in range(_PER_INPUT)]
@@ -213,7 +215,7 @@ class LearnedPlant(Predictor[PlantState | None]):
             _POSITION: pace * (mean[_STIFFNESS] + bend + coupling),
             _VELOCITY: 1 + pace * (mean[_DAMPING] + 2 * mean[_DRAG] * jnp.abs(speed)),
         }
-        by_velocity = pace * terms + column(dict(slopes), {})
+        by_velocity = pace * terms + column(slopes, {})
         direct = column({_POSITION: 1.0}, {_PUSH: pace * (change - first) / unit})
         shift = column({_CONSTANT: 1.0, _STIFFNESS: moved}, {_LEVEL: inputs_moved[:, None]})
         v += pace * (terms * mean).sum(0)
@@ -227,7 +229,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         rest = jnp.concatenate([rows[:, count:].swapaxes(0, 1), state.cov[count:, count:]], axis=1)
         forcing = jnp.exp(state.log_forcing) * pace
         noise = {n: std**2 * forcing for n, std in enumerate(self.forcing, _VELOCITY)}
-        added = self.drift**2 * self._prior(inputs)[1] + column(dict(noise), {})
+        added = self.drift**2 * self._prior(inputs)[1] + column(noise, {})
         return state._replace(
             mean=jnp.concatenate([ahead, mean[count:]]),
             cov=_with_added(jnp.concatenate([top, rest]), added),
@@ -281,8 +283,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         mean = mean.at[_STIFFNESS].set(mean[_STIFFNESS].clip(-2 / pace**2, 0.5))
         mean = mean.at[_DAMPING].set(mean[_DAMPING].clip(-1.8 / pace, 0.1))
 
-        standard, error = standard.clip(-3, 3), jnp.fmin(miss**2 / context.variance, 25)
-        standard = jnp.where(jnp.isnan(standard), 0, standard)
+        standard, error = known(standard.clip(-3, 3)), jnp.fmin(miss**2 / context.variance, 25)
         gain = self._mixed(state, doubt * precision)
         return state._replace(
             mean=mean,
@@ -291,7 +292,7 @@ class LearnedPlant(Predictor[PlantState | None]):
             log_forcing=(state.log_forcing + self.adaptation * standard * state.echo).clip(-5, 5),
             echo=0.7 * state.echo + 0.5 * standard,
             centre=state.centre - reading.origin_step,
-        ), Correction(features=jnp.where(jnp.isnan(gain), 0, 3 * gain)[None])
+        ), Correction(features=known(3 * gain)[None])
 
     def skip(self, state: PlantState | None, context: Context, lanes: Flags) -> PlantState | None:
         if state is None:
