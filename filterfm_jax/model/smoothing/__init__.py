@@ -37,8 +37,12 @@ def smoothed(
         first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
         given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
         both.append(runner.run(given, wraps, period, True, progress))
-    answer = passes.combine(y, both[0], both[1], wraps, jumps=revision > 1)
     widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
+    # Only the forward pass can use an input. Where that makes its band much narrower, the band is
+    # still too wide, and the backward pass would get too much weight.
+    trust = np.ones_like(widths[0])
+    np.divide(*widths, out=trust, where=(inputs.size > 0) & (widths[0] > 0) & np.less(*widths))
+    answer = passes.combine(y, both[0], both[1], wraps, trust, jumps=revision > 1)
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
     symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
     symmetry *= 1 - explained

@@ -145,17 +145,24 @@ def combine(
     forward: Answer,
     backward: Answer,
     angles: np.ndarray,
+    trust: Float[np.ndarray, "series channels"],
     jumps: bool,
 ) -> Answer:
-    """`backward` is the engine's result on the reversed record. Revision 1 knew no `jumps`."""
+    """`backward` is the engine's result on the reversed record; `trust` scales its precision.
+
+    Revision 1 knew no `jumps`.
+    """
     found = np.empty((8, *y.shape))
     for series, channel in np.ndindex(len(y), y.shape[2]):
         ahead = _read(forward.mapped(operator.itemgetter((series, slice(None), channel))))
         back = _read(backward.mapped(operator.itemgetter((series, slice(None, None, -1), channel))))
         readings = np.where(np.isfinite(y[series, :, channel]), y[series, :, channel], np.nan)
+        back = back._replace(
+            precision=trust[series, channel] * back.precision,
+            prior_precision=trust[series, channel] * back.prior_precision,
+            rate=-back.rate,
+        )
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            curves = _channel(
-                readings, ahead, back._replace(rate=-back.rate), angles[channel], jumps
-            )
+            curves = _channel(readings, ahead, back, angles[channel], jumps)
         found[:, series, :, channel] = curves
     return Answer(*found)
