@@ -111,8 +111,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
         self, state: LaggedState | None, context: Context
     ) -> tuple[LaggedState | None, Prediction]:
         if state is None:
-            nothing = jnp.zeros_like(context.dt)
-            return None, Prediction(nothing[None], active=nothing > 0)
+            return None, Prediction.inactive(context.sizes.lanes)
         state = state._replace(
             input_taps=_chained(state.input_taps, context.inputs, self.input_reach)
         )

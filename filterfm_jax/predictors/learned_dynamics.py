@@ -159,8 +159,7 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         self, state: DynamicsState | None, context: Context
     ) -> tuple[DynamicsState | None, Prediction]:
         if state is None:
-            nothing = jnp.zeros_like(context.dt)
-            return None, Prediction(nothing[None], active=nothing > 0)
+            return None, Prediction.inactive(context.sizes.lanes)
         frame, dt = state.frame, context.dt[:: context.sizes.channels]
         noise = self._noise(frame, context.steady_variance)
         belief = self.kalman.predict(state.belief, frame.speed / frame.size, noise, dt)

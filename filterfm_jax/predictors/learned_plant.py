@@ -258,8 +258,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         self, state: PlantState | None, context: Context
     ) -> tuple[PlantState | None, Prediction]:
         if state is None or context.input_changes is None:
-            nothing = jnp.zeros_like(context.dt)
-            return None, Prediction(nothing[None], active=nothing > 0)
+            return None, Prediction.inactive(context.sizes.lanes)
         state = self._advanced(state, context, context.input_changes)
         level = state.centre + state.size * self._mixed(state, state.mean[_POSITION])
         active = (context.taken >= self.least_readings) & jnp.isfinite(level)
