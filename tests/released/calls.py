@@ -9,6 +9,11 @@ STEPPED = 70
 FIELDS = ("value", "lower", "upper", "rate", "surprise")
 
 
+def assert_pinned(actual, expected):
+    """To a five-hundredth of the noise."""
+    np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-6)
+
+
 def recording(channels):
     """Readings with unit noise, gaps, spikes, a level shift and a held channel; uneven times."""
     rng = np.random.default_rng(channels)

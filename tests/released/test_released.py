@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from calls import assert_pinned
 
 import filterfm_jax as ffm
 from configs import pretrain, studies
@@ -27,11 +28,6 @@ STORED = Path(__file__).with_name("format1")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
 Y, TIMES = calls.recording(3)
 FINGERPRINT = "726fb74f1fa359af"  # Every stream state that `v1` saves names it.
-
-
-def assert_pinned(actual, expected):
-    """To a five-hundredth of the noise."""
-    np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-6)
 
 
 def with_another_gate(config):

@@ -1,0 +1,74 @@
+"""The pinned calls of `v2`. Run as `python record_v2.py FOLDER`, it wrote `v2/` at the release.
+
+The files stand for what users have stored. If a test on them fails, write a migration.
+"""
+
+import sys
+from pathlib import Path
+
+import calls
+import numpy as np
+
+import filterfm_jax as ffm
+
+FIELDS = (*calls.FIELDS, "acceleration", "noise")
+SAVED_AT, LAST = 600, 640
+
+
+def stacked(estimate):
+    return np.concatenate([getattr(estimate, name) for name in FIELDS], axis=-1)
+
+
+def spring(rows):
+    """The place and speed of a hardening spring in unit noise, and the force that drives it."""
+    rng = np.random.default_rng(0)
+    force = rng.standard_normal(rows).repeat(6)[:rows]
+    place, speed, states = 0.0, 0.0, []
+    for push in force:
+        for _ in range(10):
+            speed += 0.02 * (push - place - 0.5 * place**3 - 0.1 * speed)
+            place += 0.02 * speed
+        states.append((place, speed))
+    return 4 * np.array(states) + rng.standard_normal((rows, 2)), force[:, None]
+
+
+def recurring(rows):
+    """An odd shape with a brief peak, every 130 rows: only the long memory can foresee it."""
+    rng = np.random.default_rng(0)
+    shape = np.convolve(rng.standard_normal(134), np.ones(5), "valid") + 25 * (np.arange(130) == 9)
+    return np.resize(shape, rows)[:, None] + rng.standard_normal((rows, 1))
+
+
+def answers(model):
+    found = {"memory": stacked(model.filter(recurring(1200)))[-200:]}
+    for channels in (1, 3, 20):
+        y, times = calls.recording(channels)
+        found[f"filter{channels}"] = stacked(model.filter(y, times=times))
+    y, times = calls.recording(3)
+    found["options"] = calls.answer(model, "options", 3)
+    found["smooth"] = stacked(model.smooth(y, times=times))
+    found["forecast"] = calls.answer(model, "forecast", 3)
+    found["outliers kept"] = stacked(model.filter(y, times=times, keep_outliers=True))
+    found["fused"] = stacked(model.filter(y, times=times, same=[(0, 1)]))
+    return found
+
+
+def resumed(model, path):
+    y, force = (x[SAVED_AT:] for x in spring(LAST))
+    return stacked(model.advance(model.load_state(path), y, inputs=force)[1])
+
+
+def record(folder):
+    v2, (y, force) = ffm.load("v2"), spring(LAST)
+    long_y, long_force = spring(3000)
+    ffm.adapt(v2, long_y, inputs=long_force).save(folder / "adapted")
+    found = answers(v2)
+    for name, model in (("v2", v2), ("adapted", ffm.load(folder / "adapted"))):
+        state = model.advance(model.init(2, num_inputs=1), y[:SAVED_AT], inputs=force[:SAVED_AT])[0]
+        model.save_state(state, folder / f"{name}.state")
+        found[name] = stacked(model.filter(y, inputs=force))[SAVED_AT:]
+    np.savez_compressed(folder / "answers.npz", **{k: np.float32(x) for k, x in found.items()})
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]))

@@ -1,0 +1,35 @@
+"""`v2` keeps its answers, and what it stored still opens. See `record_v2.py`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import record_v2
+from calls import assert_pinned
+
+import filterfm_jax as ffm
+
+STORED = Path(__file__).with_name("v2")
+ANSWERS = dict(np.load(STORED / "answers.npz"))
+SOURCES = {"v2": "v2", "adapted": STORED / "adapted"}
+
+
+@pytest.fixture(scope="module")
+def found():
+    return record_v2.answers(ffm.load("v2"))
+
+
+@pytest.mark.parametrize("call", sorted(set(ANSWERS) - set(SOURCES)))
+def test_v2_keeps_its_answers(found, call):
+    assert_pinned(found[call], ANSWERS[call])
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tmp_path):
+    model = ffm.load(SOURCES[name])
+    model.save_state(model.load_state(STORED / f"{name}.state"), tmp_path / "state")
+    model.save(tmp_path / "model")
+    assert_pinned(record_v2.resumed(model, STORED / f"{name}.state"), ANSWERS[name])
+    assert_pinned(
+        record_v2.resumed(ffm.load(tmp_path / "model"), tmp_path / "state"), ANSWERS[name]
+    )
