@@ -29,7 +29,7 @@ def cpu() -> Departures:
 
 def revision_2() -> Departures:
     """Three shapes of stream use every predictor: long, wide and driven."""
-    shapes = ((3, 1024, 32, 0.5, 0), (64, 192, 14, 0.3, 0), (1, 1536, 48, 0.2, 1))
+    shapes = ((3, 1024, 32, 0.6, 0), (32, 384, 8, 0.2, 0), (1, 1536, 48, 0.2, 1))
     base = dataclasses.replace(
         pretrain.revision_2(),
         buckets=shapes,

@@ -24,6 +24,7 @@ from filterfm_jax.predictors.lagged_regression import LaggedRegression
 from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
 from filterfm_jax.predictors.learned_plant import LearnedPlant
 from filterfm_jax.predictors.long_memory import LongMemory
+from filterfm_jax.predictors.stacking import Stacking
 from filterfm_jax.predictors.trend_filters import TrendFilters
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems.streams import PoolSize
@@ -94,6 +95,7 @@ def revision_2() -> TrainConfig:
             LearnedPlant(),
             LearnedDynamics(kalman=kalman, every_patch=True),
             CrossChannelRegression(reach=(2.0, 6.0), lagged_from=17, phase=12),
+            Stacking(),
         ),
     )
     parts = {"revision": 2, "front_end": front_end, "finishing": Finishing()}
@@ -105,8 +107,8 @@ def revision_2() -> TrainConfig:
         buckets=SHARDS,
         shards_kept=2 * len(SHARDS),
         batch_size=8,
-        steps=116_404,
-        restarts=(11_700, 28_100, 29_500, 59_058, 89_669, 90_585),
+        steps=90_585,
+        restarts=(11_700, 28_100, 29_500, 59_058, 89_669),
         validate_every=4000,
         validation_batches=30,
         checkpoint_every=500,

@@ -34,7 +34,6 @@ def _measure(config: TrainConfig) -> Cell:
         "mixtures": next(simulated.many_channels(model, "validation"))[1],
         **dict(simulated.long_signals(model, "validation")),
         "delays": simulated.delayed_copies(model, "validation"),
-        "lattices": simulated.lattices(model, "validation"),
         **driven,
         **run.budget,
     }
@@ -43,8 +42,7 @@ def _measure(config: TrainConfig) -> Cell:
 def main() -> None:
     departures = from_dict(Departures, launch.CONFIG.value.to_dict())
     ledger, rows = Ledger(launch.workdir()), []
-    keys: tuple[str, ...] = ("validation", "flows", *simulated.LONG_SIGNALS, "delays")
-    keys += ("lattices", "mixtures")
+    keys: tuple[str, ...] = ("validation", "flows", *simulated.LONG_SIGNALS, "delays", "mixtures")
     keys += ("inputs", "minutes") if _takes_inputs(departures.base) else ("minutes",)
     for name in departures.changes:
         config = paper_model.changed(departures.base, **ALL_CHANGES[name])

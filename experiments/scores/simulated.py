@@ -173,16 +173,6 @@ def delayed_copies(model: Model, split: str) -> float:
     return _ratio(*(normalised_rmse(z, x) for z in (model.filter(y).value, fitted(y))))
 
 
-def lattices(model: Model, split: str) -> float:
-    """Error / fitted trend on the four benchmark systems of 64 channels, eight runs each."""
-    ratios = []
-    for name in ("vanderpol64", "duffing64", "burgers64", "fhn64"):
-        run = corpus.benchmark_runs(name, split, 20)
-        x, y = (np.asarray(run[key][:8]) for key in ("states", "observations"))
-        ratios.append(rmse(model.filter(y).value, x) / rmse(fitted(y), x))
-    return geometric_mean(np.array(ratios))
-
-
 def long_run(model: Model, split: str) -> Scores:
     """64 stationary series of 200,000 steps."""
     rng = np.random.default_rng(corpus.seed_for("long", split))

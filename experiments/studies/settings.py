@@ -22,7 +22,7 @@ CHANGES: dict[str, dict[str, object]] = {
 REVISED_CHANGES: dict[str, dict[str, object]] = {
     **{
         f"no {name}": {"muted_experts": (name,)}
-        for name in ("LongMemory", "LaggedRegression", "LearnedPlant")
+        for name in ("LongMemory", "LaggedRegression", "LearnedPlant", "Stacking")
     },
     "no pooling": {"variable_interaction": False},
 }

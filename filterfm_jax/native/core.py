@@ -24,7 +24,7 @@ Other = TypeVar("Other")
 _ROWS, _SPARE_ROWS = "LongMemory.rows", 48  # The spare ones cover a stretch and the delay.
 _PREDICTORS = [
     *("TrendFilters", "Autoregression", "LongMemory", "LaggedRegression", "LearnedPlant"),
-    *("LearnedDynamics", "CrossChannelRegression"),
+    *("LearnedDynamics", "CrossChannelRegression", "Stacking"),
 ]
 _STRUCTURE = {
     "revision": 2,

@@ -77,7 +77,7 @@ class FrontEnd:
         return Bank(self.config.predictors, self.config.scoring, self.muted)
 
     def _sizes(self, lanes: int) -> Sizes:
-        return Sizes(lanes, self.channels, self.patch, self.inputs)
+        return Sizes(lanes, self.channels, self.patch, self.inputs, self.bank.num_predictions)
 
     def init(self, wraps: Flags) -> FrontEndState:
         config, lanes = self.config, len(wraps)
@@ -161,6 +161,7 @@ class FrontEnd:
             # A trusted reading becomes the origin. Every level follows, except by a level shift.
             origin_step=verdict.trusted * jnp.where(verdict.shift == 0, centred.step, blend.level),
             rejected=innovation - verdict.innovation - verdict.shift,
+            predictions=blend.levels,
         )
 
         bank, candidates = self.bank.update(bank, context, blend, reading, growth)

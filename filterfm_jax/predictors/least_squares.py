@@ -54,6 +54,12 @@ def folded(fit: Fit, span: float) -> Fit:
     return fit._replace(moments=keep * fit.moments + added, rows=keep * fit.rows)
 
 
+def pooled(fit: Fit, size: int) -> Fit:
+    """Each `size` consecutive problems as one, ready to be solved."""
+    moments, rows = (x.reshape(-1, size, *x.shape[1:]).sum(1) for x in (fit.moments, fit.rows))
+    return Fit(moments, fit.weights[::size], fit.pending[:, ::size], rows)
+
+
 def mean_squares(fit: Fit) -> Float[Array, "problems regressors"]:
     return jnp.diagonal(fit.moments, axis1=1, axis2=2) / jnp.maximum(fit.rows, 1)[:, None]
 

@@ -24,13 +24,14 @@ State = TypeVar("State")
 class Sizes(NamedTuple):
     """Each `channels` consecutive lanes are one series. `patch` rows pass between refreshes.
 
-    `inputs` counts the known inputs.
+    `inputs` counts the known inputs, and `predictions` those of all the predictors together.
     """
 
     lanes: int
     channels: int
     patch: int
     inputs: int = 0
+    predictions: int = 0
 
 
 def series_sum(x: Array, channels: int, axis: int = -1) -> Array:
@@ -88,6 +89,7 @@ class Reading(NamedTuple):
         rate: The predicted velocities, weighted likewise.
         origin_step: How far the origin moves after this row. Subtract it from any stored level.
         rejected: What the outlier gate took off the reading.
+        predictions: Those of all the predictors.
     """
 
     value: Lanes
@@ -101,6 +103,7 @@ class Reading(NamedTuple):
     rate: Lanes
     origin_step: Lanes
     rejected: Lanes
+    predictions: Stack
 
     def averaged(self, old: Array, new: Array, span: Array | float) -> Array:
         """A running mean of the fresh readings: all of them at first, later the last `span`."""

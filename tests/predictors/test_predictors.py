@@ -38,7 +38,7 @@ def run(predictor, y, dt=None, **known):
             **known
         )
         state, prediction = predictor.predict(state, context)
-        reading = Reading(value, yes, yes, one * (position + 1), one, one, *[zero] * 5)
+        reading = Reading(value, yes, yes, one * (position + 1), one, one, *[zero] * 5, y[:0])
         state, correction = predictor.update(state, context, reading)
         state = jax.lax.cond(
             position % 16 == 15,

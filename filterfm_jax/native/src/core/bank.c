@@ -8,6 +8,7 @@
 #include "learned_dynamics.c"
 #include "learned_plant.c"
 #include "long_memory.c"
+#include "stacking.c"
 #include "trend_filters.c"
 
 typedef struct {
@@ -24,8 +25,9 @@ typedef struct {
   LearnedPlant plant;
   LearnedDynamics dynamics;
   CrossChannelRegression cross;
+  Stacking stacking;
   float spans[2], worst, fast_share, sharpness, first_sharpness, sharpening;
-  int memory_place, lagged_place, plant_place, dynamics_place, predictions, scored;
+  int memory_place, lagged_place, plant_place, dynamics_place, predictions, stacking_place, scored;
   size_t scores;
 } Bank;
 
@@ -42,7 +44,9 @@ static inline void bank_set_up(Bank *p, Setup *setup) {
   p->plant_place = p->lagged_place + 1;
   p->dynamics_place = p->plant_place + 1;
   p->predictions = p->dynamics_place + 1;
-  p->scored = p->predictions + CROSS_REGRESSIONS;
+  p->stacking_place = p->predictions + CROSS_REGRESSIONS;
+  p->scored = p->stacking_place + STACKING_REGRESSIONS;
+  stacking_set_up(&p->stacking, setup, p->predictions);
   setup->prefix = "scoring.";
   READ_ALL(p, spans), READ(p, worst), READ(p, fast_share), READ(p, sharpness);
   READ(p, first_sharpness), READ(p, sharpening);
@@ -59,6 +63,7 @@ static inline void bank_name(const Bank *p, Naming *naming) {
   plant_name(&p->plant, naming);
   dynamics_name(&p->dynamics, naming);
   cross_name(&p->cross, naming);
+  stacking_name(&p->stacking, naming);
   naming->prefix = "carry/front_end/bank/";
   name_part(naming, "scores", "float32", p->scores, 3, 2, MOST_SCORED, p->scored, 1,
             naming->channels, (int)FLOATS(Scores));
@@ -73,6 +78,7 @@ static inline void bank_restart(const Bank *p, const Row *row, int c) {
   plant_restart(&p->plant, row, c);
   dynamics_restart(&p->dynamics, row, c);
   cross_restart(&p->cross, row, c);
+  stacking_restart(&p->stacking, row, c);
   fill(scores->fast, 1, MOST_SCORED), fill(scores->slow, 1, MOST_SCORED);
 }
 
@@ -167,6 +173,7 @@ static inline void bank_update(const Bank *p, const Row *row) {
     autoregression_update(&p->autoregression, STATES(Lattice, p->autoregression.states) + c, lane);
     memory_update(&p->memory, row, c);
     plant_update(&p->plant, row, c);
+    stacking_update(&p->stacking, row, c, p->stacking_place);
     score(p, STATES(Scores, p->scores) + c, lane);
     lane->rate = dot(lane->velocity_weights, lane->velocities, MOST_FILTERS);
     lane->acceleration = dot(lane->velocity_weights, lane->accelerations, MOST_FILTERS);
@@ -179,6 +186,7 @@ static inline void bank_refresh(const Bank *p, const Row *row, int phase) {
   if (phase == p->lagged.phase) lagged_refresh(&p->lagged, row);
   if (phase == 0) dynamics_refresh(&p->dynamics, row);
   if (phase == p->cross.phase) cross_refresh(&p->cross, row);
+  if (phase == p->stacking.phase) stacking_refresh(&p->stacking, row);
 }
 
 #endif
