@@ -41,7 +41,7 @@ def recurring(rows):
 
 def answers(model):
     found = {"memory": stacked(model.filter(recurring(1200)))[-200:]}
-    for channels in (1, 3, 20):
+    for channels in (1, 2, 20):
         y, times = calls.recording(channels)
         found[f"filter{channels}"] = stacked(model.filter(y, times=times))
     y, times = calls.recording(3)
