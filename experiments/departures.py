@@ -31,6 +31,7 @@ def _measure(config: TrainConfig) -> Cell:
     return {
         "validation": float(np.exp(run.progress.best_score or 0)),
         "flows": next(simulated.unseen_flows(model, "validation"))[1],
+        "long flows": simulated.late_on_flows(model, "validation"),
         "mixtures": next(simulated.many_channels(model, "validation"))[1],
         **dict(simulated.long_signals(model, "validation")),
         "delays": simulated.delayed_copies(model, "validation"),
@@ -42,7 +43,7 @@ def _measure(config: TrainConfig) -> Cell:
 def main() -> None:
     departures = from_dict(Departures, launch.CONFIG.value.to_dict())
     ledger, rows = Ledger(launch.workdir()), []
-    keys: tuple[str, ...] = ("validation", "flows", *simulated.LONG_SIGNALS, "delays", "mixtures")
+    keys = ["validation", "flows", "long flows", *simulated.LONG_SIGNALS, "delays", "mixtures"]
     keys += ("inputs", "minutes") if _takes_inputs(departures.base) else ("minutes",)
     for name in departures.changes:
         config = paper_model.changed(departures.base, **ALL_CHANGES[name])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -105,7 +105,14 @@ def unseen_flows(model: Model, split: str) -> Scores:
 
 
 def long_flows(model: Model, earlier: Model, split: str) -> Scores:
-    """40 of the flows, for 4,000 steps at 20 to 100 samples a period. The last 1,000 count."""
+    ratio = late_on_flows(model, split, lambda y: np.asarray(earlier.filter(y).value))
+    yield "long flows: late error / v1's", ratio
+
+
+def late_on_flows(
+    model: Model, split: str, rival: Callable[[np.ndarray], np.ndarray] = fitted
+) -> float:
+    """Error / the rival's on the last 1,000 of 4,000 steps, at 20 to 100 samples a period."""
     flows, rng = corpus.flow_runs(split, 48, 1, 20_480), np.random.default_rng(0)
     windows = (
         flow_window(flows, row, np.arange(4000), signals.log_uniform(rng, 20, 100), rng)
@@ -115,8 +122,8 @@ def long_flows(model: Model, earlier: Model, split: str) -> Scores:
     least, most = np.log(corpus.FLOW_NOISE)
     levels = np.exp(rng.uniform(least, most, (len(x), 1, 1)))
     y = x + levels * x.std(1, keepdims=True) * rng.standard_normal(x.shape)
-    errors = (normalised_rmse(m.filter(y).value[:, 3000:], x[:, 3000:]) for m in (model, earlier))
-    yield "long flows: late error / v1's", _ratio(*errors)
+    estimates = model.filter(y).value, rival(y)
+    return _ratio(*(normalised_rmse(z[:, 3000:], x[:, 3000:]) for z in estimates))
 
 
 def assessed_flows(model: Model, split: str) -> Scores:
