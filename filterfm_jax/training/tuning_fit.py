@@ -23,6 +23,7 @@ _CHECKS = 20
 _LEARNING_RATE = 5e-3
 _SHARE_WITH_GAPS = 0.08
 _JITTER = 1.0  # In the frozen model's usual deviations.
+_EPOCHS_OF_FULL_JITTER = 40
 
 
 class Lesson(NamedTuple):
@@ -51,11 +52,14 @@ class Fit:
         return min(max(round(_TOKENS_PER_BATCH / (length * states)), 1), 32), length
 
     @property
+    def _steps_per_epoch(self) -> float:
+        return float(np.isfinite(self.training.states).any(2).sum() / np.prod(self._shape))
+
+    @property
     def default_steps(self) -> int:
-        rows = np.isfinite(self.training.states).any(2).sum()
-        batch, states = np.prod(self._shape), self.training.states.shape[2]
-        most = _MOST_STEPS * min(_TOKENS_PER_BATCH / (batch * states), 1)
-        return int(np.clip(_MOST_EPOCHS * rows / batch, _LEAST_STEPS, most))
+        tokens = np.prod(self._shape) * self.training.states.shape[2]
+        most = _MOST_STEPS * min(_TOKENS_PER_BATCH / tokens, 1)
+        return int(np.clip(_MOST_EPOCHS * self._steps_per_epoch, _LEAST_STEPS, most))
 
     def _hidden(self, series: int) -> Array:
         config = self.adapter.config
@@ -85,7 +89,7 @@ class Fit:
         lessons = self.training, self.gappy
         return [np.argwhere(np.isfinite(lesson.states).any(2)) for lesson in lessons]
 
-    def _batch(self, rng: np.random.Generator) -> Lesson:
+    def _batch(self, rng: np.random.Generator, jitter: float) -> Lesson:
         count, length = self._shape
         windows = []
         for _ in range(count):
@@ -99,9 +103,8 @@ class Fit:
                 window.states[:_WARM_UP] = window.rates[:_WARM_UP] = np.nan
             windows.append(window)
         batch = jax.tree.map(lambda *parts: np.stack(parts), *windows)
-        # Each trajectory has one draw of noise, which the network would learn by heart.
         value, reading = batch.evidence.value, batch.evidence.reading
-        noise = _JITTER * self.scaling["deviation"] * rng.standard_normal(value.shape, np.float32)
+        noise = jitter * self.scaling["deviation"] * rng.standard_normal(value.shape, np.float32)
         value += noise
         reading += noise
         return batch
@@ -147,9 +150,12 @@ class Fit:
         state, best, least = jax.jit(optimizer.init)(params), params, self.error(params)
         # The start is a linear map; a network has to beat it by more than chance would.
         least *= 0.98
+        # Each trajectory has one draw of noise, which many epochs would teach by heart. In a few,
+        # fresh noise only makes the sensors seem worse than they are.
+        jitter = _JITTER * min(steps / self._steps_per_epoch / _EPOCHS_OF_FULL_JITTER, 1)
         for step in range(steps):
             rate = _LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
-            params, state = update(params, state, self._batch(rng), np.float32(rate))
+            params, state = update(params, state, self._batch(rng, jitter), np.float32(rate))
             jax.block_until_ready(params)
             if (steps - 1 - step) % -(-steps // _CHECKS) == 0 and (e := self.error(params)) < least:
                 best, least = params, e
