@@ -38,11 +38,7 @@ def smoothed(
         given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
         both.append(runner.run(given, wraps, period, True, progress))
     widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
-    # Only the forward pass can use an input. Where that makes its band much narrower, the band is
-    # still too wide, and the backward pass would get too much weight.
-    (ahead, back), trust = widths, np.ones_like(widths[0])
-    np.divide(ahead, back, out=trust, where=(inputs.size > 0) & (ahead > 0) & (ahead < back))
-    answer = passes.combine(y, both[0], both[1], wraps, trust, jumps=revision > 1)
+    answer = passes.combine(y, both[0], both[1], wraps, inputs.size > 0, jumps=revision > 1)
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
     symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
     symmetry *= 1 - explained

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.ndimage import median_filter
 
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.model.backends.protocol import Answer
@@ -24,6 +25,8 @@ _WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regre
 _LEAST_VARIANCE_KEPT = 0.5
 _FOLLOWED = 0.12  # From this share of the way to a wild reading, to twice it, belief grows.
 _CONTRADICTED = 4.0  # In deviations. A prior that misses its reading by this much counts for half.
+_COMPARED_ROWS = 257  # The passes' precisions are compared by their medians over this many.
+_DISTRUST = 1.5  # The power of their ratio that scales an outdone backward pass.
 
 
 class _Pass(NamedTuple):
@@ -49,6 +52,17 @@ def _read(answer: Answer) -> _Pass:
     rate, noise = np.nan_to_num(answer.rate), np.nan_to_num(answer.noise)
     return _Pass._make(
         map(np.asarray, (answer.value, now, answer.prior, before, rate, noise, answer.rejected))
+    )
+
+
+def _discounted(back: _Pass, ahead: _Pass) -> _Pass:
+    """Only the forward pass can use an input. Where it has learned to, its band is narrower but
+    still too wide, and the backward pass would get too much weight.
+    """
+    own, other = (median_filter(x.precision, _COMPARED_ROWS) for x in (back, ahead))
+    trust = np.where((own > 0) & (own < other), own / other, 1) ** _DISTRUST
+    return back._replace(
+        precision=trust * back.precision, prior_precision=trust * back.prior_precision
     )
 
 
@@ -145,10 +159,10 @@ def combine(
     forward: Answer,
     backward: Answer,
     angles: np.ndarray,
-    trust: Float[np.ndarray, "series channels"],
+    driven: bool,
     jumps: bool,
 ) -> Answer:
-    """`backward` is the engine's result on the reversed record; `trust` scales its precision.
+    """`backward` is the engine's result on the reversed record; a `driven` one has inputs.
 
     Revision 1 knew no `jumps`.
     """
@@ -157,12 +171,9 @@ def combine(
         ahead = _read(forward.mapped(operator.itemgetter((series, slice(None), channel))))
         back = _read(backward.mapped(operator.itemgetter((series, slice(None, None, -1), channel))))
         readings = np.where(np.isfinite(y[series, :, channel]), y[series, :, channel], np.nan)
-        back = back._replace(
-            precision=trust[series, channel] * back.precision,
-            prior_precision=trust[series, channel] * back.prior_precision,
-            rate=-back.rate,
-        )
+        back = back._replace(rate=-back.rate)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            back = _discounted(back, ahead) if driven else back
             curves = _channel(readings, ahead, back, angles[channel], jumps)
         found[:, series, :, channel] = curves
     return Answer(*found)
