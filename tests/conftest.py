@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from hypothesis import settings
 jaxtyping.install_import_hook("filterfm_jax", "typechecker.check")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # Tracing makes millions of objects that live on.
 
 
 def pytest_configure(config):
@@ -20,7 +22,7 @@ def pytest_configure(config):
     # Compiling is nearly all of the tests' time, and unoptimised code gives the same answers.
     flags = "--xla_backend_optimization_level=0"
     if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows.
-        flags += " --xla_cpu_use_fusion_emitters=false"
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
     os.environ.setdefault("XLA_FLAGS", flags)
     from filterfm_jax.caches import use_compilation_cache
 
@@ -29,21 +31,9 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left with one at the end."""
-    slow = (
-        "runs",
-        "released",
-        "agreement",
-        "embedding",
-        "gpu",
-        "contract",
-        "finetune",
-        "tasks",
-        "docs",
-        "command",
-        "notebooks",
-    )
-    rank = {f"test_{name}.py": index for index, name in enumerate(slow)}
-    items.sort(key=lambda item: rank.get(item.path.name, len(slow)))
+    slow = "gpu runs gradients released tasks contract notebooks agreement paper adapt finetune"
+    rank = {f"test_{name}.py": index for index, name in enumerate(slow.split())}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
 
 
 @pytest.fixture(scope="session")
