@@ -83,7 +83,11 @@ class Filter(Protocol):
 
 
 def scan_steps(
-    step: Callable[..., tuple[State, Result]], state: State, *rows: PyTree
+    step: Callable[..., tuple[State, Result]], state: State, *rows: PyTree, remat: bool = False
 ) -> tuple[State, Result]:
-    """Runs `step(state, *row)` down the leading axis of `rows`."""
+    """Runs `step(state, *row)` down the leading axis of `rows`.
+
+    With `remat`, a gradient keeps only each step's state, and computes the rest again.
+    """
+    step = jax.checkpoint(step, prevent_cse=False) if remat else step
     return jax.lax.scan(lambda carried, row: step(carried, *row), state, rows)

@@ -1,6 +1,9 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+
+from filterfm_jax.contract import scan_steps
 
 
 def test_gradients_are_finite_and_match_finite_differences(model):
@@ -21,3 +24,20 @@ def test_gradients_are_finite_and_match_finite_differences(model):
     shifts = step * np.linspace(-5, 5, 41)
     slope = np.polyfit(shifts, [total(y, hint + x) for x in shifts], 1)[0]
     assert by_hint == pytest.approx([slope, 0], rel=0.05, abs=0.05)
+
+
+def test_a_rematerialised_scan_keeps_only_its_states():
+    def total(rows, remat):
+        def step(state, row):
+            return state + jnp.sin(jnp.outer(row, row) * state).sum(), state
+
+        return scan_steps(step, 1.0, rows, remat=remat)[0]
+
+    rows = np.random.default_rng(0).normal(0, 0.01, (200, 100)).astype(np.float32)
+    plain, lean = (
+        jax.jit(jax.grad(total), static_argnums=1).lower(rows, remat).compile()
+        for remat in (False, True)
+    )
+    np.testing.assert_allclose(lean(rows), plain(rows), rtol=1e-3, atol=1e-4)
+    sizes = [each.memory_analysis().temp_size_in_bytes for each in (lean, plain)]
+    assert 10 * sizes[0] < sizes[1]

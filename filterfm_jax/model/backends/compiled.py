@@ -55,7 +55,7 @@ def _scanned(
 ) -> tuple[Packed, Array]:
     """One scan over chunks of `length` rows."""
     chunks = stacked.reshape(len(stacked), -1, length, stacked.shape[2]).swapaxes(0, 1)
-    memory, results = scan_steps(functools.partial(engine.run, params), memory, chunks)
+    memory, results = scan_steps(functools.partial(engine.run, params), memory, chunks, remat=True)
     return memory, results.swapaxes(0, 1).reshape(len(Results._fields), -1, results.shape[-1])
 
 

@@ -112,12 +112,12 @@ class StreamingEstimator:
 
         def beat(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
             positions = end + jnp.arange(-length, 0, dtype=jnp.int32)
-            state, found = scan_steps(front_end.step, state, rows, positions)
+            state, found = scan_steps(front_end.step, state, rows, positions, remat=True)
             return front_end.refresh(state, end), found
 
         by_beat = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
         ends = carry.position + length * (1 + jnp.arange(len(by_beat.value), dtype=jnp.int32))
-        state, found = scan_steps(beat, carry.front_end, by_beat, ends)
+        state, found = scan_steps(beat, carry.front_end, by_beat, ends, remat=True)
         found = jax.tree.map(lambda x: x.reshape(len(rows.value), *x.shape[2:]), found)
         return state, self._tokens(found), Anchors.of(found)
 
