@@ -13,10 +13,14 @@ from filterfm_jax.model.engines.protocol import default_settings
 from filterfm_jax.model.model import Model
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig
 from filterfm_jax.network.streaming.adapter import adapter_for
+from filterfm_jax.network.streaming.fallback import fallback_of
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import tuning_data, tuning_start
 from filterfm_jax.training.tuning_data import Examples, column_names
 from filterfm_jax.training.tuning_fit import Fit, Lesson
+
+_ADDED = ("adapter", "scaling", "fallback")
+_WORST_FALLBACK = 3  # Its held-out error, as a multiple of the adapter's.
 
 
 def finetune(
@@ -77,13 +81,14 @@ def finetune_named(
         state_names=state_names,
         period=examples.period,
     )
-    frozen = {k: x for k, x in model.unadapted.params.items() if k not in ("adapter", "scaling")}
+    frozen = {k: x for k, x in model.unadapted.params.items() if k not in _ADDED}
     with default_settings():
         fit = _prepare(Model(frozen, StreamingConfig(**settings), ""), config, examples, seed)
         with progress_bar(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
             adapter = fit.run(bar.total, seed, bar)
         scaling = {**fit.scaling, "stretch": _stretch(fit, adapter)}
-        params = {**frozen, "adapter": adapter, "scaling": jax.device_put(scaling)}
+        added = {"adapter": adapter, "scaling": scaling, **_fallback(fit, adapter)}
+        params = {**frozen, **jax.device_put(added)}
     tuned = Model(params, config, storage.fingerprint(config, params))
 
     before, after = (_held_out_error(each, examples) for each in (model, tuned))
@@ -135,6 +140,17 @@ def _stretch(fit: Fit, adapter: Params) -> np.ndarray:
     miss = fit.validation.states - value
     needed = np.abs(miss) / (np.where(miss > 0, upper - value, value - lower) + 1e-30)
     return np.asarray(np.nanquantile(needed, 0.8), np.float32)
+
+
+def _fallback(fit: Fit, adapter: Params) -> Params:
+    """Empty unless each channel, less its bias, is a fair estimate of its own state."""
+    values = np.nan_to_num(fit.validation.evidence.value)  # As the adapter takes them.
+    if values.shape != fit.validation.states.shape:
+        return {}
+    found = fallback_of(fit.training.evidence, fit.training.states, fit.scaling)
+    # A constant has an error of about 1.
+    fair = fit.error_of(values + found["bias"]) < min(_WORST_FALLBACK * fit.error(adapter), 1)
+    return {"fallback": found} if fair else {}
 
 
 def _held_out_error(model: Model, examples: Examples) -> float | None:

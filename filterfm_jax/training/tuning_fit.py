@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, PyTree
 from tqdm import tqdm
 
+from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import Params
 from filterfm_jax.network.streaming.adapter import Adapter, Calibration, Evidence
 from filterfm_jax.training.losses import masked_mean, pinball, smooth_l1
@@ -129,7 +130,11 @@ class Fit:
         return found
 
     def error(self, params: Params) -> float:
-        misses = (self.quantiles(params)[1] - self.validation.states) / self.scaling["state_spread"]
+        return self.error_of(self.quantiles(params)[1])
+
+    def error_of(self, estimate: Float[Numbers, "series steps states"]) -> float:
+        """On the validation series, in each state's spread."""
+        misses = (estimate - self.validation.states) / self.scaling["state_spread"]
         return float(np.sqrt(np.mean(misses[np.isfinite(self.validation.states)] ** 2)))
 
     def run(self, steps: int, seed: int, progress: tqdm) -> Params:

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
-from filterfm_jax.network.streaming import adapter
+from filterfm_jax.network.streaming import adapter, fallback
 from filterfm_jax.training.tuning_start import scaling_of
 
 STATES = ["position", "velocity", "square"]
@@ -95,6 +96,38 @@ def test_a_model_that_is_already_better_comes_back(tuned, capsys):
     t, y, x = recording(4)
     assert ffm.finetune(tuned, y, x, t, steps=1) is tuned
     assert "the given model is kept" in capsys.readouterr().err
+
+
+def test_beyond_what_it_was_taught_it_is_as_good_as_the_frozen_model(model):
+    """It is taught on a slow fall, and then meets a fast rise. The sensor is 5 too high."""
+    t, white = np.arange(1200), np.random.default_rng(3).normal(size=1200)
+    x = np.where(t < 600, -0.03 * t, 0.08 * t - 66)
+    y = x + 5 + signal.lfilter([0.75**0.5], [1, -0.5], white)
+    found = ffm.finetune(model, y[:600], x[:600]).filter(y[600:])
+    assert rmse(found.value, x[600:]) < 0.9 * rmse(y[600:] - 5, x[600:])
+    frozen = model.filter(y[600:]).value - 5
+    assert rmse(found.value[300:], x[900:]) < 1.25 * rmse(frozen[300:], x[900:])
+    assert coverage(found, x[600:]) > 0.6
+
+
+def test_the_fallback_takes_over_only_past_the_taught_values_or_rates():
+    def evidence(value, rate, age=100):
+        value, rate = (np.reshape(x, (-1, 1, 1)).astype(np.float32) for x in (value, rate))
+        clock = np.ones(value.shape[:2], np.float32)
+        return adapter.Evidence(value, value, 0 * value + 0.5, rate, clock, age * clock)
+
+    line = np.linspace(-1, 1, 101)
+    taught = evidence(line, line)
+    sizes = {"spread": np.ones(1), "pace": np.ones(1)}
+    own = fallback.fallback_of(taught, taught.value + 2, sizes)
+    sevens = np.full((3, 4, 1, 1), 7, np.float32)
+    met = [0.9, 10, 0, np.nan], [-0.9, 0, -10, np.nan]
+    (lower, value, _), rate = fallback.faded(own, evidence(*met), sevens, sevens[0])
+    np.testing.assert_allclose(value.ravel(), [7, 12, 2, 7], atol=1e-5)
+    np.testing.assert_allclose((value - lower).ravel(), [0, 0.6408, 0.6408, 0], atol=1e-3)
+    np.testing.assert_allclose(rate.ravel(), [7, 0, -10, 7], atol=1e-5)
+    young = fallback.faded(own, evidence(*met, age=3), sevens, sevens[0])[0][1]
+    np.testing.assert_allclose(young.ravel(), [7, 12, 7, 7], atol=1e-5)
 
 
 @pytest.mark.parametrize(("power", "bound"), [(1, 1e-3), (3, 0.2)])

@@ -12,6 +12,7 @@ from filterfm_jax.model.engines.protocol import Results
 from filterfm_jax.model.engines.streaming import Clocked, StreamingEngine
 from filterfm_jax.network.config import TunedConfig
 from filterfm_jax.network.streaming.adapter import Evidence, adapter_for
+from filterfm_jax.network.streaming.fallback import faded
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.protocol import Flags, Lanes
 
@@ -65,7 +66,10 @@ class TunedEngine(StreamingEngine):
         outputs: PyTree = adapter_for(self.config).apply(
             {"params": params["adapter"]}, scaling, evidence, hidden
         )
-        (lower, value, upper), rate, hidden = outputs
+        quantiles, rate, hidden = outputs
+        if "fallback" in params:
+            quantiles, rate = faded(params["fallback"], evidence, quantiles, rate)
+        lower, value, upper = quantiles
         origin, residue = jnp.broadcast_to(scaling["state_centre"][:, None, None], (2, *rate.shape))
         found = found._replace(
             origin=origin,
