@@ -19,6 +19,7 @@ from filterfm_jax.network.recurrence import Recurrence
 
 Channels = Float[Numbers, "steps series channels"]
 States = Float[Numbers, "steps series states"]
+Quantiles = Float[Numbers, "3 steps series states"]
 Calibration = dict[str, Numbers]
 """Statistics of the user's data, and the linear map that the network corrects; see `linear`."""
 
@@ -87,7 +88,7 @@ class Adapter(Layer):
     @nn.compact
     def __call__(
         self, scaling: Calibration, evidence: Evidence, hidden: Float[Array, "tokens width"]
-    ) -> tuple[Float[Numbers, "3 steps series states"], States, Array]:
+    ) -> tuple[Quantiles, States, Array]:
         """Returns quantiles as offsets from each state's centre, rates per period, and `hidden`."""
         states, channels, width = (
             self.config.num_states,

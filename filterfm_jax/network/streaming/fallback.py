@@ -7,11 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.constants import BAND_DEVIATIONS
-from filterfm_jax.network.streaming.adapter import Calibration, Evidence, States
-
-Quantiles = Float[Numbers, "3 steps series states"]
+from filterfm_jax.network.streaming.adapter import Calibration, Evidence, Quantiles, States
 
 _TAIL = 0.01  # The share of the training rows that lies past each end of the taught range.
 _FADE = 0.25  # In widths of that range.
