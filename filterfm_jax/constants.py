@@ -11,7 +11,9 @@ ODD_START = 10.0  # Until there are three, one that is off by more counts as one
 BETWEEN_RATES = 1.5  # An interval this far from the median may lie half way between two rates.
 TRUE_PAUSE = 2.5  # How much more the readings move across it. By chance, seldom this much.
 LONGEST_GAP = 1e6
-BURSTINESS = 8
+BURSTINESS = 3.5  # The mean interval over the short ones. Random arrivals have 2.
+V1_BURSTINESS = 8.0  # Revision 1's answers depend on it.
+RETIMING = 8.0  # A period that changes by more starts the stream afresh.
 ROWS_PER_OUTAGE = 64
 
 # The front end.
@@ -21,6 +23,13 @@ LARGEST_STEP = 1e9  # In units. Its square, times any gain, stays within float32
 LEAST_VARIANCE = 1e-16  # In units squared. Below it, or beyond such steps, a new unit is taken.
 RUNAWAY = 1e11  # A lane starts again well before its squares could overflow.
 FORESEEN = 0.4  # A prediction foresaw a wild reading if it missed by less than this share.
+FURTHEST_PREDICTION = 3.0  # In the channel's deviations, from the trend filters' blend.
+FURTHEST_REGRESSION = 6.0  # In deviations, beyond both the prediction and the reading.
+COPIED = 0.05  # A regression that leaves this share of the innovations' variance has found a copy.
+IRREGULAR = 0.45  # Jumps whose intervals differ by more come at random.
+GLITCHY = (2.5, 40.0, 4.0)  # With so many more spikes than steps, at most so many periods apart, a
+# jump is doubted for so many more readings.
+HIDDEN_SCORE = 10.0  # The network is told that it scores so many times worse than the best.
 SHORT_OF_ONE = 1 - 1e-5  # Keeps a trend's covariance positive in float32 after a long gap.
 FURTHEST_GUESS = 6.0  # In deviations, for an autoregression that runs on by itself.
 JITTER = 1e-5  # Of a regression's diagonal. It keeps the matrix positive in float32.
@@ -40,3 +49,52 @@ BELIEF_GAIN = 3.0
 DECISIVENESS = 1.0  # A doubted reading is followed from even odds, and wholly from 1 over this.
 EDGE_ODDS = (-2.2, 3.2)  # Added for the band's near and far edge: it has an outcome of 1 in 10.
 BAND_DEVIATIONS = 1.2815515655446004  # Half the width of a Gaussian's 80% band.
+
+# The intake, in predictors/intake.py.
+CHANGE_SPAN = 16.0  # The changes over which a channel's habits are averaged.
+STRIDE_SPAN = 6.0  # Likewise for the time between its readings.
+BRIEF_HOLD = 10.5  # In periods. A value that stands for longer is a level, unless it trends.
+LONGEST_HOLD = 1024.0  # In readings.
+HOLD_SLACK = 0.1  # How much a slow sensor's holds may differ.
+TRENDING = 0.25  # The mean likeness of successive changes. A walk has 0, and noise about -0.3.
+SLOWER_SIGNAL = 1.1  # The usual change over the usual distance from the mean. Noise alone has 1.4.
+SLOW = 1.5  # In periods. With readings further apart, some phases may never get one.
+ROWS_PER_PACE = 8.0  # The trend filters suit a sensor that reads at least every so many periods.
+RECENT_SHARE = 0.33  # A slower one has few readings, so its scores span only this share of them.
+RATE_SLACK = 4.0  # In usual changes: what noise may add to the most that `max_rate` allows.
+UNCHECKED = 3.0  # The first readings pass `max_rate`, since any of them may be the wrong one.
+
+# The inputs' screen, in predictors/screen.py. A change of over a ranges is withheld, for a row per
+# b ranges while it repeats. A first value was wrong if it is c times as far off as the next change.
+WILD_INPUT = (4.0, 8.0, 30.0)
+
+# The guard, in guard/. Its spans count readings, and a stride is the usual time between them.
+ROUGHNESS_SPAN = 48.0
+YOUNG = 12.0  # Until this many changes, the first ones may have been a device's start.
+STEEPEST_FALL = (12.0, 32.0)  # A usual size is at most so many times the latest: young, and later.
+STAIRS = (
+    4.0,
+    0.6,
+)  # After so many equal stairs, a reading may be off by this share of one.
+SUDDEN = 5.0  # In usual misses: where a jump begins.
+SLIGHT = 9.0  # Likewise. So much of a jump costs nothing, whichever way it is judged.
+JUMP_MEMORY = 8.0  # The jumps over which their costs are averaged.
+BENEFIT_OF_DOUBT = 0.07  # A jump is doubted if this share of it outweighs the steps so far.
+PATIENCE = (2.0, 6.0)  # The readings for which it is doubted: as a rule, and among many spikes.
+FREQUENT = 0.04  # The share of the readings that counts as many.
+LEAVING = (1.5, 3.0)  # A next reading that is this many times as far off shows a new trend.
+REGULAR = (
+    0.08,
+    0.2,
+    2.0,
+)  # Jumps this alike in interval and size, so often running, are real.
+ALLOWANCE = (5.0, 30.0)  # A correction is at most a + b / readings times the noise.
+SKILL_SPAN = 500.0
+FULL_SKILL = 0.12  # Corrections count in full where they cut the squared misses by this share.
+CREDIT = 16.0  # Over the readings so far, it is added to that share.
+NOISE_LIKE = (0.3, 0.7)  # Second differences over first ones. White noise has 1.7, and a line 0.
+OVERSHOOT = 1.25  # An empty row may move this many times as far as the rate says.
+WANDER = (0.5, 2.0)  # Beyond that, by the usual miss times s min(a s, b), after s strides.
+RANGE_MARGIN = 0.1  # It may leave the range so far by this share of it, or at its rate.
+LONG_SILENCE = 64.0  # In strides. From there to twice that, only the mean and the trend remain.
+SILENCE = 4.0  # Likewise, a reading in doubt comes to stand.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filterfm_jax.arrays import Numbers
-from filterfm_jax.constants import BURSTINESS, PERIOD_TOLERANCE, ROWS_PER_OUTAGE
+from filterfm_jax.constants import BURSTINESS, PERIOD_TOLERANCE, ROWS_PER_OUTAGE, V1_BURSTINESS
 
 
 class Rhythm(NamedTuple):
@@ -14,8 +14,8 @@ class Rhythm(NamedTuple):
 
     Attributes:
         median: Of the positive intervals.
-        in_bursts: Whether the mean interval is 8 times the short ones, which are half or more, even
-            with the longest few cut down to `pause`.
+        in_bursts: Whether the mean interval is 3.5 times the short ones, which are two fifths or
+            more, even with the longest few cut down to `pause`.
         pause: The longest interval, leaving aside one outage and another for every 64 rows.
         mean: Over whole bursts.
     """
@@ -30,7 +30,11 @@ def far(interval: Numbers, period: Numbers, factor: float = PERIOD_TOLERANCE) ->
     return (interval > factor * period) | (period > factor * interval)
 
 
-def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
+def burstiness(revision: int) -> float:
+    return V1_BURSTINESS if revision == 1 else BURSTINESS
+
+
+def rhythm(intervals: Numbers, xp: ModuleType = np, revision: int = 2) -> Rhythm:
     """Along the last axis. NaN stands for no interval."""
     known = intervals >= 0
     count, zeros = known.sum(-1, keepdims=True), (intervals == 0).sum(-1, keepdims=True)
@@ -51,6 +55,7 @@ def rhythm(intervals: Numbers, xp: ModuleType = np) -> Rhythm:
     mean = (cut * whole).sum(-1, keepdims=True) / xp.maximum(whole.sum(-1, keepdims=True), 1)
     # In bursts of two the median lies between the two kinds of interval.
     short = at(2 * count // 5)
-    short = xp.where(short > 0, short, median_from(0))
-    in_bursts = (plain_mean > BURSTINESS * short) & (mean > 0)
+    if revision == 1:
+        short = xp.where(short > 0, short, median_from(0))
+    in_bursts = (plain_mean > burstiness(revision) * short) & (mean > 0)
     return Rhythm._make(x[..., 0] for x in (median_from(zeros), in_bursts, pause, mean))

@@ -69,13 +69,6 @@ def hints(options: Namespace) -> Hints:
         if unit not in _RADIANS:
             raise ValueError(f"--angles needs each column's unit, as in {item}:deg or {item}:rad.")
         angles[name] = _RADIANS[unit]
-    items = [item.rpartition("=") for item in listed(options.noise_std)]
-    try:
-        noise: dict[Hashable, float] = {name: float(value) for name, _, value in items}
-    except ValueError as error:
-        raise ValueError("--noise-std must be a number, or NAME=NUMBER pairs.") from error
-    if "" in noise and len(items) > 1:
-        raise ValueError("--noise-std takes one number for all columns, or NAME=NUMBER pairs.")
     quaternions = [listed(text) for text in options.quaternion or ()]
     if any(len(names) != 4 for names in quaternions):
         raise ValueError("--quaternion takes four columns; repeat the flag for each rotation.")
@@ -83,14 +76,28 @@ def hints(options: Namespace) -> Hints:
     if any(len(names) < 2 for names in same):
         raise ValueError("--same takes two or more columns; repeat the flag for each quantity.")
     return Hints(
-        noise_std=noise.get("", noise),
+        noise_std=_numbers(options.noise_std, "--noise-std"),
         angles=angles,
         quaternions=quaternions,
         period=None if options.period is None else grids.interval(options.period, "--period"),
         same=same,
         keep_outliers=options.keep_outliers,
         bounds=_bounds(options.bounds) if options.bounds else None,
+        max_rate=_numbers(options.max_rate, "--max-rate"),
+        on_change=listed(options.on_change),
     )
+
+
+def _numbers(text: str | None, flag: str) -> float | dict[Hashable, float]:
+    """One number for all the columns, or a number by name."""
+    items = [item.rpartition("=") for item in listed(text)]
+    try:
+        found: dict[Hashable, float] = {name: float(value) for name, _, value in items}
+    except ValueError as error:
+        raise ValueError(f"{flag} must be a number, or NAME=NUMBER pairs.") from error
+    if "" in found and len(items) > 1:
+        raise ValueError(f"{flag} takes one number for all columns, or NAME=NUMBER pairs.")
+    return found.get("", found)
 
 
 def _bounds(text: str) -> object:

@@ -11,6 +11,7 @@ from filterfm_jax.model import frames, stream
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
+from filterfm_jax.model.treatment import Treatment
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
 
@@ -40,26 +41,16 @@ class Follower:
     def _columns(self) -> str:
         """What a saved state must agree with."""
         binding, channels = self.binding, self.binding.channels
-        angles = [channels[index] for index in sorted(binding.angles)]
+        angles = [channels[index] for index in sorted(map(int, binding.told["angles"]))]
         columns = {"time": self.reader.selection.time_columns, "filtered": channels}
-        extras: dict = {"quaternions": binding.quaternions, "period": binding.period}
-        extras |= {"inputs": self.reader.selection.input_columns, "same": binding.same}
-        extras |= {"keep_outliers": binding.keep_outliers, "bounds": binding.bounds}
+        extras: dict = {"quaternions": binding.told["quaternions"], "period": binding.period}
+        extras |= {"inputs": self.reader.selection.input_columns, **binding.told, "angles": None}
         return json.dumps({**columns, "angles": angles, **{k: x for k, x in extras.items() if x}})
 
     def start(self) -> Place:
-        binding = self.binding
-        given = len(binding.channels), binding.period, binding.angles
-        return Place(
-            self.model.init(
-                *given,
-                quaternions=binding.quaternions,
-                num_inputs=len(self.reader.selection.input_columns),
-                same=binding.same,
-                keep_outliers=binding.keep_outliers,
-                bounds=binding.bounds,
-            )
-        )
+        binding, inputs = self.binding, len(self.reader.selection.input_columns)
+        treatment = Treatment.checked(self.model, len(binding.channels), inputs, **binding.told)
+        return Place(stream.begin(self.model, treatment, binding.period))
 
     def load(self, path: Path) -> Place:
         state, notes = read_state(path, self.model)

@@ -23,6 +23,12 @@ def _add_hint_flags(command: argparse.ArgumentParser) -> None:
     add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise")
     add("--same", metavar="A,B", action="append", help="sensors of one quantity, to be fused")
     add("--bounds", metavar="A=0:,B=0:100", help="the least and the most that a column can be")
+    add(
+        "--max-rate",
+        metavar="R|A=R,B=R",
+        help="the fastest change, per second or clock unit",
+    )
+    add("--on-change", metavar="A,B", help="columns whose readings each stand until the next")
     add("--keep-outliers", action="store_true", help="believe every reading")
     add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
     add("--period", metavar="P", help="the usual interval: in the clock's unit, or such as 20ms")

@@ -45,6 +45,8 @@ def hints(
     same: object,
     keep_outliers: bool,
     bounds: object,
+    max_rate: float | Mapping[Hashable, float] | None,
+    on_change: object,
     period: object,
 ) -> Hints:
     return Hints(
@@ -54,6 +56,8 @@ def hints(
         same=[_listed(names) for names in _listed(same)],
         keep_outliers=keep_outliers,
         bounds=bounds,
+        max_rate=max_rate,
+        on_change=_listed(on_change),
         period=None if period is None else grids.interval(period, "period"),
     )
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array
 
 from filterfm_jax.model.adapted.backend import packed
+from filterfm_jax.model.backends.protocol import Traits
 from filterfm_jax.model.engines.protocol import Packed
 from filterfm_jax.model.weights import Weights
 
@@ -17,7 +18,7 @@ def exported(weights: Weights, channels: int) -> jax.export.Exported:
     count = weights.description.settings.get("num_inputs", 0)
     backend = weights.backend_for(channels, count, traced=True)
     period = np.array(weights.period(None), float)  # None becomes NaN.
-    blank = jnp.asarray(packed(backend.start(np.zeros(channels, bool), period)))
+    blank = jnp.asarray(packed(backend.start(Traits.plain(channels), period)))
 
     def step(
         state: Packed, y: Array, dt: Array, noise_std: Array, inputs: Array | None = None

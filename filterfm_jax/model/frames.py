@@ -15,8 +15,8 @@ from filterfm_jax.estimate import Estimate
 from filterfm_jax.model import options
 from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer
 from filterfm_jax.model.recording import MAX_FORECAST, Recording
+from filterfm_jax.model.treatment import Told
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.tables import clock
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import resolved
 from filterfm_jax.tables.selection import Choices, Selection
@@ -46,12 +46,8 @@ class Binding:
     channels: Sequence[Hashable]
     factor: Float[np.ndarray, "channels"]
     noise_std: Float[np.ndarray, "channels"] | None
-    angles: list[int]
-    quaternions: list[list[int]]
     period: float | None
-    same: list[list[int]]
-    keep_outliers: bool
-    bounds: tuple[tuple[float, ...], ...] | None
+    told: Told
 
     @classmethod
     def of(cls, weights: Weights, channels: Sequence[Hashable], hints: Hints) -> "Binding":
@@ -64,19 +60,35 @@ class Binding:
         def numbers(wanted: Iterable[Hashable]) -> list[int]:
             return [channels.index(name) for name in resolved(channels, list(wanted))]
 
-        factor, noise = np.ones(len(channels)), np.full(len(channels), np.nan)
+        factor = np.ones(len(channels))
         factor[numbers(hints.angles)] = list(hints.angles.values())
-        if isinstance(hints.noise_std, Mapping):
-            noise[numbers(hints.noise_std)] = list(hints.noise_std.values())
-        elif hints.noise_std is not None:
-            noise[:] = hints.noise_std
-        known = None if np.isnan(noise).all() else noise * factor
+
+        def by_channel(given: float | Mapping[Hashable, float] | None) -> np.ndarray | None:
+            values = np.full(len(channels), np.nan)
+            if isinstance(given, Mapping):
+                values[numbers(given)] = list(given.values())
+            elif given is not None:
+                values[:] = given
+            return None if np.isnan(values).all() else values * factor
+
         rotating, same = ([numbers(x) for x in xs] for xs in (hints.quaternions, hints.same))
         if any(len(set(factor[group])) > 1 for group in same):
             raise ValueError("The columns of one quantity must have the same unit.")
-        fixed = numbers(hints.angles), rotating, hints.period, same, hints.keep_outliers
-        binding = cls(weights, channels, factor, known, *fixed, None)
-        return dataclasses.replace(binding, bounds=binding._bounds(hints.bounds))
+        binding = cls(weights, channels, factor, by_channel(hints.noise_std), hints.period, {})
+        told = Told(
+            angles=numbers(hints.angles),
+            quaternions=rotating,
+            same=same,
+            keep_outliers=hints.keep_outliers,
+            bounds=binding._bounds(hints.bounds),
+            max_rate=options.checked_max_rate(by_channel(hints.max_rate), len(channels)) or None,
+            on_change=numbers(hints.on_change),
+        )
+        return dataclasses.replace(binding, told=told)
+
+    @property
+    def _rescaled(self) -> bool:
+        return bool((self.factor != 1).any())
 
     def _bounds(self, given: object) -> tuple[tuple[float, ...], ...] | None:
         states = self.states
@@ -88,7 +100,7 @@ class Binding:
                 pairs[:, [states.index(name)]] = options.checked_bounds(pair, 1)
             given = pairs
         limits = np.array(options.checked_bounds(given, len(states)))
-        return tuple(map(tuple, (limits * self.factor if self.angles else limits).tolist()))
+        return tuple(map(tuple, (limits * self.factor if self._rescaled else limits).tolist()))
 
     @property
     def states(self) -> Sequence[Hashable]:
@@ -107,7 +119,7 @@ class Binding:
         return names
 
     def in_table_units(self, answer: Answer) -> Answer:
-        scaled = answer.mapped(lambda x: x / self.factor) if self.angles else answer
+        scaled = answer.mapped(lambda x: x / self.factor) if self._rescaled else answer
         return scaled._replace(surprise=answer.surprise, rejected=answer.rejected)
 
     def recording(
@@ -120,15 +132,12 @@ class Binding:
     ) -> Recording:
         """`points` count from the first row. Through the rows `ahead`, the last inputs hold."""
         times = None if selection.times is None else selection.times[rows]
-        usual = None if clock.in_bursts(times) else clock.usual_interval(times)
-        period = self.weights.period(self.period) or usual
-        given = times, period, self.noise_std, self.angles, self.quaternions
-        more = self.same, self.keep_outliers, self.bounds
         y = selection.readings[rows] * self.factor
         held = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
         inputs = np.pad(selection.inputs[rows], ((0, held), (0, 0)), constant_values=np.nan)
         at = points if points is None or times is None else _snapped(points + times[0], times)
-        return Recording.checked(self.weights, y, *given, *more, inputs, at, ahead, progress)
+        given = times, self.period, self.noise_std, inputs, at
+        return Recording.checked(self.weights, y, *given, ahead, progress, **self.told)
 
     def answers(
         self,

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +16,7 @@ from filterfm_jax.model.backends.protocol import Rows
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
-from filterfm_jax.model.treatment import Treatment
+from filterfm_jax.model.treatment import Told, Treatment
 from filterfm_jax.model.weights import Weights
 
 if TYPE_CHECKING:
@@ -27,6 +27,10 @@ else:
 Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers
 Names = Hashable | Iterable[Hashable]
 Frame = TypeVar("Frame")
+
+
+def _told(*values: object) -> Told:
+    return cast(Told, dict(zip(Told.__annotations__, values, strict=True)))
 
 
 class Model(Weights):
@@ -56,6 +60,8 @@ class Model(Weights):
         same: Iterable[Iterable[int]] = (),
         keep_outliers: bool = False,
         bounds: Bounds | None = None,
+        max_rate: npt.ArrayLike | None = None,
+        on_change: Iterable[int | np.generic] = (),
         at: npt.ArrayLike | None = None,
     ) -> Estimate:
         """Estimates the state at every row, from that row and the ones before it.
@@ -63,7 +69,8 @@ class Model(Weights):
         Args:
             y: Readings of shape [T], [T, M] or [B, T, M]. NaN, infinite and masked values count
                 as no reading.
-            times: When each row was read, as [T] or [B, T]; evenly spaced by default.
+            times: When each row was read, as [T] or [B, T]; by default a pandas object's index of
+                times, or else evenly spaced.
             period: The usual time between rows. By default it follows the intervals so far, or is
                 the one that a fine-tuned model learned at.
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
@@ -73,10 +80,13 @@ class Model(Weights):
             same: Groups of channels that measure one quantity. The first is the reference.
             keep_outliers: Whether to believe every reading.
             bounds: The least and the most that the state can be: each a scalar, [M] or None.
+            max_rate: The fastest that the state can change, per unit of `times` or per row: a
+                scalar or [M], with NaN for unknown. A reading that needs more is left out.
+            on_change: The channels in which each reading stands until the next.
             at: The times to estimate at, in place of the rows' own.
         """
-        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
-        recording = Recording.checked(self, y, *given, at)
+        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
+        recording = Recording.checked(self, y, times, period, noise_std, inputs, at, **told)
         return recording.estimate(recording.filtered())
 
     def smooth(
@@ -92,11 +102,13 @@ class Model(Weights):
         same: Iterable[Iterable[int]] = (),
         keep_outliers: bool = False,
         bounds: Bounds | None = None,
+        max_rate: npt.ArrayLike | None = None,
+        on_change: Iterable[int | np.generic] = (),
         at: npt.ArrayLike | None = None,
     ) -> Estimate:
         """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
-        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
-        recording = Recording.checked(self, y, *given, at)
+        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
+        recording = Recording.checked(self, y, times, period, noise_std, inputs, at, **told)
         return recording.estimate(recording.smoothed())
 
     def forecast(
@@ -113,10 +125,14 @@ class Model(Weights):
         same: Iterable[Iterable[int]] = (),
         keep_outliers: bool = False,
         bounds: Bounds | None = None,
+        max_rate: npt.ArrayLike | None = None,
+        on_change: Iterable[int | np.generic] = (),
     ) -> Estimate:
         """Estimates the `steps` periods after the last row. `inputs` has rows for those too."""
-        given = times, period, noise_std, angles, quaternions, same, keep_outliers, bounds, inputs
-        recording = Recording.checked(self, y, *given, ahead=steps)
+        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
+        recording = Recording.checked(
+            self, y, times, period, noise_std, inputs, ahead=steps, **told
+        )
         return recording.estimate(recording.forecast())
 
     def filter_frame(
@@ -133,6 +149,8 @@ class Model(Weights):
         same: Iterable[Iterable[Hashable]] = (),
         keep_outliers: bool = False,
         bounds: Bounds | Mapping[Hashable, Bounds] | None = None,
+        max_rate: float | Mapping[Hashable, float] | None = None,
+        on_change: Names = (),
         period: Duration | None = None,
         every: Duration | str | None = None,
         at: npt.ArrayLike | None = None,
@@ -157,13 +175,13 @@ class Model(Weights):
         """
         from filterfm_jax.model import dataframes  # pandas takes longer to import than all else.
 
-        named = noise_std, angles, quaternions, same, keep_outliers, bounds, period
+        named = noise_std, angles, quaternions, same, keep_outliers, bounds, max_rate, on_change
         extras = {"rate": rate, "acceleration": acceleration, "surprise": surprise}
         return dataframes.filter_frame(
             self,
             df,
             dataframes.Roles(time, group, columns, inputs),
-            dataframes.hints(*named),
+            dataframes.hints(*named, period),
             dataframes.Request(smooth, [name for name, x in extras.items() if x], every, at),
         )
 
@@ -178,14 +196,14 @@ class Model(Weights):
         same: Iterable[Iterable[int]] = (),
         keep_outliers: bool = False,
         bounds: Bounds | None = None,
+        max_rate: npt.ArrayLike | None = None,
+        on_change: Iterable[int | np.generic] = (),
     ) -> StreamState:
         """The state of a stream that has had no readings. Arguments are as in `filter`."""
         channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
         inputs = options.checked_count(num_inputs, "num_inputs", options.MAX_INPUTS, least=0)
-        given = angles, quaternions, same, keep_outliers, bounds
-        treatment = Treatment.checked(self, channels, inputs, *given)
-        self.backend_for(len(treatment.filtered), inputs).check(0, period=period)
-        return stream.start(self, treatment, options.checked_period(self.period(period)))
+        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
+        return stream.begin(self, Treatment.checked(self, channels, inputs, **told), period)
 
     def step(
         self,

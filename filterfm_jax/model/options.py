@@ -26,18 +26,20 @@ def checked_count(value: object, name: str, most: int, least: int = 1) -> int:
     return int(value)
 
 
-def angle_mask(angles: Iterable[int | np.generic], channels: int) -> Bool[np.ndarray, "channels"]:
+def channel_mask(
+    chosen: Iterable[int | np.generic], channels: int, name: str
+) -> Bool[np.ndarray, "channels"]:
     """From channel numbers, or from one boolean per channel."""
     mask = np.zeros(channels, bool)
     try:
-        given = np.array(listed := list(angles))
-        if len({isinstance(angle, bool | np.bool_) for angle in listed}) > 1 or given.ndim > 1:
+        given = np.array(listed := list(chosen))
+        if len({isinstance(x, bool | np.bool_) for x in listed}) > 1 or given.ndim > 1:
             raise TypeError("booleans among numbers, or lists")
         mask[given if listed else []] = True
     except (IndexError, TypeError) as error:
         raise ValueError(
-            f"angles must list channel numbers below {channels}, or hold one boolean per channel, "
-            f"but is {angles!r}."
+            f"{name} must list channel numbers below {channels}, or hold one boolean per channel, "
+            f"but is {chosen!r}."
         ) from error
     return mask
 
@@ -78,6 +80,22 @@ def checked_bounds(bounds: object, states: int) -> tuple[tuple[float, ...], ...]
         raise ValueError(f"bounds leave no room in channel {wrong.argmax()}.")
     least, most = np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
     return tuple(least.tolist()), tuple(most.tolist())
+
+
+def checked_max_rate(max_rate: object, channels: int) -> tuple[float, ...]:
+    """Each channel's, with infinity for unknown, or nothing."""
+    if max_rate is None:
+        return ()
+    if is_traced(max_rate):
+        raise TypeError("max_rate must be static under jit, like angles.")
+    rates = as_floats(max_rate, "max_rate")
+    if rates.shape not in ((), (channels,)) or (rates < 0).any():
+        raise ValueError(
+            f"max_rate must be one number or {channels}, none negative and NaN for unknown, "
+            f"but is {max_rate!r}."
+        )
+    limits = np.broadcast_to(np.where(rates <= LARGEST, rates, np.inf), channels)
+    return tuple(limits.tolist()) if np.isfinite(limits).any() else ()
 
 
 def checked_inputs(inputs: object, series: int, steps: int) -> Float[Numbers, "series steps _"]:
@@ -131,12 +149,11 @@ def warn_of_scale(y: Float[Numbers, "channels"]) -> None:
             return warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def warn_of_index(y: object, times: object) -> None:
+def times_of(y: object, times: object) -> object:
+    """The given times, or else a pandas object's index of dates, durations or periods."""
     index = getattr(y, "index", None)
     timed = getattr(getattr(index, "dtype", None), "kind", "") in ("m", "M")
-    if times is None and (timed or hasattr(index, "to_timestamp")):
-        message = "The index of times is not used: pass times=y.index, or call filter_frame."
-        warnings.warn(message, stacklevel=4)
+    return index if times is None and (timed or hasattr(index, "to_timestamp")) else times
 
 
 def _check_size(x: Numbers, name: str, smallest: float = SMALLEST) -> None:

@@ -5,7 +5,7 @@ Arrays, DataFrames and files all reach the model through this.
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from typing import Unpack
 
 import numpy as np
 from jaxtyping import Float
@@ -17,7 +17,7 @@ from filterfm_jax.estimate import Estimate
 from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import options, resampling, stream
 from filterfm_jax.model.backends.protocol import Answer, Backend, Rows
-from filterfm_jax.model.treatment import Run, Treatment
+from filterfm_jax.model.treatment import Run, Told, Treatment
 from filterfm_jax.model.weights import Weights
 
 MAX_FORECAST = 1_000_000
@@ -50,25 +50,21 @@ class Recording:
         times: object = None,
         period: object = None,
         noise_std: object = None,
-        angles: Iterable[int | np.generic] = (),
-        quaternions: Iterable[Iterable[int]] = (),
-        same: Iterable[Iterable[int]] = (),
-        keep_outliers: bool = False,
-        bounds: object = None,
         inputs: object = None,
         at: object = None,
         ahead: object = None,
         progress: tqdm | None = None,
+        **told: Unpack[Told],
     ) -> "Recording":
         batch, shape = arrays.as_batch(y)
         series, steps, channels = batch.shape
         options.checked_count(channels, "the number of channels in y", options.MAX_CHANNELS)
         options.check_scale(batch)
-        options.warn_of_index(y, times)
+        if weights.description.preset != "paper":  # It has no clock.
+            times = options.times_of(y, times)
         more = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
         known = options.checked_inputs(inputs, series, steps + more)
-        given = angles, quaternions, same, keep_outliers, bounds
-        treatment = Treatment.checked(weights, channels, known.shape[2], *given)
+        treatment = Treatment.checked(weights, channels, known.shape[2], **told)
         period = weights.period(period)
         backend = weights.backend_for(len(treatment.filtered), treatment.inputs)
         backend.check(steps + more, times=times, period=period, noise_std=noise_std, at=at)
@@ -92,7 +88,7 @@ class Recording:
 
     def _filter(self, channels: list[int], whole: bool, bar: tqdm | None, rows: Rows) -> Answer:
         return self._backend(rows).run(
-            rows, self.treatment.wraps(channels), self.period, whole, bar
+            rows, self.treatment.traits(channels), self.period, whole, bar
         )
 
     def _treated(self, rows: Rows, run: Run | None = None, whole: bool = False) -> Answer:
@@ -137,8 +133,8 @@ class Recording:
     def _smooth(self, rows: Rows) -> Answer:
         from filterfm_jax.model import smoothing  # It needs SciPy, which is slow to import.
 
-        wraps, revision = self.treatment.wraps(self.treatment.filtered), self._revision
-        given = rows, wraps, np.asarray(self.period), revision, self.progress
+        traits, revision = self.treatment.traits(self.treatment.filtered), self._revision
+        given = rows, traits, np.asarray(self.period), revision, self.progress
         correction = self.weights.params.get("correction")
         share = np.asarray(correction["share"]) if correction else 0.0
         return smoothing.smoothed(self._backend(rows), *given, explained=share)
@@ -164,8 +160,8 @@ class Recording:
         if self.grid is None:
             padding = (0, steps - count), (0, 0)
             return answer.mapped(lambda x: np.pad(x, padding, constant_values=np.nan))
-        wraps = self.treatment.wraps(list(range(self.treatment.channels)))
-        between = resampling.interpolated(answer, times, self.grid[series], wraps)
+        traits = self.treatment.traits(list(range(self.treatment.channels)))
+        between = resampling.interpolated(answer, times, self.grid[series], traits)
         return self.treatment.constrained(between)
 
     def forecast(self, interval: float = np.nan) -> Answer:

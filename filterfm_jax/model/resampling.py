@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.model import stream
-from filterfm_jax.model.backends.protocol import Answer, Rows
+from filterfm_jax.model.backends.protocol import Answer, Rows, Traits
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 
@@ -62,20 +62,20 @@ def _traced(weights: Weights, state: StreamState, rows: Rows, times: Times, grid
     return found.mapped(lambda x: jnp.where(known[:, None], x[chosen], np.nan))
 
 
-def interpolated(answer: Answer, times: Times, grid: Grid, wraps: np.ndarray) -> Answer:
+def interpolated(answer: Answer, times: Times, grid: Grid, traits: Traits) -> Answer:
     """A smoothed series between its rows: a cubic through the values and rates, kept from
     overshooting a jump. Outside the rows it is NaN.
     """
     left = (np.searchsorted(times, grid, "right") - 1).clip(0, len(times) - 1)
     right = np.minimum(left + 1, len(times) - 1)
     span, since = (times[right] - times[left])[:, None], (grid - times[left])[:, None]
-    u = np.divide(since, span, out=np.zeros_like(since), where=span > 0)
+    u = np.divide(since, span, out=np.zeros_like(since), where=span > 0) * ~traits.on_change
 
     def straight(x: Numbers) -> Numbers:
         return np.where(u > 0, x[left] + u * (x[right] - x[left]), x[left])
 
     rise = answer.value[right] - answer.value[left]
-    rise -= wraps * 2 * np.pi * np.round(rise / (2 * np.pi))
+    rise -= traits.wraps * 2 * np.pi * np.round(rise / (2 * np.pi))
     bend = u * (1 - u) * ((1 - u) * (span * answer.rate[left] - rise))
     bend -= u * u * (1 - u) * (span * answer.rate[right] - rise)
     value = answer.value[left] + np.where(u > 0, u * rise + bend, 0)

@@ -1,6 +1,7 @@
 """The file format of a stream's state."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from filterfm_jax.model.treatment import Carried, Treatment
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.settings import from_dict
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _REFERENCE = "quaternion_reference"
 
 
@@ -97,6 +98,15 @@ def _from_format_2(stored: _Stored) -> _Stored:
     return _Stored(stored.arrays, {**stored.metadata, "treatment": treatment})
 
 
+def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
+    """It had no watch on the raw readings, which starts blank and learns them in a few rows."""
+    if stored.metadata["weights"] != weights.fingerprint:
+        return stored
+    blank = _blank(weights, from_dict(Treatment, json.loads(stored.metadata["treatment"])))
+    added = {name: x for name, x in blank.items() if "carry/watch/" in name}
+    return _Stored(added | stored.arrays, stored.metadata)
+
+
 def _restored(weights: Weights, treatment: Treatment, arrays: Arrays) -> StreamState:
     blank = _blank(weights, treatment)
     if any(arrays[name].shape != x.shape for name, x in blank.items()):
@@ -124,7 +134,8 @@ def read_state(
     version = stored.metadata["state_version"]
     try:
         for owner in storage.lineage(weights):
-            migrations = (lambda old, owner=owner: _from_format_1(owner, old), _from_format_2)
+            first, third = (functools.partial(x, owner) for x in (_from_format_1, _from_format_3))
+            migrations = first, _from_format_2, third
             arrays, metadata = formats.upgraded(stored, version, migrations, path)
             if metadata["weights"] != owner.fingerprint:
                 continue

@@ -59,11 +59,17 @@ def owner(weights: Weights, state: object) -> Weights:
 def start(weights: Weights, treatment: Treatment, period: Float[Numbers, ""]) -> StreamState:
     def blank(channels: list[int]) -> Memory:
         backend = weights.backend_for(len(channels), treatment.inputs, is_traced(period))
-        return backend.start(treatment.wraps(channels), period)
+        return backend.start(treatment.traits(channels), period)
 
     sensors = blank(treatment.fusion.sensors) if treatment.same else None
     memory = blank(treatment.filtered)
     return StreamState(memory, sensors, treatment.init(1), treatment, weights.fingerprint)
+
+
+def begin(weights: Weights, treatment: Treatment, period: object) -> StreamState:
+    """`start`, for a period as the caller gave it."""
+    weights.backend_for(len(treatment.filtered), treatment.inputs).check(0, period=period)
+    return start(weights, treatment, options.checked_period(weights.period(period)))
 
 
 def advance(weights: Weights, state: StreamState, rows: Rows) -> tuple[StreamState, Answer]:

@@ -3,19 +3,30 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
-from jaxtyping import Bool
 
 from filterfm_jax.arrays import Numbers, namespace, with_columns
 from filterfm_jax.model import options
 from filterfm_jax.model import quaternions as rotations
-from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer, Rows
+from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer, Rows, Traits
 from filterfm_jax.model.fusion import Fusion, FusionState, Groups
 from filterfm_jax.model.weights import Weights
 
 Run = Callable[[Rows], Answer]
+
+
+class Told(TypedDict, total=False):
+    """The options that make a `Treatment`, as the caller gives them."""
+
+    angles: Iterable[int | np.generic]
+    quaternions: Iterable[Iterable[int]]
+    same: Iterable[Iterable[int]]
+    keep_outliers: bool
+    bounds: object
+    max_rate: object
+    on_change: Iterable[int | np.generic]
 
 
 class Carried(NamedTuple):
@@ -36,6 +47,8 @@ class Treatment:
     same: Groups = ()
     keep_outliers: bool = False
     bounds: tuple[tuple[float, ...], ...] = ()
+    max_rate: tuple[float, ...] = ()
+    on_change: tuple[int, ...] = ()
 
     @classmethod
     def checked(
@@ -43,13 +56,17 @@ class Treatment:
         weights: Weights,
         channels: int,
         inputs: int,
+        *,
         angles: Iterable[int | np.generic] = (),
         quaternions: Iterable[Iterable[int]] = (),
         same: Iterable[Iterable[int]] = (),
         keep_outliers: bool = False,
         bounds: object = None,
+        max_rate: object = None,
+        on_change: Iterable[int | np.generic] = (),
     ) -> "Treatment":
-        wraps = options.angle_mask(angles, channels)
+        wraps = options.channel_mask(angles, channels, "angles")
+        standing = options.channel_mask(on_change, channels, "on_change")
         rotating = rotations.checked(quaternions, wraps)
         states = weights.description.settings.get("num_states", channels)
         found = cls(
@@ -60,7 +77,11 @@ class Treatment:
             same=options.checked_same(same, wraps, rotating),
             keep_outliers=bool(keep_outliers),
             bounds=options.checked_bounds(bounds, states),
+            max_rate=options.checked_max_rate(max_rate, channels),
+            on_change=tuple(np.flatnonzero(standing).tolist()),
         )
+        if standing[found.fusion.sensors].any():
+            raise ValueError("A channel that is logged on_change cannot be in a group of same.")
         if found.same and weights.description.preset == "adapted":
             raise ValueError("An adapted model does not support same.")
         asked = {name: x or None for name, x in vars(found).items() if name != "channels"}
@@ -81,8 +102,10 @@ class Treatment:
         merged = {channel for group in self.same for channel in group[1:]}
         return [channel for channel in range(self.channels) if channel not in merged]
 
-    def wraps(self, channels: list[int]) -> Bool[np.ndarray, "channels"]:
-        return np.isin(channels, self.angles)
+    def traits(self, channels: list[int]) -> Traits:
+        limits = np.array(self.max_rate or [np.inf] * self.channels, np.float32)[channels]
+        wraps, on_change = (np.isin(channels, x) for x in (self.angles, self.on_change))
+        return Traits(wraps, np.where(limits < np.inf, limits, np.nan), on_change)
 
     def init(self, series: int) -> Carried:
         reference = np.zeros((series, len(self.quaternions), 4), np.float32)
@@ -112,7 +135,9 @@ class Treatment:
     ) -> tuple[FusionState, Answer]:
         sensors, firsts = self.fusion.sensors, [group[0] for group in self.same]
         alone = run_sensors(given := rows.of_channels(sensors))
-        alone = alone._replace(rejected=alone.rejected * (not self.keep_outliers))
+        alone = alone._replace(
+            rejected=alone.rejected * (alone.refused(given.y) | (not self.keep_outliers))
+        )
         state, y, noise_std = self.fusion.fuse(state, given, alone)
         fused = rows._replace(
             y=with_columns(rows.y, firsts, y),
@@ -131,7 +156,9 @@ class Treatment:
 
     def _believed(self, answer: Answer, y: Numbers) -> Answer:
         """With `keep_outliers`, a reading that was in doubt becomes the estimate."""
-        return answer.believing(y, answer.rejected > 0) if self.keep_outliers else answer
+        if not self.keep_outliers:
+            return answer
+        return answer.believing(y, (answer.rejected > 0) & ~answer.refused(y))
 
     def bounded(self, answer: Answer) -> Answer:
         """The median and quantiles of a clipped state are the clipped ones. At a bound it rests."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from filterfm_jax import constants
 from filterfm_jax.arrays import Numbers
@@ -57,6 +57,7 @@ def parameters(settings: dict, weights: dict[str, np.ndarray]) -> Parameters | N
         return None
     rest = {k: x for k, x in settings.items() if k not in (*_STRUCTURE, *_UNUSED, "front_end")}
     fixed = {name: x for name, x in vars(constants).items() if name.isupper()}
+    del fixed["V1_BURSTINESS"]
     return dict(_numbers("", {**rest, **front_end, **predictors, **fixed, **weights}))
 
 
@@ -132,11 +133,13 @@ class Core:
         for name, kind, offset, shape, strides in self._layout:
             yield name, kind, np.ndarray(shape, np.float32, data, offset, strides)
 
-    def start(self, wraps: Bool[np.ndarray, "channels"], period: float) -> Buffer:
-        return Buffer(self, _core.start(self._filter, wraps.tobytes(), period))
+    def start(self, wraps: Numbers, max_rate: Numbers, on_change: Numbers, period: float) -> Buffer:
+        given = wraps.tobytes(), np.asarray(max_rate, np.float64), on_change.tobytes()
+        return Buffer(self, _core.start(self._filter, *given, period))
 
     def restored(self, parts: Mapping[str, np.ndarray]) -> Buffer:
-        buffer = self.start(np.zeros(self.channels, bool), np.nan)
+        no = np.zeros(self.channels, bool)
+        buffer = self.start(no, np.full(self.channels, np.nan), no, np.nan)
         for name, _, view in self.parts(buffer.data):
             view[...] = parts[name]
         _core.check(self._filter, buffer.data)

@@ -92,7 +92,9 @@ class Autoregression(Predictor[Lattice]):
     ) -> tuple[Lattice, Correction]:
         value = reading.value - context.baseline
         if self.free_running:
-            value = jnp.where(reading.fresh, value, self._own_guess(state, context))
+            value = jnp.where(
+                ~reading.fresh & context.guessing, self._own_guess(state, context), value
+            )
         updated = self._shifted(state, value, reading.fresh, reading.variance)
         return updated, Correction(features=state.forward_gain[: self.gains_shown])
 

@@ -2,19 +2,27 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
-from filterfm_jax.predictors.arithmetic import quotient
+from filterfm_jax.constants import (
+    COPIED,
+    FURTHEST_PREDICTION,
+    FURTHEST_REGRESSION,
+    HIDDEN_SCORE,
+    RECENT_SHARE,
+)
+from filterfm_jax.predictors.arithmetic import between, quotient
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
     Lanes,
+    Prediction,
     Predictor,
     Reading,
     Sizes,
@@ -56,7 +64,8 @@ class BankState(NamedTuple):
 class Blend(NamedTuple):
     """All the predictions, and their weighted means. The weights are those that have velocities.
 
-    `vouching` are the predictions that can vouch for a wild reading.
+    `vouching` are the predictions that can vouch for a wild reading. Where a channel is `copied`,
+    another holds the same readings, noise and all.
     """
 
     levels: Stack
@@ -65,6 +74,7 @@ class Blend(NamedTuple):
     relative_variance: Lanes
     velocity_weights: Stack
     vouching: Stack
+    copied: Flags
 
 
 class Candidates(NamedTuple):
@@ -126,8 +136,28 @@ class Bank:
         log_score = jnp.log(slow + self.scoring.fast_share * fast + 1e-6)
         return log_score + self.scoring.muted_handicap * muted
 
+    @property
+    def _copying(self) -> Bool[np.ndarray, "scored 1"]:
+        flags = [p.reads_neighbours for p in self.predictors for _ in range(p.num_regressions)]
+        return np.array([False] * self.num_predictions + flags)[:, None]
+
+    def _bounded(
+        self, found: tuple[Prediction, ...], trend: Lanes, context: Context, unread: Flags
+    ) -> tuple[Prediction, ...]:
+        """Between a slow sensor's readings, only the trend filters know anything."""
+        reach = FURTHEST_PREDICTION * jnp.sqrt(context.spread + context.variance)
+
+        def bounded(predictor: Predictor, levels: Stack | None) -> Stack | None:
+            if levels is not None and predictor.extrapolates:
+                levels = between(levels, trend, context.mean, reach)
+            counted = levels is not None and predictor.counts_rows
+            return jnp.where(unread, trend, cast(Stack, levels)) if counted else levels
+
+        pairs = zip(self.predictors, found, strict=True)
+        return tuple(x._replace(levels=bounded(p, x.levels)) for p, x in pairs)
+
     def predict(
-        self, state: BankState, context: Context, bridged: bool = False
+        self, state: BankState, context: Context, bridged: bool, fresh: Flags
     ) -> tuple[BankState, Blend]:
         """Once `bridged`, predictors that count rows only miss by a part of a period."""
         pairs = zip(self.predictors, state.predictors, strict=True)
@@ -155,6 +185,13 @@ class Bank:
                 x._replace(levels=x.levels + late) if p.counts_rows else x
                 for p, x in zip(self.predictors, found, strict=True)
             )
+        copied = jnp.zeros_like(fresh)
+        if context.habits is not None:
+            trends = _joined((x.levels for x in found if x.velocities is not None), lanes)
+            unread, fast = context.habits.slow & ~fresh, state.scores[0]
+            found = self._bounded(found, _mean(by_velocity, trends), context, unread)
+            regressed = jnp.where(self._copying, fast, jnp.inf).min(0)
+            copied = fresh & (regressed < COPIED * fast[: self.num_predictions].min(0))
 
         # Where a predictor has no answer, the blend of the steady ones takes its place.
         level = fallback = _mean(steady(weights), steady(_joined((x.levels for x in found), lanes)))
@@ -176,18 +213,36 @@ class Bank:
             vouching=_joined(
                 (x for p, x in zip(self.predictors, levels, strict=True) if p.vouches), lanes
             ),
+            copied=copied,
         )
 
     def update(
-        self, state: BankState, context: Context, blend: Blend, reading: Reading, growth: Lanes
+        self,
+        state: BankState,
+        context: Context,
+        blend: Blend,
+        reading: Reading,
+        growth: Lanes,
+        innovation: Lanes,
     ) -> tuple[BankState, Candidates]:
+        """`innovation` is from before the outlier gate."""
         pairs = zip(self.predictors, state.predictors, strict=True)
         states, found = zip(*(p.update(own, context, reading) for p, own in pairs), strict=True)
         lanes = context.sizes.lanes
-        scored = _joined([blend.levels, *(x.regressions for x in found)], lanes)
+        regressions, spans = (
+            _joined((x.regressions for x in found), lanes),
+            jnp.array(self.scoring.spans)[:, None, None],
+        )
+        if context.habits is not None:
+            reach = FURTHEST_REGRESSION * jnp.sqrt(context.variance * growth)
+            regressions = between(regressions, blend.level, blend.level + innovation, reach)
+            recent = jnp.where(context.habits.pace > 1, 1 + RECENT_SHARE * reading.taken, jnp.inf)
+            spans = jnp.minimum(spans, jnp.stack([recent + jnp.inf, recent])[:, None])
+        scored = jnp.concatenate([blend.levels, regressions])
         errors = (reading.value - scored) ** 2 / (reading.variance * growth)
-        spans = jnp.array(self.scoring.spans)[:, None, None]
         scores = reading.averaged(state.scores, jnp.minimum(errors, self.scoring.worst), spans)
+        hidden = self._copying & blend.copied
+        best = scores[:, : self.num_predictions].min(1, keepdims=True)
 
         rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), lanes))
         accelerations = _joined((x.accelerations for x in found), lanes)
@@ -199,8 +254,8 @@ class Bank:
         return BankState(states, scores), Candidates(
             blend=blend.level,
             rate=rate,
-            scored=self.audible * (scored - blend.level),
-            scores=scores,
+            scored=self.audible * jnp.where(hidden, 0, scored - blend.level),
+            scores=jnp.where(hidden, HIDDEN_SCORE * best, scores),
             corrected=_joined((x.levels for x in offers), lanes),
             rates=_joined((x.rates for x in offers), lanes),
             acceleration=acceleration,

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.constants import LARGEST_STEP, LEAST_VARIANCE
 from filterfm_jax.predictors.arithmetic import known
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Habits, Lanes
 from filterfm_jax.settings import added
 
 
@@ -23,6 +23,8 @@ class Sample(NamedTuple):
         retimed: Where the period has changed so much that what was learned no longer holds.
         inputs: The known inputs of each lane's series; NaN holds the last one.
         input_residues: What float32 rounded off them.
+        period: The unit of `dt`, in the caller's unit of time; one by default.
+        habits: What the intake adds; likewise `anew`, where an input's first value proved wrong.
     """
 
     value: Float[Array, "*steps lanes"]
@@ -32,6 +34,9 @@ class Sample(NamedTuple):
     retimed: Bool[Array, "*steps lanes"] | None = None
     inputs: Float[Array, "*steps inputs lanes"] | None = None
     input_residues: Float[Array, "*steps inputs lanes"] | None = None
+    period: Float[Array, "*steps lanes"] | None = None
+    habits: Habits | None = None
+    anew: Bool[Array, "*steps inputs lanes"] | None = None
 
 
 class CentringState(NamedTuple):
@@ -70,7 +75,8 @@ class Centring:
 
     Attributes:
         longest_hold: Values that repeat in steady runs of up to this many rows are a slow
-            sensor's, and only the first of each run counts as a reading.
+            sensor's, and only the first of each run counts as a reading. From revision 2 the
+            intake decides that, and these runs are only a feature.
         patience: A first change after this many equal readings is doubted for a row, since equal
             readings do not prove a noiseless sensor. Zero never doubts it.
     """
@@ -122,7 +128,7 @@ class Centring:
         )
         leap = jnp.minimum(jnp.abs(step), jnp.abs(value - state.last)) > LARGEST_STEP * unit
         step = jnp.clip(step / jnp.where(awake, unit, 1), -LARGEST_STEP, LARGEST_STEP)
-        fresh = present & awake & ~held
+        fresh = awake & (present & ~held if sample.habits is None else sample.habits.fresh)
         return updated, Centred(step, present, repeat & present, fresh, awake, fresh & leap)
 
     def outgrown(self, centred: Centred, trusted: Flags, variance: Lanes) -> Flags:

@@ -6,7 +6,7 @@ basis, so the order of the channels cannot matter.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +62,8 @@ class CrossChannelRegression(Predictor[RegressionState]):
             chain of lags of these lengths. That finds channels which lead or lag each other. In
             the level's own sketch the lags would crowd out the signals.
     """
+
+    reads_neighbours: ClassVar[bool] = True
 
     rank: int = 10
     span: float = 512.0

@@ -44,6 +44,7 @@ class Findings(NamedTuple):
 
     `recent` holds the two readings before this one. `before` and `after` are the running moments.
     `history` has the features of the channel's jumps, and `stir` is that of the known inputs.
+    With `random_jumps`, a reading in doubt is a glitch, whatever the network believes.
     """
 
     sample: Sample
@@ -57,6 +58,7 @@ class Findings(NamedTuple):
     candidates: Candidates
     history: Stack | None
     stir: Lanes | None
+    random_jumps: Flags | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,10 +124,14 @@ class FrontEnd:
             bandwidth = config.moments.baseline_bandwidth
             residues = sample.input_residues
             halves = sample.inputs, jnp.zeros_like(sample.inputs) if residues is None else residues
-            inputs, changes = config.inputs.update(state.inputs, *halves, sample.dt, bandwidth)
+            last = jnp.where(
+                False if sample.anew is None else sample.anew, jnp.nan, state.inputs.last
+            )
+            known = state.inputs._replace(last=last)
+            inputs, changes = config.inputs.update(known, *halves, sample.dt, bandwidth)
             state, slack = state._replace(inputs=inputs), config.inputs.slack(inputs)
         context = self._context(state, position, sample.dt)
-        return state, context._replace(input_changes=changes), slack
+        return state, context._replace(input_changes=changes, habits=sample.habits), slack
 
     @jax.default_matmul_precision("highest")
     def step(
@@ -135,17 +141,29 @@ class FrontEnd:
         config = self.config
         state, context, slack = self._arrive(state, sample, position)
         centring, centred = config.centring.centre(state.centring, sample, state.wraps)
-        bank, blend = self.bank.predict(state.bank, context, config.most_skipped > 0)
+        bank, blend = self.bank.predict(state.bank, context, config.most_skipped > 0, centred.fresh)
+        patience, random_jumps = jnp.zeros_like(blend.level), None
+        if config.jumps and state.jumps:
+            patience, random_jumps = config.jumps.expect(state.jumps, context.taken)
         innovation = centred.fresh * (centred.step - blend.level)
         if len(blend.vouching):
             missed = jnp.abs(centred.step - blend.vouching).min(0)
-            slack = jnp.where(missed < FORESEEN * jnp.abs(innovation), 1e6, slack)
+            foreseen = (patience == 0) & (missed < FORESEEN * jnp.abs(innovation))
+            slack = jnp.where(foreseen, 1e6, slack)
 
         expectation = config.moments.expect(state.moments, sample, blend.relative_variance)
         growth = expectation.growth
         seasoned = config.centring.patience > 0 and context.taken >= config.centring.patience
         verdict = config.gate.judge(
-            state.gate, centred, blend.level, growth, self.channels, slack, seasoned
+            state.gate,
+            centred,
+            blend.level,
+            growth,
+            self.channels,
+            slack,
+            seasoned,
+            blend.copied,
+            patience,
         )
         gate = config.gate.update(state.gate, centred, verdict, growth)
         reading = Reading(
@@ -164,7 +182,7 @@ class FrontEnd:
             predictions=blend.levels,
         )
 
-        bank, candidates = self.bank.update(bank, context, blend, reading, growth)
+        bank, candidates = self.bank.update(bank, context, blend, reading, growth, innovation)
         moments = config.moments.update(
             state.moments, sample, centred, expectation, reading, candidates.rate
         )
@@ -186,6 +204,7 @@ class FrontEnd:
             candidates=candidates,
             history=history,
             stir=state.inputs and state.inputs.stir,
+            random_jumps=random_jumps,
         )
         centring = config.centring.move_origin(centring, sample, verdict.trusted)
         outgrown = config.centring.outgrown(centred, verdict.trusted, reading.variance)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filterfm_jax.constants import MOST_COUNTED
+from filterfm_jax.constants import GLITCHY, IRREGULAR, MOST_COUNTED, YOUNG
 from filterfm_jax.predictors.arithmetic import quotient
 from filterfm_jax.predictors.centring import Centred
 from filterfm_jax.predictors.outlier_gate import Verdict
-from filterfm_jax.predictors.protocol import Lanes
+from filterfm_jax.predictors.protocol import Flags, Lanes
 
 
 class JumpState(NamedTuple):
@@ -63,6 +63,17 @@ class JumpHistory:
             irregular=jnp.stack([zero + 1] * 2),
             quantum=zero + MOST_COUNTED,
         )
+
+    def expect(self, state: JumpState, taken: Lanes) -> tuple[Lanes, Flags]:
+        """For how many more readings to doubt a jump, and whether to disbelieve this one outright.
+
+        Spikes at random times are glitches, however alike they are.
+        """
+        at_random = state.irregular[0] > IRREGULAR
+        glitchy = at_random & (state.spikes > GLITCHY[0] + 2 * state.steps)
+        frequent = jnp.maximum(state.interval, state.since) < GLITCHY[1]
+        lone = (state.steps <= state.spikes / 2) & ((state.since > self.duration) | (taken < YOUNG))
+        return (glitchy & frequent) * GLITCHY[2], glitchy | (at_random & lone)
 
     def update(
         self,

@@ -59,6 +59,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
 
     counts_rows: ClassVar[bool] = True
     vouches: ClassVar[bool] = True
+    extrapolates: ClassVar[bool] = True
 
     most_channels: int = 16
     most_taps: int = 16

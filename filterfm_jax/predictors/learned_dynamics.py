@@ -7,7 +7,7 @@ and replays them.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +122,8 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
             by this much: the size's change in logs, plus half the centre's in sizes.
         every_patch: Whether the early replays come after each patch, and not only on doubling.
     """
+
+    extrapolates: ClassVar[bool] = True
 
     kalman: JointKalman = JointKalman()
     most_channels: int = 4

@@ -98,6 +98,7 @@ class LearnedPlant(Predictor[PlantState | None]):
 
     counts_rows: ClassVar[bool] = True
     vouches: ClassVar[bool] = True
+    extrapolates: ClassVar[bool] = True
 
     most_inputs: int = 4
     paces: tuple[float, ...] = (0.7, 0.29, 0.12, 0.05, 0.021)

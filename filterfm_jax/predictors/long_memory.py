@@ -200,7 +200,7 @@ class LongMemory(Predictor[MemoryState]):
     ) -> tuple[MemoryState, Correction]:
         assert state.guess is not None
         limit = self.wildest * jnp.sqrt(context.variance)
-        stand_in = jnp.where(jnp.isnan(state.guess), reading.blend, state.guess)
+        stand_in = jnp.where(~jnp.isnan(state.guess) & context.guessing, state.guess, reading.blend)
         raw = jnp.where(
             reading.fresh, reading.value + reading.rejected.clip(-limit, limit), stand_in
         )

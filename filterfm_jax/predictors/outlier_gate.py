@@ -91,11 +91,14 @@ class OutlierGate:
         channels: int,
         slack: Lanes | float = 1.0,
         seasoned: Flags | bool = False,
+        copied: Flags | bool = False,
+        patience: Lanes | float = 0.0,
     ) -> Verdict:
         """`growth` is how much more variance than usual this step's innovation should have.
 
         `slack` multiplies the squared threshold. A channel's first two changes are trusted, unless
-        it is `seasoned` by many equal readings.
+        it is `seasoned` by many equal readings. A `copied` channel shares its glitches, so the
+        others cannot vouch for it. `patience` adds to the wild readings that are doubted.
         """
         innovation = jnp.where(centred.fresh, centred.step - prediction, 0)
         expected = growth * jnp.maximum(state.variances[0], state.variances[1])
@@ -106,13 +109,13 @@ class OutlierGate:
             return series_sum(x, channels) - x
 
         shared = of_others(jnp.minimum(surprise, self.shared_cap))
-        shared /= of_others(1.0 * centred.fresh) + 1
+        shared = jnp.where(copied, 0, shared / (of_others(1.0 * centred.fresh) + 1))
         limit = (self.threshold + self.early_slack / jnp.maximum(state.age, 1)) ** 2
         sudden = centred.fresh & (surprise > limit)
         limit *= jnp.maximum(shared / self.shared_onset, slack)
         naive = (state.age < 2) & jnp.logical_not(seasoned)
         trust = jnp.where(naive, 1, 1 / (1 + (surprise / limit) ** 2))
-        believed = (trust < 0.5) & (state.wild_run >= self.wild_run)
+        believed = (trust < 0.5) & (state.wild_run >= self.wild_run + patience)
         # The readings must have jumped too: if only the prediction has run away, it has to learn.
         jump = jnp.minimum(jnp.abs(innovation), jnp.abs(centred.step))
         shifted = believed & (jnp.abs(centred.step - state.recent[0]) < self.shift_agreement * jump)

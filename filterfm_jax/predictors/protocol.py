@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from filterfm_jax.constants import ROWS_PER_PACE, SLOW
+
 Lanes = Float[Array, "lanes"]
 Flags = Bool[Array, "lanes"]
 Stack = Float[Array, "_ lanes"]
@@ -39,6 +41,37 @@ def series_sum(x: Array, channels: int, axis: int = -1) -> Array:
     axis %= x.ndim
     by_series = x.reshape(*x.shape[:axis], -1, channels, *x.shape[axis + 1 :])
     return jnp.repeat(by_series.sum(axis + 1), channels, axis=axis)
+
+
+class Habits(NamedTuple):
+    """What the intake found in a row, from revision 2. Times are in periods.
+
+    Attributes:
+        last: The latest reading, on this row or before, and `change` its step from the one before.
+        first: Whether there was none before.
+        fresh: Whether this row has one that is neither held nor `refused` for its speed.
+        stride: The usual time between fresh readings.
+        max_rate: The caller's, or infinity; likewise `on_change`.
+    """
+
+    last: Float[Array, "*steps lanes"]
+    last_residue: Float[Array, "*steps lanes"]
+    change: Float[Array, "*steps lanes"]
+    first: Bool[Array, "*steps lanes"]
+    fresh: Bool[Array, "*steps lanes"]
+    refused: Bool[Array, "*steps lanes"]
+    stride: Float[Array, "*steps lanes"]
+    max_rate: Float[Array, "*steps lanes"]
+    on_change: Bool[Array, "*steps lanes"]
+
+    @property
+    def slow(self) -> Bool[Array, "*steps lanes"]:
+        return self.stride > SLOW
+
+    @property
+    def pace(self) -> Float[Array, "*steps lanes"]:
+        """The periods that count as one for the channel's trend filters."""
+        return jnp.maximum(self.stride / ROWS_PER_PACE, 1)
 
 
 class Context(NamedTuple):
@@ -72,6 +105,15 @@ class Context(NamedTuple):
     motion: Lanes
     inputs: Stack
     input_changes: Stack | None = None
+    habits: Habits | None = None
+
+    @property
+    def guessing(self) -> Flags | bool:
+        """Whether a predictor may fill an empty row with its own guess.
+
+        A slow sensor leaves some phases unread for good, where nothing would check the guesses.
+        """
+        return True if self.habits is None else ~self.habits.slow
 
 
 class Reading(NamedTuple):
@@ -164,6 +206,10 @@ class Predictor(abc.ABC, Generic[State]):
     """Whether it counts rows and not time, and so has to `skip` those that were dropped."""
     vouches: ClassVar[bool] = False
     """Whether a wild reading passes the outlier gate if this predictor foresaw it."""
+    extrapolates: ClassVar[bool] = False
+    """Whether it may predict anything at all, and so has to be kept near the channel's record."""
+    reads_neighbours: ClassVar[bool] = False
+    """Whether its regressions would take a copy of the channel, noise and all, for the state."""
 
     name: str = dataclasses.field(default="", init=False, repr=False)
 

@@ -71,14 +71,15 @@ class TrendFilters(Predictor[TrendState]):
 
     def predict(self, state: TrendState, context: Context) -> tuple[TrendState, Prediction]:
         (order, width), dt = self._filters, context.dt
-        t = jnp.clip(self.horizon[0] + self.horizon[1] / width - context.gap, 0, dt)
+        pace = 1.0 if context.habits is None else context.habits.pace
+        t = jnp.clip(pace * (self.horizon[0] + self.horizon[1] / width) - context.gap, 0, dt)
         h = t * t / 2
-        q1, q2, q3 = ((n == order) * width ** (2 * n) for n in (1, 2, 3))
+        q1, q2, q3 = ((n == order) * width ** (2 * n) * pace ** (1 - 2 * n) for n in (1, 2, 3))
         row_l = state.ll + t * state.lv + h * state.la
         row_v = state.lv + t * state.vv + h * state.va
         row_a = state.la + t * state.va + h * state.aa
         va = state.va + t * state.aa
-        drift = q1 * t + q2 * t**3 / 3 + q3 * t**5 / 20 + width**2 * (dt - t)
+        drift = q1 * t + q2 * t**3 / 3 + q3 * t**5 / 20 + width**2 / pace * (dt - t)
         ahead = TrendState(
             level=state.level + t * state.velocity + h * state.acceleration,
             velocity=state.velocity + t * state.acceleration,

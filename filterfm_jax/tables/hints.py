@@ -18,3 +18,5 @@ class Hints:
     same: Sequence[Sequence[Hashable]] = ()
     keep_outliers: bool = False
     bounds: object = None
+    max_rate: float | Mapping[Hashable, float] | None = None
+    on_change: Sequence[Hashable] = ()

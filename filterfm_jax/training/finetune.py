@@ -41,7 +41,7 @@ def finetune(
         model: Shipped, pretrained or fine-tuned weights of the streaming preset.
         observations: Readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
         states: The truth at the same rows, as [T], [T, N] or [B, T, N]; NaN where it is unknown.
-        times: When each row was read, as [T] or [B, T]; evenly spaced by default.
+        times: When each row was read, as in `filter`.
         steps: How many updates to make; by default up to 4,000, by the size of the data.
         seed: Fixes every random draw.
     """
@@ -49,7 +49,7 @@ def finetune(
         model,
         observations,
         states,
-        times,
+        options.times_of(observations, times),
         column_names(observations),
         column_names(states),
         steps,

@@ -104,10 +104,13 @@ def test_nullable_columns_and_an_index_of_names(model):
     assert np.isnan(model.step(model.init(3), frame.iloc[3])[1].value[0])
 
 
-def test_an_ignored_index_of_times_draws_a_warning(model):
-    with pytest.warns(UserWarning, match="pass times=y.index"):
-        found = model.filter(pd.Series(Y, ZONED))
-    np.testing.assert_array_equal(found.rate, model.filter(Y).rate)
+def test_an_index_of_times_is_the_clock(model):
+    uneven = ZONED[np.arange(400) % 7 != 3]
+    y = pd.Series(Y[: len(uneven)], uneven)
+    expected = model.filter(y.to_numpy(), times=uneven)
+    np.testing.assert_array_equal(model.filter(y).rate, expected.rate)
+    np.testing.assert_array_equal(model.filter_frame(y.to_frame("y"))["y_est"], expected.value)
+    assert not np.allclose(model.filter(y.to_numpy()).rate, expected.rate)
 
 
 def test_booleans_as_angles_are_a_mask(model):

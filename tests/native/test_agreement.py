@@ -13,7 +13,7 @@ import pytest
 
 import filterfm_jax as ffm
 from filterfm_jax.model.backends.native import NativeBackend
-from filterfm_jax.model.backends.protocol import Rows
+from filterfm_jax.model.backends.protocol import Rows, Traits
 from filterfm_jax.model.tensors import read_arrays, write_arrays
 from filterfm_jax.native.core import Core
 from filterfm_jax.systems import plants, signals, streams
@@ -73,9 +73,9 @@ def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
         model.backend_for(channels, inputs),
         model.backend_for(channels, inputs, True).engine,
     )
-    wraps = np.zeros(channels, bool)
-    ours = core.named(core.start(wraps, np.array(1.0)))
-    theirs = jax.tree.leaves_with_path(jax.eval_shape(engine.init, wraps, np.ones(channels, "f")))
+    traits = Traits.plain(channels)
+    ours = core.named(core.start(traits, np.array(1.0)))
+    theirs = jax.tree.leaves_with_path(jax.eval_shape(engine.init, traits, np.ones(channels, "f")))
     assert [(name, x.shape, x.dtype) for name, x in ours.items()] == [
         (jax.tree_util.keystr(path, simple=True, separator="/"), x.shape, x.dtype)
         for path, x in theirs
@@ -92,7 +92,7 @@ def test_every_instruction_set_agrees(model, instructions, channels):
         pytest.skip(str(error))
     y = rough(2, 400, channels, 0)[1][None]
     rows = Rows(y, np.full((1, 400), np.nan), np.nan * y, y[..., :0])
-    found = backend.run(rows, np.zeros(channels, bool), np.full(1, np.nan)).value
+    found = backend.run(rows, Traits.plain(channels), np.full(1, np.nan)).value
     np.testing.assert_allclose(found, model.filter(y).value, rtol=0, atol=0.01)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
@@ -13,6 +13,7 @@ from filterfm_jax.model.backends.protocol import (
     Backend,
     Memory,
     Rows,
+    Traits,
     empty_answer,
     on_every_core,
 )
@@ -48,7 +49,7 @@ def packed(memory: Parts | core.Buffer | Other) -> Numbers | Other:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class AdaptedBackend:
-    """`primer` is the packed state, less its clock, that a stream starts from."""
+    """`primer` is the packed state, less its clock and its watch, that a stream starts from."""
 
     base: Backend
     primer: Float[Numbers, "size"] | None
@@ -82,12 +83,13 @@ class AdaptedBackend:
         return AdaptedBackend(self.base, None, self.correction.backward())
 
     def check(self, steps: int, **given: object) -> None:
-        for name in ("angles", "quaternions"):
+        for name in ("angles", "quaternions", "on_change"):
             if given.get(name) is not None:
                 raise ValueError(f"An adapted model does not support {name}.")
+        self.base.check(steps, **given)
 
-    def start(self, wraps: Bool[np.ndarray, "channels"], period: Float[Numbers, ""]) -> Parts:
-        base = self.base.start(wraps, period)
+    def start(self, traits: Traits, period: Float[Numbers, ""]) -> Parts:
+        base = self.base.start(traits, period)
         if self.primer is not None:
             clock = core.packed(base)[: -len(self.primer)]
             base = namespace(clock, self.primer).concatenate([clock, self.primer])
@@ -105,7 +107,7 @@ class AdaptedBackend:
     def run(
         self,
         rows: Rows,
-        wraps: Bool[np.ndarray, "channels"],
+        traits: Traits,
         period: Float[Numbers, "series"],
         whole: bool = False,
         progress: tqdm | None = None,
@@ -115,14 +117,14 @@ class AdaptedBackend:
 
             def traced(given: tuple[Rows, Numbers]) -> Answer:
                 series = Rows._make(x[None] for x in given[0])
-                return self.advance(self.start(wraps, given[1]), series)[1].mapped(lambda x: x[0])
+                return self.advance(self.start(traits, given[1]), series)[1].mapped(lambda x: x[0])
 
             return jax.lax.map(traced, (rows, period))
         answer = empty_answer(rows, self.states, whole)
         length = 16 * max(_VALUES_PER_CALL // 16 // self.states, 1)
 
         def run_series(series: int) -> None:
-            memory = self.start(wraps, np.asarray(period[series]))
+            memory = self.start(traits, np.asarray(period[series]))
             for first in range(0, rows.y.shape[1], length):
                 part = slice(series, series + 1), slice(first, first + length)
                 memory, found = self.advance(memory, rows.at(*part))

@@ -7,12 +7,19 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
 from filterfm_jax.contract import Params, scan_steps
-from filterfm_jax.model.backends.protocol import Answer, Memory, Rows, empty_answer, on_every_core
+from filterfm_jax.model.backends.protocol import (
+    Answer,
+    Memory,
+    Rows,
+    Traits,
+    empty_answer,
+    on_every_core,
+)
 from filterfm_jax.model.engines import engine_for
 from filterfm_jax.model.engines.protocol import (
     Engine,
@@ -85,22 +92,22 @@ class JaxBackend:
     def run(
         self,
         rows: Rows,
-        wraps: Bool[np.ndarray, "channels"],
+        traits: Traits,
         period: Float[Numbers, "series"],
         whole: bool = False,
         progress: tqdm | None = None,
     ) -> Answer:
         if not is_traced(self.params, rows, period):
-            return self._run_on_host(rows, wraps, np.asarray(period), whole, progress)
+            return self._run_on_host(rows, traits, np.asarray(period), whole, progress)
         engine, (series, steps, channels) = self.engine, rows.y.shape
         length = engine.chunk_length(series * channels)
-        memory = engine.start(np.tile(wraps, series), jnp.repeat(jnp.float32(period), channels))
+        memory = engine.start(traits.tiled(series), jnp.repeat(jnp.float32(period), channels))
         stacked = _to_lanes(rows, series, -(-steps // length) * length)
         results = _scanned(engine, length, self.params, memory, stacked)[1]
         return _from_lanes(engine, results[:, :steps], series)
 
     def _run_on_host(
-        self, rows: Rows, wraps: np.ndarray, period: np.ndarray, whole: bool, progress: tqdm | None
+        self, rows: Rows, traits: Traits, period: np.ndarray, whole: bool, progress: tqdm | None
     ) -> Answer:
         """A loop over the chunks, so that a new length compiles nothing and memory stays flat."""
         engine, (series, steps, channels) = self.engine, rows.y.shape
@@ -115,7 +122,7 @@ class JaxBackend:
         def run_group(first: int) -> None:
             members = slice(first, first + group)
             periods = np.resize(period[members], group).astype(np.float32)
-            memory = engine.start(np.tile(wraps, group), periods.repeat(channels))
+            memory = engine.start(traits.tiled(group), periods.repeat(channels))
             for row in range(0, steps, length):
                 part = members, slice(row, row + length)
                 chunk = rows.at(*part)
@@ -132,8 +139,10 @@ class JaxBackend:
         on_every_core(run_group, range(0, series, group))
         return answer
 
-    def start(self, wraps: Bool[np.ndarray, "channels"], period: Float[Numbers, ""]) -> Memory:
-        return self.engine.start(wraps, namespace(period).full(len(wraps), period, np.float32))
+    def start(self, traits: Traits, period: Float[Numbers, ""]) -> Memory:
+        return self.engine.start(
+            traits, namespace(period).full(len(traits.wraps), period, np.float32)
+        )
 
     @functools.cached_property
     def stepper(self) -> Callable[[Numbers, Numbers], tuple[Packed, Array]]:

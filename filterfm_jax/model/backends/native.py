@@ -4,11 +4,18 @@ import dataclasses
 import threading
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers
-from filterfm_jax.model.backends.protocol import Answer, Memory, Rows, empty_answer, on_every_core
+from filterfm_jax.model.backends.protocol import (
+    Answer,
+    Memory,
+    Rows,
+    Traits,
+    empty_answer,
+    on_every_core,
+)
 from filterfm_jax.model.tensors import Arrays
 from filterfm_jax.native.core import Buffer, Core
 
@@ -44,7 +51,7 @@ class NativeBackend:
     def run(
         self,
         rows: Rows,
-        wraps: Bool[np.ndarray, "channels"],
+        traits: Traits,
         period: Float[Numbers, "series"],
         whole: bool = False,
         progress: tqdm | None = None,
@@ -53,7 +60,7 @@ class NativeBackend:
         core = self.core.for_record(rows.y.shape[1], even=bool(np.isnan(rows.dt).all()))
 
         def run_series(series: int) -> None:
-            buffer = core.start(wraps, float(period[series]))
+            buffer = core.start(*traits, float(period[series]))
             for part in self._chunks(rows):
                 if over.is_set():
                     return
@@ -67,8 +74,8 @@ class NativeBackend:
             over.set()
         return answer
 
-    def start(self, wraps: Bool[np.ndarray, "channels"], period: Float[Numbers, ""]) -> Memory:
-        return self.core.start(wraps, float(period))
+    def start(self, traits: Traits, period: Float[Numbers, ""]) -> Memory:
+        return self.core.start(*traits, float(period))
 
     def step(
         self,

@@ -38,6 +38,22 @@ class Rows(NamedTuple):
         return self._replace(y=y, noise_std=noise_std)
 
 
+class Traits(NamedTuple):
+    """What the caller knows of each channel, for good. A `max_rate` of NaN is unknown."""
+
+    wraps: Bool[Numbers, "channels"]
+    max_rate: Float[Numbers, "channels"]
+    on_change: Bool[Numbers, "channels"]
+
+    @classmethod
+    def plain(cls, channels: int) -> "Traits":
+        no = np.zeros(channels, bool)
+        return cls(no, np.full(channels, np.nan, np.float32), no)
+
+    def tiled(self, series: int) -> "Traits":
+        return Traits._make(np.tile(x, series) for x in self)
+
+
 class Answer(NamedTuple):
     """An `Estimate`'s fields, then those for the package's own use. Levels are absolute.
 
@@ -71,6 +87,11 @@ class Answer(NamedTuple):
         """Where there is a reading, and it was not taken for an outlier."""
         return namespace(self, y).isfinite(y) & (self.rejected <= 0.5)
 
+    def refused(self, y: Numbers) -> Bool[Numbers, "..."]:
+        """Where a reading broke `max_rate`, and so counted as none."""
+        xp = namespace(self, y)
+        return xp.isfinite(y) & xp.isnan(self.surprise) & (self.rejected > 0)
+
     def believing(self, y: Numbers, where: Numbers) -> "Answer":
         """With the readings themselves as the estimate, `where` they are to be believed."""
         xp, reach = namespace(self, y, where), BAND_DEVIATIONS * self.noise
@@ -102,14 +123,14 @@ class Backend(Protocol):
     def run(
         self,
         rows: Rows,
-        wraps: Bool[np.ndarray, "channels"],
+        traits: Traits,
         period: Float[Numbers, "series"],
         whole: bool = False,
         progress: tqdm | None = None,
     ) -> Answer:
         """Filters whole series. Only a `whole` answer has every field. `progress` counts rows."""
 
-    def start(self, wraps: Bool[np.ndarray, "channels"], period: Float[Numbers, ""]) -> Memory: ...
+    def start(self, traits: Traits, period: Float[Numbers, ""]) -> Memory: ...
 
     def step(
         self,

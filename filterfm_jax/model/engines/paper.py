@@ -9,11 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.contract import Params
+from filterfm_jax.model.backends.protocol import Traits
 from filterfm_jax.model.engines.protocol import Engine, Results
 from filterfm_jax.network.config import PaperConfig
 from filterfm_jax.network.paper import network, normalisation
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Lanes
 
 
 class Window(NamedTuple):
@@ -37,8 +38,8 @@ class PaperEngine(Engine[Window]):
             if value is not None:
                 raise ValueError(f"A model of the paper's preset does not support {name}.")
 
-    def init(self, wraps: Flags, period: Lanes) -> Window:
-        empty = jnp.full((self.config.window + 2, len(wraps)), jnp.nan, jnp.float32)
+    def init(self, traits: Traits, period: Lanes) -> Window:
+        empty = jnp.full((self.config.window + 2, len(traits.wraps)), jnp.nan, jnp.float32)
         return Window(jnp.zeros((), jnp.int32), readings=empty[2:], origin=empty[:2])
 
     def chunk_length(self, lanes: int) -> int:

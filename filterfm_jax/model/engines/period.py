@@ -7,6 +7,7 @@ Rows that are stamped as they arrive, in bursts, were read evenly: each counts a
 mean interval. Where the readings move more across a pause than within a burst, the stamps are true.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -15,16 +16,16 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.constants import (
     BETWEEN_RATES,
-    BURSTINESS,
     FEWEST_INTERVALS,
     LONGEST_GAP,
     ODD_START,
     PERIOD_TOLERANCE,
     RECENT_INTERVALS,
+    RETIMING,
     TRUE_PAUSE,
 )
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.intervals import far, rhythm
+from filterfm_jax.intervals import burstiness, far, rhythm
 from filterfm_jax.predictors.centring import Sample
 
 PerSeries = Float[Array, "series"]
@@ -64,8 +65,10 @@ def init(period: PerSeries, channels: int) -> Clock:
     return Clock(period, jnp.isfinite(period), recent, moves[0, 0, :, 0], moves[0] * jnp.nan, moves)
 
 
-def _noted(clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]) -> Clock:
-    timed, paused = interval >= 0, interval > BURSTINESS * clock.recent[:, 0]
+def _noted(
+    clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"], revision: int
+) -> Clock:
+    timed, paused = interval >= 0, interval > burstiness(revision) * clock.recent[:, 0]
     change = jnp.abs((row - clock.last).sum(0))
     counted = jnp.stack([timed & ~paused, paused])[..., None] & jnp.isfinite(change)
     added = jnp.stack([jnp.where(counted, change, 0), counted], axis=1)
@@ -78,9 +81,14 @@ def _noted(clock: Clock, interval: PerSeries, row: Float[Array, "2 series channe
     )
 
 
-def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeries, PerSeries]:
+def _reconsidered(
+    clock: Clock, doubted: Bool[Array, "series"], revision: int
+) -> tuple[PerSeries, PerSeries]:
     """The period and the pause."""
-    found, (within, across) = rhythm(clock.recent, jnp), clock.moves[:, 0] / clock.moves[:, 1]
+    found, (within, across) = (
+        rhythm(clock.recent, jnp, revision),
+        clock.moves[:, 0] / clock.moves[:, 1],
+    )
     true_stamps = jnp.nanmean(jnp.minimum(across / within, 2 * TRUE_PAUSE), -1) > TRUE_PAUSE
     evened = found.in_bursts & ~true_stamps & ~(clock.given & far(found.mean, clock.period))
     moved = far(found.median, clock.period) & ((clock.recent > 0).sum(-1) >= FEWEST_INTERVALS)
@@ -94,24 +102,28 @@ def _reconsidered(clock: Clock, doubted: Bool[Array, "series"]) -> tuple[PerSeri
 
 
 def _tick(
-    clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]
+    revision: int, clock: Clock, interval: PerSeries, row: Float[Array, "2 series channels"]
 ) -> tuple[Clock, Tick]:
-    clock = _noted(clock, interval, row)
+    clock = _noted(clock, interval, row, revision)
     doubted = (interval >= 0) & (far(interval, clock.period) | (clock.pause > 0))
     # Sorting is slow, and a steady clock never needs it.
     period, pause = jax.lax.cond(
-        doubted.any(), _reconsidered, lambda *_: (clock.period, clock.pause), clock, doubted
+        doubted.any(),
+        lambda: _reconsidered(clock, doubted, revision),
+        lambda: (clock.period, clock.pause),
     )
     early = ~clock.given & ((clock.recent > 0).sum(-1) < FEWEST_INTERVALS) & (pause == 0)
     odd = early & (interval > 0) & far(interval, period, ODD_START)
     usual = jnp.where(odd, interval, jnp.where(jnp.isnan(period), 1, period))
     even = jnp.isnan(interval) | (interval < PERIOD_TOLERANCE * pause)
     dt = jnp.where(even, 1, jnp.clip(interval / usual, 0, LONGEST_GAP))
-    afresh = jnp.asarray(far(period, clock.period, BURSTINESS))
+    afresh = jnp.asarray(far(period, clock.period, RETIMING))
     return clock._replace(period=period, pause=pause), Tick(dt, usual, afresh)
 
 
-def advance(clock: Clock, intervals: PerRow, rows: Sample) -> tuple[Clock, Tick]:
+def advance(clock: Clock, intervals: PerRow, rows: Sample, revision: int) -> tuple[Clock, Tick]:
     """An interval of NaN is one period."""
     halves = jnp.stack([rows.value, rows.residue], axis=1).reshape(-1, *clock.last.shape)
-    return scan_steps(_tick, clock, intervals, jax.lax.stop_gradient(halves))
+    return scan_steps(
+        functools.partial(_tick, revision), clock, intervals, jax.lax.stop_gradient(halves)
+    )

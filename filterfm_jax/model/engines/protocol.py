@@ -18,9 +18,9 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.contract import Params
-from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer
+from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer, Traits
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Lanes
 
 Packed = Float[Array, "size"]
 """Booleans, and integers below 2**24, survive packing exactly."""
@@ -137,7 +137,7 @@ class Engine(abc.ABC, Generic[State]):
         """Refuses more steps than it can take, and any option it lacks that is not None."""
 
     @abc.abstractmethod
-    def init(self, wraps: Flags, period: Lanes) -> State:
+    def init(self, traits: Traits, period: Lanes) -> State:
         """Lanes are series x channels. A `period` of NaN is to be found from the intervals."""
 
     @abc.abstractmethod
@@ -159,13 +159,13 @@ class Engine(abc.ABC, Generic[State]):
 
     @functools.partial(jax.jit, static_argnums=0)
     @default_settings()
-    def start(self, wraps: Flags | np.ndarray, period: Lanes | np.ndarray) -> Packed:
-        return ravel_pytree(self.init(jnp.asarray(wraps), jnp.asarray(period)))[0]
+    def start(self, traits: Traits, period: Lanes | np.ndarray) -> Packed:
+        return ravel_pytree(self.init(traits, jnp.asarray(period)))[0]
 
     @functools.partial(jax.jit, static_argnums=(0, 2))
     @default_settings()
     def unpack(self, packed: Packed, lanes: int) -> State:
-        blank = self.init(jnp.zeros(lanes, bool), jnp.zeros(lanes))
+        blank = self.init(Traits.plain(lanes), jnp.zeros(lanes))
         return ravel_pytree(blank)[1](packed)
 
     @functools.partial(jax.jit, static_argnums=0)

@@ -8,12 +8,13 @@ from jaxtyping import Array, Int
 
 from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import Params
+from filterfm_jax.model.backends.protocol import Traits
 from filterfm_jax.model.engines import period as periods
 from filterfm_jax.model.engines.protocol import Engine, Results
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.streaming.estimator import Carry, StreamingEstimator
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Lanes
 
 
 class Clocked(NamedTuple):
@@ -33,10 +34,14 @@ class StreamingEngine(Engine[Clocked]):
         return StreamingEstimator(self.config, self.channels, self.inputs)
 
     def check(self, steps: int, **given: object) -> None:
-        """It takes any length and every option."""
+        for name in ("max_rate", "on_change") if self.config.revision == 1 else ():
+            if given.get(name) is not None:
+                raise ValueError(
+                    f'This model does not support {name}. The shipped weights "v2" do.'
+                )
 
-    def init(self, wraps: Flags, period: Lanes) -> Clocked:
-        carry = self._estimator.init(wraps)
+    def init(self, traits: Traits, period: Lanes) -> Clocked:
+        carry = self._estimator.init(*map(jnp.asarray, traits))
         return Clocked(periods.init(period[:: self.channels], self.channels), carry, None)
 
     def chunk_length(self, lanes: int) -> int:
@@ -53,9 +58,11 @@ class StreamingEngine(Engine[Clocked]):
         estimator, steps = self._estimator, len(rows.value)
         age = state.carry.position + jnp.arange(steps)[:, None]
         intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, :: self.channels])
-        clock, (dt, period, retimed) = periods.advance(state.clock, intervals, rows)
-        dt, retimed = (jnp.repeat(x, self.channels, axis=1) for x in (dt, retimed))
-        rows = rows._replace(dt=dt, retimed=retimed)
+        clock, (dt, period, retimed) = periods.advance(
+            state.clock, intervals, rows, self.config.revision
+        )
+        dt, retimed, unit = (jnp.repeat(x, self.channels, axis=1) for x in (dt, retimed, period))
+        rows = rows._replace(dt=dt, retimed=retimed, period=unit)
         carry, out = (estimator.step if steps == 1 else estimator.patches)(
             params, state.carry, rows
         )

@@ -8,13 +8,14 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.contract import Params
+from filterfm_jax.model.backends.protocol import Traits
 from filterfm_jax.model.engines.protocol import Results
 from filterfm_jax.model.engines.streaming import Clocked, StreamingEngine
 from filterfm_jax.network.config import TunedConfig
 from filterfm_jax.network.streaming.adapter import Evidence, adapter_for
 from filterfm_jax.network.streaming.fallback import faded
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Lanes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +39,12 @@ class TunedEngine(StreamingEngine):
         for name in ("angles", "quaternions", "same", "keep_outliers", "smoothing"):
             if given.get(name) is not None:
                 raise ValueError(f"A fine-tuned model does not support {name}.")
+        super().check(steps, **given)
 
-    def init(self, wraps: Flags, period: Lanes) -> Clocked:
-        tokens = len(wraps) // self.channels * self.states
+    def init(self, traits: Traits, period: Lanes) -> Clocked:
+        tokens = len(traits.wraps) // self.channels * self.states
         hidden = jnp.zeros((tokens, self.config.adapter_width), jnp.float32)
-        return super().init(wraps, period)._replace(adapter=hidden)
+        return super().init(traits, period)._replace(adapter=hidden)
 
     def refine(
         self,

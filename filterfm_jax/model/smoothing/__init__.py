@@ -3,19 +3,19 @@
 import operator
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax.constants import ODD_START, PERIOD_TOLERANCE
 from filterfm_jax.intervals import far, rhythm
-from filterfm_jax.model.backends.protocol import Answer, Backend, Rows
+from filterfm_jax.model.backends.protocol import Answer, Backend, Rows, Traits
 from filterfm_jax.model.smoothing import passes, refinement
 
 
 def smoothed(
     backend: Backend,
     rows: Rows,
-    wraps: Bool[np.ndarray, "channels"],
+    traits: Traits,
     period: Float[np.ndarray, "series"],
     revision: int,
     progress: tqdm | None,
@@ -27,8 +27,8 @@ def smoothed(
     `explained` is the share of learned equations, which know more than similar stretches do.
     """
     y, dt, hint, inputs = map(np.asarray, rows)
-    free, both = np.isnan(period), []
-    found = rhythm(dt)  # Only the readings can tell the period of bursts.
+    free, both, wraps = np.isnan(period), list[Answer](), np.asarray(traits.wraps)
+    found = rhythm(dt, revision=revision)  # Only the readings can tell the period of bursts.
     period = np.where(free & ~found.in_bursts, found.median, period)
     after = np.roll(dt[:, ::-1], 1, axis=1)  # The interval before a row is now the one after.
     for order, intervals, runner in ((1, dt.copy(), backend), (-1, after, backend.backward())):
@@ -36,7 +36,12 @@ def smoothed(
         first = intervals[:, 1:2]
         first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
         given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
-        both.append(runner.run(given, wraps, period, True, progress))
+        both.append(runner.run(given, traits, period, True, progress))
+        if order == 1:  # The forward pass alone decides which readings came too fast.
+            refused = both[0].refused(y)
+            y = np.where(refused, np.nan, y) if refused.any() else y
+            traits = traits._replace(max_rate=np.nan * traits.max_rate)
+    standing = both[0].mapped(lambda x: x[..., traits.on_change])
     widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
     answer = passes.combine(y, both[0], both[1], wraps, inputs.size > 0, jumps=revision > 1)
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
@@ -58,4 +63,6 @@ def smoothed(
         for field, part in zip(answer, better, strict=True):
             if field is not None and part is not None:
                 field[series] = part
-    return answer
+    for field, part in zip(answer[:8], standing, strict=False):
+        np.asarray(field)[..., traits.on_change] = part
+    return answer._replace(rejected=np.maximum(answer.rejected, refused))

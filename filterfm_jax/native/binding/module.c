@@ -1,5 +1,7 @@
-/* The core as a Python module, on the limited API. native/core.py is its only caller. */
-#define PY_SSIZE_T_CLEAN
+/* The core as a Python module, on the limited API. native/core.py is its only caller.
+ *
+ * A build with any Python's headers must load in 3.11. Later headers change what Py_RETURN_NONE and
+ * the formats with a length compile to, so neither is used. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <math.h>
@@ -46,7 +48,7 @@ static int as_filter(PyObject *capsule, void *to) {
 }
 
 static PyObject *outcome(ffm_status status) {
-  if (status == FFM_OK) Py_RETURN_NONE;
+  if (status == FFM_OK) return Py_NewRef(Py_None);
   return PyErr_Format(PyExc_ValueError, status == FFM_DAMAGED_STATE
                                             ? "The state is damaged: a count in it is out of range."
                                             : "The core was given a wrong argument.");
@@ -61,7 +63,9 @@ static double *borrow(Borrowed *all, PyObject *array, Py_ssize_t count, int writ
   if (all->failed) return NULL;
   void **copy = all->copies + all->count++;
   *copy = NULL;
-  const char *format = view->format + (view->format[0] == '=');
+  const int little = *(const char *)&(const int){1};
+  const char order = view->format[0], own_order = little ? '<' : '>';
+  const char *format = view->format + (order == '=' || order == '@' || order == own_order);
   if (strcmp(format, "d") || view->len != count * (Py_ssize_t)sizeof(double)) {
     PyErr_Format(PyExc_ValueError, "The core needs %zd float64 values here.", count);
     all->failed = 1;
@@ -72,6 +76,14 @@ static double *borrow(Borrowed *all, PyObject *array, Py_ssize_t count, int writ
   if (!(*copy = PyMem_Malloc((size_t)view->len))) PyErr_NoMemory();
   all->failed = !*copy || PyBuffer_ToContiguous(*copy, view, view->len, 'C');
   return *copy;
+}
+
+static void give_back(Borrowed *all) {
+  for (int i = 0; i < all->count; i++) PyBuffer_Release(all->views + i), PyMem_Free(all->copies[i]);
+}
+
+static const unsigned char *flags(PyObject *bytes) {
+  return (const unsigned char *)PyBytes_AsString(bytes);
 }
 
 /* Runs the core unless borrowing failed, and gives back what was borrowed. */
@@ -89,15 +101,15 @@ static PyObject *run(const Filter *own, Py_buffer *state, Borrowed *all, const f
   PyObject *result = work ? outcome(status) : all->failed ? NULL : PyErr_NoMemory();
   PyMem_Free(work);
   PyBuffer_Release(state);
-  for (int i = 0; i < all->count; i++) PyBuffer_Release(all->views + i), PyMem_Free(all->copies[i]);
+  give_back(all);
   return result;
 }
 
 /* create(((name, float32 bytes), ...), channels, inputs, instructions) */
 static PyObject *create(PyObject *module, PyObject *arguments) {
-  PyObject *pairs, *capsule = NULL;
+  PyObject *pairs, *bytes, *capsule = NULL;
   int channels, inputs;
-  const char *instructions, *bytes;
+  const char *instructions;
   char message[FFM_MESSAGE_BYTES];
   (void)module;
   if (!PyArg_ParseTuple(arguments, "O!iis", &PyTuple_Type, &pairs, &channels, &inputs,
@@ -110,10 +122,10 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
   Filter *own = PyMem_Calloc(1, sizeof *own);
   int sound = parameters && own;
   if (!sound) PyErr_NoMemory();
-  for (Py_ssize_t i = 0, length = 0; sound && i < count; i++) {
-    sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sy#)", &parameters[i].name, &bytes, &length);
-    parameters[i].values = sound ? (const float *)(const void *)bytes : NULL;
-    parameters[i].count = (size_t)length / sizeof(float);
+  for (Py_ssize_t i = 0; sound && i < count; i++) {
+    sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sS)", &parameters[i].name, &bytes);
+    parameters[i].values = sound ? (const float *)(const void *)PyBytes_AsString(bytes) : NULL;
+    parameters[i].count = sound ? (size_t)PyBytes_Size(bytes) / sizeof(float) : 0;
   }
   if (sound) {
     const Filter made = {build, build->create(parameters, (size_t)count, channels, inputs, message),
@@ -128,20 +140,30 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
   return capsule;
 }
 
-/* start(filter, wraps, period) -> state */
+/* start(filter, wraps, max_rate, on_change, period) -> state, with flags as bytes */
 static PyObject *start(PyObject *module, PyObject *arguments) {
   Filter *own;
-  const char *wraps;
-  Py_ssize_t count;
+  PyObject *wraps, *max_rate, *on_change;
   double period;
+  Borrowed all;
   (void)module;
-  if (!PyArg_ParseTuple(arguments, "O&y#d", as_filter, &own, &wraps, &count, &period)) return NULL;
-  if (count != own->channels) return outcome(FFM_WRONG_ARGUMENT);
+  if (!PyArg_ParseTuple(arguments, "O&SOSd", as_filter, &own, &wraps, &max_rate, &on_change,
+                        &period))
+    return NULL;
+  if (PyBytes_Size(wraps) != own->channels || PyBytes_Size(on_change) != own->channels)
+    return outcome(FFM_WRONG_ARGUMENT);
+  all.count = all.failed = 0;
+  const double *limits = borrow(&all, max_rate, own->channels, 0);
   const size_t bytes = own->build->state_bytes(own->filter);
-  PyObject *state = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
-  if (!state) return NULL;
-  const ffm_status status = own->build->init(own->filter, PyByteArray_AsString(state), bytes,
-                                             (const unsigned char *)wraps, period);
+  PyObject *state = all.failed ? NULL : PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+  ffm_status status = FFM_OK;
+  if (state) {
+    char *data = PyByteArray_AsString(state);
+    status = own->build->init(own->filter, data, bytes, flags(wraps), period);
+    if (status == FFM_OK)
+      status = own->build->tell(own->filter, data, bytes, limits, flags(on_change));
+  }
+  give_back(&all);
   if (status == FFM_OK) return state;
   Py_DECREF(state);
   return outcome(status);

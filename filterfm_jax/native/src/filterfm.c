@@ -3,12 +3,14 @@
 #include "filterfm.h"
 
 #include "core/finishing.c"
+#include "core/guard.c"
+#include "core/intake.c"
 
 /* The network takes about this many tokens at a time, which keeps its work in the cache. */
 enum { BLOCK_TOKENS = 48, MOST_CHANNELS = 100000 };
 
 /* A state starts with what it must agree with. The mark changes with the layout. */
-#define STATE_MARK 20004.0f
+#define STATE_MARK 20005.0f
 
 typedef struct {
   float mark, channels, inputs, blocks, position;
@@ -16,6 +18,8 @@ typedef struct {
 
 struct ffm_filter {
   Period period;
+  Intake intake;
+  Guard guard;
   FrontEnd front_end;
   Tokeniser tokeniser;
   Network network;
@@ -32,6 +36,8 @@ static void set_up(ffm_filter *f, Setup *setup) {
   const int tokens = f->block_rows * f->channels;
   reserve(&setup->state, FLOATS(Header));
   period_set_up(&f->period, setup);
+  intake_set_up(&f->intake, setup);
+  guard_set_up(&f->guard, setup);
   front_end_set_up(&f->front_end, setup);
   tokens_set_up(&f->tokeniser, setup, &f->front_end.bank);
   network_set_up(&f->network, setup, &f->tokeniser, f->front_end.bank.predictions, tokens);
@@ -98,7 +104,20 @@ ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_bytes,
   memset(state, 0, state_bytes);
   *(Header *)state = blank_header(filter);
   period_init(&filter->period, &row, halved(period).value);
+  intake_init(&filter->intake, &row, NULL, NULL);
+  guard_init(&filter->guard, &row);
   front_end_init(&filter->front_end, &row, wraps);
+  return FFM_OK;
+}
+
+ffm_status ffm_tell(const ffm_filter *filter, void *state, size_t state_bytes,
+                    const double *max_rate, const unsigned char *on_change) {
+  const ffm_status status = ffm_check(filter, state, state_bytes);
+  if (status != FFM_OK) return status;
+  for (int c = 0; max_rate && c < filter->channels; c++)
+    if (max_rate[c] < 0) return FFM_WRONG_ARGUMENT;
+  const Row row = {(float *)state, NULL, NULL, NULL, NULL, filter->channels, 0, 0};
+  intake_init(&filter->intake, &row, max_rate, on_change);
   return FFM_OK;
 }
 
@@ -127,6 +146,11 @@ static void observe(const ffm_filter *f, Row *row, const ffm_rows *rows, size_t 
   const float interval = rows->dt && row->position ? halved(rows->dt[index]).value : NAN;
   const Tick tick = period_tick(&f->period, row, interval);
   row->dt = tick.dt;
+  for (int c = 0; c < f->channels; c++) {
+    const float wraps = STATES(CentringState, f->front_end.centring.states)[c].wraps;
+    intake_step(&f->intake, STATES(IntakeState, f->intake.states) + c, &row->lanes[c].sample, wraps,
+                tick);
+  }
   front_end_step(&f->front_end, row,
                  rows->inputs ? rows->inputs + index * (size_t)f->inputs : NULL);
   make_tokens(&f->tokeniser, &f->front_end, row, tick, tokens, features);
@@ -167,6 +191,8 @@ static void judge(const ffm_filter *f, const Row *row, const Token *tokens, cons
       const Readout readout = read_out(&f->heads, &f->tokeniser, network, tokens, outputs, plan);
       Output out = in_reading_units(&f->heads, tokens, &readout);
       finish(&f->finishing, STATES(FinishState, f->finishing.states) + c, &tokens->cues, &out);
+      const float wraps = STATES(CentringState, f->front_end.centring.states)[c].wraps;
+      guard(&f->guard, STATES(GuardState, f->guard.states) + c, tokens, wraps, &out);
       report(tokens, &out, results, at++);
     }
   }
@@ -219,6 +245,9 @@ void ffm_describe(const ffm_filter *filter, void (*visit)(void *, const ffm_part
                   void *visitor) {
   Naming naming = {visit, visitor, "", filter->channels};
   period_name(&filter->period, &naming);
+  intake_name(&filter->intake, &naming);
+  screen_name(&filter->front_end.inputs.screen, &naming);
+  guard_name(&filter->guard, &naming);
   naming.prefix = "carry/";
   name_part(&naming, "position", "int32", FIELD_AT(Header, position), 0);
   front_end_name(&filter->front_end, &naming);

@@ -83,6 +83,12 @@ FFM_API size_t ffm_work_bytes(const ffm_filter *filter);
 FFM_API ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_bytes,
                             const unsigned char *wraps, double period);
 
+/* What the caller knows of each channel, from now on. `max_rate` is the fastest that the state can
+ * change, per unit of `dt`, or NaN. In a channel that is logged `on_change`, each reading stands
+ * until the next. Null says nothing of any channel, as after ffm_init. */
+FFM_API ffm_status ffm_tell(const ffm_filter *filter, void *state, size_t state_bytes,
+                            const double *max_rate, const unsigned char *on_change);
+
 /* Whether a state is of this filter's shape and safe to use. ffm_process checks it too. */
 FFM_API ffm_status ffm_check(const ffm_filter *filter, const void *state, size_t state_bytes);
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from filterfm_jax.constants import ROWS_COUNTED
 from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.guard import guard
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.layers import Layer
 from filterfm_jax.network.streaming.finishing import FinishState, Motion
@@ -25,18 +26,28 @@ from filterfm_jax.network.streaming.modules import (
 )
 from filterfm_jax.network.streaming.output import Anchors, Output, in_reading_units
 from filterfm_jax.network.streaming.tokens import Tokens, extended, tokenise
+from filterfm_jax.predictors import intake, screen
 from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.front_end import Findings, FrontEnd, FrontEndState
-from filterfm_jax.predictors.protocol import Flags
+from filterfm_jax.predictors.protocol import Flags, Lanes
+
+
+class Watch(NamedTuple):
+    """What is kept of the raw readings and inputs. It depends on no predictor."""
+
+    intake: intake.IntakeState
+    screen: screen.ScreenState | None
+    guard: guard.GuardState
 
 
 class Carry(NamedTuple):
     """Everything that a batch of streams remembers. Lanes are series x channels.
 
-    `caches` and `history` are the patch level's, which revision 2 lacks.
+    `caches` and `history` are the patch level's, which revision 2 lacks. Only it has a `watch`.
     """
 
+    watch: Watch | None
     position: Int[Array, ""]
     front_end: FrontEndState
     local: Array
@@ -44,6 +55,36 @@ class Carry(NamedTuple):
     history: Float[Array, "lanes width"] | None
     plan: Float[Array, "plan lanes"]
     finish: FinishState | None
+
+
+def _taken_in(carry: Carry, rows: Sample) -> tuple[Carry, Sample]:
+    def step(watch: Watch, row: Sample) -> tuple[Watch, Sample]:
+        taken, row = intake.step(watch.intake, row, carry.front_end.wraps)
+        if watch.screen is None or row.inputs is None:
+            return watch._replace(intake=taken), row
+        residues = jnp.zeros_like(row.inputs) if row.input_residues is None else row.input_residues
+        screened, inputs, anew = screen.step(watch.screen, row.inputs, residues)
+        return Watch(taken, screened, watch.guard), row._replace(inputs=inputs, anew=anew)
+
+    if carry.watch is None:
+        return carry, rows
+    watch, rows = scan_steps(step, carry.watch, rows, remat=True)
+    return carry._replace(watch=watch), rows
+
+
+def _guarded(carry: Carry, anchors: Anchors, out: Output) -> tuple[Carry, Output]:
+    if carry.watch is None or anchors.habits is None:
+        return carry, out
+    claims = guard.Claim._make([*out.posterior, out.rate, out.acceleration, out.rejected])
+    cues, known_of_rows = anchors.cues, (out.origin, out.residue, out.prior[1], out.noise_std)
+    rows = guard.Setting(*known_of_rows, cues.hint, cues.dt, anchors.habits)
+    state, found = guard.run(carry.watch.guard, claims, rows, carry.front_end.wraps)
+    return carry._replace(watch=carry.watch._replace(guard=state)), out._replace(
+        posterior=jnp.stack(found[:3]),
+        rate=found.rate,
+        acceleration=found.acceleration,
+        rejected=found.rejected,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +102,14 @@ class StreamingEstimator:
             config.front_end, self.channels, config.patch_length, config.muted, self.inputs
         )
 
-    def init(self, wraps: Flags) -> Carry:
+    def init(
+        self, wraps: Flags, max_rate: Lanes | None = None, on_change: Flags | None = None
+    ) -> Carry:
         config, lanes = self.config, len(wraps)
         pair, plan = 2 * config.width, PRIOR_SCALARS + self.front_end.bank.num_predictions
         local = (config.width,) if config.mixer == "recurrent" else (config.patch_length, pair)
         carry = Carry(
+            watch=None,
             position=jnp.zeros((), jnp.int32),
             front_end=self.front_end.init(wraps),
             local=jnp.zeros((lanes, *local), jnp.float32),
@@ -74,7 +118,17 @@ class StreamingEstimator:
             plan=jnp.zeros((plan, lanes), jnp.float32),
             finish=config.finishing.init(lanes) if config.finishing else None,
         )
-        return carry if config.revision == 1 else carry._replace(caches=None, history=None)
+        if config.revision == 1:
+            return carry
+        watch = Watch(
+            intake.init(
+                jnp.full(lanes, jnp.nan, jnp.float32) if max_rate is None else max_rate,
+                jnp.zeros_like(wraps) if on_change is None else on_change,
+            ),
+            screen.init(self.inputs, lanes) if self.inputs else None,
+            guard.init(lanes),
+        )
+        return carry._replace(watch=watch, caches=None, history=None)
 
     def init_params(self, key: PRNGKeyArray) -> Params:
         config, keys = self.config, jax.random.split(key, 3)
@@ -103,12 +157,12 @@ class StreamingEstimator:
 
     def patches(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters a whole number of patches, starting at a patch's first row."""
-        state, tokens, anchors = self.observe(carry, rows)
-        return self.judge(params, carry._replace(front_end=state), tokens, anchors)
+        return self.judge(params, *self.observe(carry, rows))
 
-    def observe(self, carry: Carry, rows: Sample) -> tuple[FrontEndState, Tokens, Anchors]:
+    def observe(self, carry: Carry, rows: Sample) -> tuple[Carry, Tokens, Anchors]:
         """The half of `patches` that has no weights."""
         length, front_end = self.front_end.beat, self.front_end
+        carry, rows = _taken_in(carry, rows)
 
         def beat(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
             positions = end + jnp.arange(-length, 0, dtype=jnp.int32)
@@ -119,7 +173,7 @@ class StreamingEstimator:
         ends = carry.position + length * (1 + jnp.arange(len(by_beat.value), dtype=jnp.int32))
         state, found = scan_steps(beat, carry.front_end, by_beat, ends, remat=True)
         found = jax.tree.map(lambda x: x.reshape(len(rows.value), *x.shape[2:]), found)
-        return state, self._tokens(found), Anchors.of(found)
+        return carry._replace(front_end=state), self._tokens(found), Anchors.of(found)
 
     def judge(
         self,
@@ -150,6 +204,7 @@ class StreamingEstimator:
     def step(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters one row, anywhere in a patch. `rows` and the output have one step."""
         length, position = self.front_end.beat, carry.position + 1
+        carry, rows = _taken_in(carry, rows)
         row = jax.tree.map(lambda x: x[0], rows)
         state, found = self.front_end.step(carry.front_end, row, carry.position)
         found = jax.tree.map(lambda x: x[None], found)
@@ -186,12 +241,13 @@ class StreamingEstimator:
             carry.finish, found, known(out.surprise), anchors.cues
         )
         value, (below, above) = found.level, found.sides.swapaxes(0, 1)
-        return carry._replace(finish=finish), out._replace(
+        out = out._replace(
             posterior=jnp.stack([value - below, value, value + above]),
             rate=found.rate,
             acceleration=found.acceleration,
             surprise=jnp.where(anchors.cues.present, surprise, jnp.nan),
         )
+        return _guarded(carry._replace(finish=finish), anchors, out)
 
     def _apply(self, module: type[Layer], params: Params) -> Callable[..., PyTree]:
         def run(*arguments: PyTree) -> PyTree:

@@ -12,6 +12,7 @@ from filterfm_jax.network.streaming.modules import Readout
 from filterfm_jax.network.streaming.tokens import PerStep, Tokens, innovation, overstatement
 from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.front_end import Findings
+from filterfm_jax.predictors.protocol import Habits
 
 
 class Anchors(NamedTuple):
@@ -32,6 +33,8 @@ class Anchors(NamedTuple):
     variance_before: PerStep
     variance_after: PerStep
     cues: Cues
+    habits: Habits | None
+    random_jumps: Bool[Array, "steps lanes"] | None
 
     @classmethod
     def of(cls, found: Findings) -> "Anchors":
@@ -58,6 +61,8 @@ class Anchors(NamedTuple):
                 repeat=centred.repeat,
                 present=centred.present,
             ),
+            habits=found.sample.habits,
+            random_jumps=found.random_jumps,
         )
 
 
@@ -107,6 +112,7 @@ def in_reading_units(
 ) -> Output:
     """In `training`, the belief and the noise learn from their own losses alone."""
     unit, blend = anchors.unit, anchors.blend
+    pace = 1.0 if anchors.habits is None else anchors.habits.pace
     # Until a channel changes there is no scale to learn from: only a hint can give it a band.
     hint = (unit == 0) * anchors.cues.hint
     hinted_band = BAND_DEVIATIONS * hint * jnp.array([-1.0, 0.0, 1.0])[:, None, None]
@@ -118,11 +124,13 @@ def in_reading_units(
     posterior = unit * (blend + anchors.shift + tokens.scale * readout.posterior) + hinted_band
     acceleration, doubt, rejected = None, None, 1.0 * (anchors.jump != 0)
     if readout.belief is not None and readout.acceleration is not None:
-        acceleration = unit * (anchors.acceleration + tokens.scale * readout.acceleration)
+        acceleration = unit * (anchors.acceleration + tokens.scale * readout.acceleration / pace**2)
         doubt = Doubt(readout.belief, unit * blend, unit * anchors.jump)
         odds, spread = (
             jax.lax.stop_gradient((doubt.odds, noise)) if training else (doubt.odds, noise)
         )
+        if anchors.random_jumps is not None:
+            odds = jnp.where(anchors.random_jumps, jnp.minimum(odds, 0), odds)
         posterior = _judged(posterior, doubt._replace(odds=odds), spread)
         rejected *= jnp.where(unit > 0, jnp.clip(1 - DECISIVENESS * odds, 0, 1), 1)
         # A first change after equal readings has no unit yet, and only widens the band.
@@ -133,7 +141,7 @@ def in_reading_units(
         residue=anchors.residue,
         posterior=posterior,
         prior=unit * (blend + prior),
-        rate=unit * (anchors.rate + tokens.scale * readout.rate),
+        rate=unit * (anchors.rate + tokens.scale * readout.rate / pace),
         noise_std=noise + hint,
         prior_noise_std=unit * prior_noise,
         surprise=jnp.where(anchors.cues.present, surprise, jnp.nan),

@@ -17,7 +17,7 @@ from jaxtyping import Bool
 
 from filterfm_jax.evaluation.diagnostics import is_coloured
 from filterfm_jax.model import smoothing, storage
-from filterfm_jax.model.backends.protocol import Answer, Rows
+from filterfm_jax.model.backends.protocol import Answer, Rows, Traits
 from filterfm_jax.model.description import Description
 from filterfm_jax.model.engines.protocol import default_settings
 from filterfm_jax.model.model import Model
@@ -148,7 +148,7 @@ def _kept(model: Model, reason: str) -> Model:
 def _smoothed(base: Weights, runs: list[Rows]) -> list[Answer]:
     (_, channels), found = runs[0].y.shape, []
     backend = base.backend_for(channels, runs[0].inputs.shape[1])
-    given = np.zeros(channels, bool), np.ones(1), base.description.settings["revision"], None
+    given = Traits.plain(channels), np.ones(1), base.description.settings["revision"], None
     for rows in progress_bar(runs, desc="Smoothing", leave=False):
         series, refine = Rows._make(x[None] for x in rows), len(runs) * channels <= _MOST_REFINED
         answer = smoothing.smoothed(backend, series, *given, refine)

@@ -7,7 +7,7 @@ themselves they would learn the noise by heart, and double the error on the very
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.model.backends.protocol import Answer, Rows
+from filterfm_jax.model.backends.protocol import Answer, Rows, Traits
 from filterfm_jax.model.weights import Weights
 
 _ROWS = 8192  # Twice what the long memory holds.
@@ -18,7 +18,7 @@ _RESIDUAL = 0.8  # The smoothed record has kept a part of the noise.
 def primer(
     base: Weights, runs: list[Rows], smoothed: list[Answer], rng: np.random.Generator
 ) -> Float[np.ndarray, "size"]:
-    """The packed state, less its clock, after the latest rows and a long silence."""
+    """The packed state, less its clock and its watch, after the latest rows and a long silence."""
     parts = []
     for rows, found in zip(runs, smoothed, strict=True):
         signs = rng.choice([-_RESIDUAL, _RESIDUAL], rows.y.shape)
@@ -31,9 +31,11 @@ def primer(
     count = min(len(joined.y), _ROWS) // patch * patch
     rows = Rows._make(x[None, -count:] for x in joined)
     backend = base.backend_for(rows.y.shape[2], rows.inputs.shape[2])
-    blank = backend.start(np.zeros(backend.states, bool), np.ones(()))
+    blank = backend.start(Traits.plain(backend.states), np.ones(()))
     named = backend.named(backend.advance(blank, rows)[0])
     if rows.inputs.size:  # Or a stream's first input would count as a step, which nothing follows.
         named["carry/front_end/inputs/last"] = np.nan * named["carry/front_end/inputs/last"]
-    kept = [x.ravel() for name, x in named.items() if not name.startswith("clock/")]
+    kept = [
+        x.ravel() for name, x in named.items() if not name.startswith(("clock/", "carry/watch/"))
+    ]
     return np.concatenate(kept, dtype=np.float32)

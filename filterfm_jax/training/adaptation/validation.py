@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from filterfm_jax.model.adapted.correction import Correction
-from filterfm_jax.model.backends.protocol import Answer, Rows, on_every_core
+from filterfm_jax.model.backends.protocol import Answer, Rows, Traits, on_every_core
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.training.adaptation.records import stacked
 
@@ -96,4 +96,4 @@ def _filtered(weights: Weights, rows: Rows, period: float) -> Answer:
     series, _, channels = rows.y.shape
     backend = weights.backend_for(channels, rows.inputs.shape[2])
     timed = rows._replace(dt=rows.dt * period)
-    return backend.run(timed, np.zeros(channels, bool), np.full(series, period), whole=True)
+    return backend.run(timed, Traits.plain(channels), np.full(series, period), whole=True)

@@ -104,8 +104,9 @@ INLINE void autoregression_skip(const Autoregression *p, Lattice *s, const Conte
 
 INLINE void autoregression_update(const Autoregression *p, Lattice *s, const Lane *lane) {
   const Reading *reading = &lane->reading;
-  const float value = reading->fresh != 0 ? reading->value - lane->context.baseline
-                                          : own_guess(p, s, &lane->context);
+  const float value = reading->fresh != 0 || lane->sample.slow != 0
+                          ? reading->value - lane->context.baseline
+                          : own_guess(p, s, &lane->context);
   lattice_shift(p, s, value, reading->fresh, reading->variance);
 }
 

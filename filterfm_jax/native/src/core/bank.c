@@ -8,12 +8,9 @@
 #include "learned_dynamics.c"
 #include "learned_plant.c"
 #include "long_memory.c"
+#include "outlier_gate.c"
 #include "stacking.c"
 #include "trend_filters.c"
-
-typedef struct {
-  float fast[MOST_SCORED], slow[MOST_SCORED];
-} Scores;
 
 /* The places are those of each predictor's first entry in a lane's `scored`. The ones before the
  * memory's always have an answer. */
@@ -27,6 +24,7 @@ typedef struct {
   CrossChannelRegression cross;
   Stacking stacking;
   float spans[2], worst, fast_share, sharpness, first_sharpness, sharpening;
+  float furthest_prediction, furthest, copied, hidden, recent_share;
   int memory_place, lagged_place, plant_place, dynamics_place, predictions, stacking_place, scored;
   size_t scores;
 } Bank;
@@ -50,6 +48,10 @@ static inline void bank_set_up(Bank *p, Setup *setup) {
   setup->prefix = "scoring.";
   READ_ALL(p, spans), READ(p, worst), READ(p, fast_share), READ(p, sharpness);
   READ(p, first_sharpness), READ(p, sharpening);
+  p->furthest_prediction = read_number(setup, "FURTHEST_PREDICTION");
+  p->hidden = read_number(setup, "HIDDEN_SCORE");
+  p->recent_share = read_number(setup, "RECENT_SHARE");
+  p->furthest = read_number(setup, "FURTHEST_REGRESSION"), p->copied = read_number(setup, "COPIED");
   lookup(setup, "muted_handicap"); /* No predictor is muted here. */
   demand(setup, p->scored <= MOST_SCORED, "", "has more predictions than the core has room for");
   p->scores = PER_LANE(state, Scores);
@@ -111,8 +113,17 @@ INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float latenes
   lane->relative_variance = dot(by_velocity, lane->relative_variances, MOST_FILTERS);
 
   const float late = lane->reading.rate * lateness;
+  const float trend = dot(by_velocity, levels, MOST_FILTERS);
+  const float reach = p->furthest_prediction * sqrtf(lane->context.spread + lane->context.variance);
+  const float lowest = least(trend, lane->context.mean) - reach;
+  const float highest = most(trend, lane->context.mean) + reach;
+  const int between = lane->sample.slow != 0 && lane->centred.fresh == 0;
   OVER (i, 0, MOST_SCORED) {
-    levels[i] += (i >= trends) & (i < p->dynamics_place) ? late : 0;
+    const int counts_rows = (i >= trends) & (i < p->dynamics_place);
+    const int extrapolates = (i >= p->lagged_place) & (i < p->predictions);
+    levels[i] += counts_rows ? late : 0;
+    levels[i] = extrapolates ? clip(levels[i], lowest, highest) : levels[i];
+    levels[i] = counts_rows & between ? trend : levels[i];
     OWN(steady_weights) += i < steady ? weights[i] : 0;
     OWN(steady_levels) += i < steady ? weights[i] * levels[i] : 0;
   }
@@ -124,6 +135,12 @@ INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float latenes
   if (lane->dynamics_active == 0) levels[p->dynamics_place] = fallback;
   for (int i = steady; i < p->predictions; i++) beyond += weights[i] * (levels[i] - fallback);
   lane->reading.blend = fallback + beyond / sum(all);
+
+  float regressed = INFINITY;
+  for (int i = p->predictions; i < p->stacking_place; i++)
+    regressed = least(regressed, scores->fast[i]);
+  const float copy_below = p->copied * minimum(scores->fast, p->predictions);
+  lane->copied = lane->centred.fresh * flag(regressed < copy_below);
 }
 
 static inline void bank_predict(const Bank *p, const Row *row) {
@@ -151,16 +168,37 @@ INLINE float bank_nearest_miss(const Bank *p, const Lane *lane) {
   return missed;
 }
 
-INLINE void score(const Bank *p, Scores *scores, const Lane *lane) {
+INLINE void score(const Bank *p, Scores *scores, Lane *lane) {
   const Reading *reading = &lane->reading;
   const float precision = 1 / (reading->variance * lane->growth), value = reading->value;
-  const float fast = averaging(reading, p->spans[0]), slow = averaging(reading, p->spans[1]);
+  const float fast = averaging(reading, p->spans[0]);
+  const float recent = lane->sample.pace > 1 ? 1 + p->recent_share * reading->taken : INFINITY;
+  const float slow = averaging(reading, least(p->spans[1], recent));
   SIMD
   for (int i = 0; i < MOST_SCORED; i++) {
     const float error = least(square(value - lane->scored[i]) * precision, p->worst);
     scores->fast[i] += fast * (error - scores->fast[i]);
     scores->slow[i] += slow * (error - scores->slow[i]);
   }
+  lane->scores = *scores;
+}
+
+INLINE void bound_regressions(const Bank *p, Lane *lane) {
+  const float blend = lane->reading.blend, read = lane->centred.fresh * raw_innovation(lane);
+  const float reach = p->furthest * sqrtf(lane->context.variance * lane->growth);
+  for (int i = p->predictions; i < p->scored; i++)
+    lane->scored[i] =
+        clip(lane->scored[i], blend + least(read, 0) - reach, blend + most(read, 0) + reach);
+}
+
+INLINE void hide_copies(const Bank *p, Lane *lane) {
+  Scores *shown = &lane->scores;
+  if (lane->copied == 0) return;
+  const float fast = minimum(shown->fast, p->predictions);
+  const float slow = minimum(shown->slow, p->predictions);
+  for (int i = p->predictions; i < p->stacking_place; i++)
+    lane->scored[i] = lane->reading.blend, shown->fast[i] = p->hidden * fast,
+    shown->slow[i] = p->hidden * slow;
 }
 
 static inline void bank_update(const Bank *p, const Row *row) {
@@ -174,7 +212,9 @@ static inline void bank_update(const Bank *p, const Row *row) {
     memory_update(&p->memory, row, c);
     plant_update(&p->plant, row, c);
     stacking_update(&p->stacking, row, c, p->stacking_place);
+    bound_regressions(p, lane);
     score(p, STATES(Scores, p->scores) + c, lane);
+    hide_copies(p, lane);
     lane->rate = dot(lane->velocity_weights, lane->velocities, MOST_FILTERS);
     lane->acceleration = dot(lane->velocity_weights, lane->accelerations, MOST_FILTERS);
   }

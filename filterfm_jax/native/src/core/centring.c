@@ -37,17 +37,16 @@ INLINE void centring_init(CentringState *s, int wraps) {
 }
 
 INLINE Centred centre(const Centring *p, CentringState *s, const Sample *sample) {
-  const float value = sample->value, residue = sample->residue, turn = 6.28318531f;
+  const float value = sample->value, residue = sample->residue;
   const int present = is_finite(value), first = present && isnan(s->origin);
   if (first) s->origin = value, s->origin_residue = residue;
-  float step = present ? (value - s->origin) + (residue - s->origin_residue) : 0;
-  if (s->wraps != 0) step -= turn * rintf(step / turn);
+  const float step =
+      present ? wrapped((value - s->origin) + (residue - s->origin_residue), s->wraps) : 0;
   if (s->unit == 0 && step != 0 && s->run < p->patience)
     s->unit = most(fabsf(step), 1.41421356f * known(sample->noise_std));
 
   const int awake = s->unit > 0, repeat = value == s->last && residue == s->last_residue;
-  const int held = repeat && s->run < s->hold;
-  const int fresh = present && awake && !held;
+  const int fresh = present && awake && sample->held == 0;
   const int leap = least(fabsf(step), fabsf(value - s->last)) > p->largest_step * s->unit;
   if (present && !repeat && !first) {
     const float shorter = least(s->run, s->last_run), longer = most(s->run, s->last_run);

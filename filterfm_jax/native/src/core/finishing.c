@@ -62,10 +62,10 @@ INLINE void finish(const Finishing *p, FinishState *s, const Cues *cues, Output 
   if (!present) {
     const float bend = 1 + (p->bend - 1) * clip(dt - 1, 0, 1);
     const float reached = s->level + dt * (s->rate + dt * bend * s->acceleration / 2);
-    const float reach = (sides[0] + sides[1]) / 2, apart = fabsf(reached - level) / reach;
-    const float later = apart < 10
+    const float reach = (sides[0] + sides[1]) / 2, distance = fabsf(reached - level) / reach;
+    const float later = distance < 10
                             ? clip(dt - 1, 0, 1) / (1 + square(dt / p->horizon)) * p->continuation /
-                                  (1 + square(square(apart / p->agreement)))
+                                  (1 + square(square(distance / p->agreement)))
                             : 0;
     const float soon = most(1 - dt, 0);
     if (later + soon > 0) level += (later + soon) * (reached - level);

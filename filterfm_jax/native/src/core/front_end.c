@@ -79,8 +79,9 @@ static inline void condition(const FrontEnd *p, const Row *row, float slack) {
   float all_surprise = 0, all_fresh = 0;
   for (int c = 0; c < row->channels; c++) {
     Lane *lane = row->lanes + c;
-    const int foreseen =
-        bank_nearest_miss(&p->bank, lane) < p->foreseen * fabsf(raw_innovation(lane));
+    jumps_expect(&p->jumps, STATES(JumpState, p->jumps.states) + c, lane);
+    const int foreseen = lane->glitchy == 0 && bank_nearest_miss(&p->bank, lane) <
+                                                   p->foreseen * fabsf(raw_innovation(lane));
     lane->slack = foreseen ? 1e6f : slack;
     moments_expect(&p->moments, STATES(MomentsState, p->moments.states) + c, lane);
     lane->surprise = gate_surprise(gates + c, lane);
@@ -114,7 +115,7 @@ static inline void front_end_step(const FrontEnd *p, Row *row, const double *inp
     bank_skip(&p->bank, row);
   if (p->inputs.count) {
     const float fading = expf(-p->moments.baseline_bandwidth * row->dt);
-    slack = inputs_update(&p->inputs, known_inputs, inputs, fading, changes);
+    slack = inputs_update(&p->inputs, row, inputs, fading, changes);
   }
   for (int c = 0; c < row->channels; c++) {
     CentringState *s = STATES(CentringState, p->centring.states) + c;
@@ -142,7 +143,7 @@ static inline void front_end_close(const FrontEnd *p, const Row *row, int retime
     const int outgrown = is_outgrown(&p->centring, lane);
     if (outgrown) s->unit = 0;
     if (true_step > 0) s->unit *= true_step;
-    if (retimed || asleep || outgrown || true_step > 0 ||
+    if (retimed || lane->sample.retimed != 0 || asleep || outgrown || true_step > 0 ||
         !(fabsf(lane->reading.blend) < p->runaway))
       front_end_restart(p, row, c);
   }

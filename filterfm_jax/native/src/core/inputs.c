@@ -2,7 +2,7 @@
 #ifndef FFM_INPUTS_C
 #define FFM_INPUTS_C
 
-#include "protocol.c"
+#include "screen.c"
 
 typedef struct {
   float last[MOST_INPUTS], last_residue[MOST_INPUTS], unit[MOST_INPUTS], level[MOST_INPUTS];
@@ -11,11 +11,13 @@ typedef struct {
 
 typedef struct {
   float span, stir_kept, excuse, largest_step;
+  Screen screen;
   int count;
   size_t state;
 } InputConditioning;
 
 static inline void inputs_set_up(InputConditioning *p, Setup *setup) {
+  screen_set_up(&p->screen, setup);
   setup->prefix = "inputs.";
   READ(p, span), READ(p, stir_kept), READ(p, excuse);
   p->largest_step = read_number(setup, "LARGEST_STEP");
@@ -37,17 +39,21 @@ static inline void inputs_name(const InputConditioning *p, Naming *naming) {
 
 /* Float32's two halves of a number. One that is too large for it is infinite. */
 INLINE Sample halved(double x) {
-  Sample sample = {NAN, NAN, NAN};
+  Sample sample;
+  memset(&sample, 0, sizeof sample);
+  sample.value = sample.residue = sample.noise_std = NAN;
   if (fabs(x) < 3.4028235e38) sample.value = (float)x, sample.residue = (float)(x - (float)x);
   return sample;
 }
 
 /* Returns the outlier gate's slack. `fading` is what a row leaves of the level. */
-static inline float inputs_update(const InputConditioning *p, InputState *s, const double *inputs,
+static inline float inputs_update(const InputConditioning *p, const Row *row, const double *inputs,
                                   float fading, float *changes) {
+  InputState *s = STATES(InputState, p->state);
   s->stir *= p->stir_kept;
   for (int k = 0; k < p->count; k++) {
-    const Sample now = halved(inputs ? inputs[k] : NAN);
+    Sample now = halved(inputs ? inputs[k] : NAN);
+    if (screen_step(&p->screen, STATES(ScreenState, p->screen.states) + k, &now)) s->last[k] = NAN;
     float change = 0;
     if (is_finite(now.value)) {
       if (is_finite(s->last[k]))

@@ -9,7 +9,7 @@ typedef struct {
 } JumpState;
 
 typedef struct {
-  float span, duration, change_span, longest;
+  float span, duration, change_span, longest, irregular, young, glitchy[3];
   size_t states;
 } JumpHistory;
 
@@ -17,6 +17,8 @@ static inline void jumps_set_up(JumpHistory *p, Setup *setup) {
   setup->prefix = "jumps.";
   READ(p, span), READ(p, duration), READ(p, change_span);
   p->longest = read_number(setup, "MOST_COUNTED");
+  p->irregular = read_number(setup, "IRREGULAR"), p->young = read_number(setup, "YOUNG");
+  read_some(setup, "GLITCHY", p->glitchy, 3, 3);
   p->states = PER_LANE(state, JumpState);
 }
 
@@ -32,6 +34,16 @@ INLINE void jumps_init(const JumpHistory *p, JumpState *s) {
   memset(s, 0, sizeof *s);
   s->since = s->quantum = p->longest;
   fill(s->irregular, 1, 2);
+}
+
+INLINE void jumps_expect(const JumpHistory *p, const JumpState *s, Lane *lane) {
+  const int at_random = s->irregular[0] > p->irregular;
+  const int glitchy = at_random && s->spikes > p->glitchy[0] + 2 * s->steps;
+  const int frequent = most(s->interval, s->since) < p->glitchy[1];
+  lane->glitchy = flag(glitchy && frequent) * p->glitchy[2];
+  lane->random_jumps =
+      flag(glitchy || (at_random && s->steps <= s->spikes / 2 &&
+                       (s->since > p->duration || lane->context.taken < p->young)));
 }
 
 INLINE float unlike(float a, float b) { return fabsf(a - b) / (fabsf(a) + fabsf(b) + 1e-20f); }

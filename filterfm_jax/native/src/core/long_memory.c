@@ -232,7 +232,8 @@ INLINE void memory_update(const LongMemory *p, const Row *row, int c) {
   MemoryState *s = STATES(MemoryState, p->states) + c;
   const Lane *lane = row->lanes + c;
   const Reading *reading = &lane->reading;
-  float raw = lane->memory_active != 0 ? lane->memory_guess : reading->blend, cleaned = raw;
+  const int guessing = lane->memory_active != 0 && lane->sample.slow == 0;
+  float raw = guessing ? lane->memory_guess : reading->blend, cleaned = raw;
   if (reading->fresh != 0) {
     raw = reading->value + within(reading->rejected, p->wildest * sqrtf(lane->context.variance));
     cleaned = reading->value + p->cleaning * (reading->blend - reading->value);

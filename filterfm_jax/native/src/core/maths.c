@@ -61,6 +61,38 @@ INLINE int is_finite(float x) { return fabsf(x) < INFINITY; }
 INLINE float known(float x) { return is_finite(x) ? x : 0; }
 INLINE int is_whole(float x, float high) { return (x >= 0) & (x <= high) & (x == rintf(x)); }
 
+/* Sums and small multiples of such numbers stay finite. */
+INLINE float bounded(float x) { return within(x, 1e36f); }
+
+INLINE float wrapped(float x, float wraps) {
+  return wraps != 0 ? x - 6.28318531f * rintf(x / 6.28318531f) : x;
+}
+
+/* The difference of two numbers that each come in two halves. */
+INLINE float apart(float a, float a_residue, float b, float b_residue, float wraps) {
+  return wrapped(bounded((a - b) + (a_residue - b_residue)), wraps);
+}
+
+/* From zero at `start` to one at `end`. */
+INLINE float ramp(float x, float start, float end) {
+  return clip((x - start) / (end - start), 0, 1);
+}
+
+/* Of two sizes, up to a million. */
+INLINE float ratio(float a, float b) { return b > 1e-6f * a ? a / b : 1e6f * flag(a > 0); }
+
+/* A running root mean square that squares nothing large or small. */
+INLINE float averaged_size(float size, float x, float gain) {
+  const float unit = most(size, fabsf(x));
+  return unit > 0 ? unit * sqrtf((1 - gain) * square(size / unit) + gain * square(x / unit)) : 0;
+}
+
+/* One for two equal numbers, and minus one for opposite ones. */
+INLINE float likeness(float a, float b) {
+  const float size = most(fabsf(a), fabsf(b));
+  return size > 0 ? 2 * (a / size) * (b / size) / (square(a / size) + square(b / size)) : 0;
+}
+
 INLINE void fill(float *to, float value, size_t count) {
   for (size_t i = 0; i < count; i++) to[i] = value;
 }

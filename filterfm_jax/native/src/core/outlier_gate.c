@@ -54,13 +54,14 @@ INLINE Verdict gate_judge(const OutlierGate *p, const GateState *s, const Lane *
                           float all_surprise, float all_fresh, int seasoned) {
   const float innovation = raw_innovation(lane), step = lane->centred.step;
   Verdict verdict;
-  verdict.shared_surprise =
-      (all_surprise - least(lane->surprise, p->shared_cap)) / (all_fresh - lane->centred.fresh + 1);
+  verdict.shared_surprise = (1 - lane->copied) *
+                            (all_surprise - least(lane->surprise, p->shared_cap)) /
+                            (all_fresh - lane->centred.fresh + 1);
   const float plain = square(p->threshold + p->early_slack / most(s->age, 1));
   const float limit = plain * most(verdict.shared_surprise / p->shared_onset, lane->slack);
   verdict.sudden = flag(lane->centred.fresh != 0 && lane->surprise > plain);
   verdict.trust = s->age < 2 && !seasoned ? 1 : 1 / (1 + square(lane->surprise / limit));
-  const int believed = verdict.trust < 0.5f && s->wild_run >= p->wild_run;
+  const int believed = verdict.trust < 0.5f && s->wild_run >= p->wild_run + lane->glitchy;
   const float jump = least(fabsf(innovation), fabsf(step));
   const int shifted = believed && fabsf(step - s->recent[0]) < p->shift_agreement * jump;
   verdict.innovation = shifted ? 0 : believed ? innovation : verdict.trust * innovation;

@@ -87,12 +87,13 @@ INLINE Output in_reading_units(const Heads *p, const Token *token, const Readout
   const float prior_noise = sqrtf(a->variance_before) * r->prior_noise;
   const float deviation = sqrtf(square(width / (2 * p->band_deviations)) + square(prior_noise));
   const float noise = unit * (sqrtf(a->variance_after) * r->noise), jump = unit * a->jump;
+  const float belief = a->random_jumps != 0 ? least(r->belief, 0) : r->belief;
   Output out;
   for (int i = 0; i < 3; i++) {
     const float side = (float)(i - 1), band = p->band_deviations * side;
     out.posterior[i] = unit * (a->blend + a->shift + scale * r->posterior[i]) + band * hint;
     if (jump == 0) continue;
-    const float odds = r->belief + (i == 1 ? 0 : p->edge_odds[side * jump > 0]);
+    const float odds = belief + (i == 1 ? 0 : p->edge_odds[side * jump > 0]);
     const float share = clip(p->decisiveness * odds, 0, 1);
     out.posterior[i] += share * (unit * a->blend + jump + band * noise - out.posterior[i]);
   }
@@ -100,11 +101,12 @@ INLINE Output in_reading_units(const Heads *p, const Token *token, const Readout
   out.posterior[0] = least(out.posterior[0], out.posterior[1]) + least(first, 0);
   out.posterior[2] = most(out.posterior[2], out.posterior[1]) + most(first, 0);
   out.prior = unit * (a->blend + prior), out.prior_width = unit * width;
-  out.rate = unit * (a->rate + scale * r->rate);
-  out.acceleration = unit * (a->acceleration + scale * r->acceleration);
+  out.rate = unit * (a->rate + scale * r->rate / token->sample.pace);
+  out.acceleration =
+      unit * (a->acceleration + scale * r->acceleration / square(token->sample.pace));
   out.noise = noise + hint;
   out.surprise = unit > 0 ? (a->innovation - prior) / deviation : 0;
-  out.rejected = a->jump == 0 ? 0 : unit > 0 ? clip(1 - p->decisiveness * r->belief, 0, 1) : 1;
+  out.rejected = a->jump == 0 ? 0 : unit > 0 ? clip(1 - p->decisiveness * belief, 0, 1) : 1;
   return out;
 }
 

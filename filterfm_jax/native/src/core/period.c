@@ -16,7 +16,7 @@ typedef struct {
 } ClockLane;
 
 typedef struct {
-  float tolerance, fewest, odd_start, between_rates, true_pause, longest_gap, burstiness;
+  float tolerance, fewest, odd_start, between_rates, true_pause, longest_gap, burstiness, retiming;
   int recent, rows_per_outage;
   size_t clock, lanes;
 } Period;
@@ -38,7 +38,7 @@ static inline void period_set_up(Period *p, Setup *setup) {
   p->between_rates = read_number(setup, "BETWEEN_RATES");
   p->true_pause = read_number(setup, "TRUE_PAUSE");
   p->longest_gap = read_number(setup, "LONGEST_GAP");
-  p->burstiness = read_number(setup, "BURSTINESS");
+  p->burstiness = read_number(setup, "BURSTINESS"), p->retiming = read_number(setup, "RETIMING");
   p->recent = read_count(setup, "RECENT_INTERVALS", 2, MOST_RECENT);
   p->rows_per_outage = read_count(setup, "ROWS_PER_OUTAGE", 1, 1 << 20);
   p->clock = reserve(&setup->state, FLOATS(Clock));
@@ -101,9 +101,7 @@ static inline Rhythm rhythm(const Period *p, const float *intervals) {
     if (intervals[i] >= 0 && pauses > 0 && pauses < all_pauses) total += values[i], whole++;
   }
   found.mean = total / (float)more(whole, 1);
-  float brief = ordered[2 * count / 5];
-  brief = brief > 0 ? brief : median_from(ordered, 0, count);
-  found.in_bursts = plain_mean > p->burstiness * brief && found.mean > 0;
+  found.in_bursts = plain_mean > p->burstiness * ordered[2 * count / 5] && found.mean > 0;
   return found;
 }
 
@@ -157,7 +155,7 @@ static inline Tick period_tick(const Period *p, const Row *row, float interval) 
   tick.period = odd ? interval : isnan(clock->period) ? 1 : clock->period;
   const int even = isnan(interval) || interval < p->tolerance * clock->pause;
   tick.dt = even ? 1 : clip(interval / tick.period, 0, p->longest_gap);
-  tick.retimed = far_apart(clock->period, before, p->burstiness);
+  tick.retimed = far_apart(clock->period, before, p->retiming);
   return tick;
 }
 

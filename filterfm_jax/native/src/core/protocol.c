@@ -8,6 +8,9 @@ enum { MOST_FILTERS = 16, MOST_SCORED = 32, MOST_INPUTS = 16, MOST_PATCH = 16 };
 
 typedef struct {
   float value, residue, noise_std;
+  /* The rest is from the intake. */
+  float last, last_residue, change, first, held, refused, retimed, stride, pace, slow, max_rate,
+      on_change;
 } Sample;
 
 /* Flags are zero or one. */
@@ -28,6 +31,10 @@ typedef struct {
   float origin_step, rejected;
 } Reading;
 
+typedef struct {
+  float fast[MOST_SCORED], slow[MOST_SCORED];
+} Scores;
+
 /* The predictors write their answers here, at the places that the bank has given them. */
 typedef struct {
   float scored[MOST_SCORED]; /* The predictions, and then the regressions. */
@@ -37,7 +44,8 @@ typedef struct {
   float dynamics_level, dynamics_rate, dynamics_variances[2], dynamics_active;
   float plant_gain, plant_active;
   float relative_variance, growth, log_variance, surprise, slack, rate, acceleration, recent[2];
-  float history[BLOCK];
+  float copied, random_jumps, glitchy, history[BLOCK];
+  Scores scores; /* As the network sees them. */
   Sample sample;
   Centred centred;
   Context context;

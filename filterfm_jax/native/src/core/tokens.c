@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
   float origin, residue, unit, blend, shift, rate, acceleration, innovation, jump;
-  float variance_before, variance_after, period;
+  float variance_before, variance_after, period, random_jumps;
 } Anchors;
 
 /* Beyond their counts, the arrays hold anything finite. */
@@ -23,6 +23,7 @@ typedef struct {
   float pace, scale, prior_scale;
   Anchors anchors;
   Cues cues;
+  Sample sample;
   float padding[10];
 } Token;
 
@@ -155,7 +156,8 @@ INLINE void anchor(const Tokeniser *p, const Findings *f, Tick tick, Token *toke
                            doubted * innovation,
                            lane->context.variance,
                            lane->reading.variance,
-                           tick.period};
+                           tick.period,
+                           lane->random_jumps};
   const Cues cues = {tick.dt,
                      lane->verdict.trusted * centred->step * unit,
                      overstatement,
@@ -163,7 +165,7 @@ INLINE void anchor(const Tokeniser *p, const Findings *f, Tick tick, Token *toke
                      f->before->repeats,
                      centred->repeat,
                      centred->present};
-  token->anchors = anchors, token->cues = cues;
+  token->anchors = anchors, token->cues = cues, token->sample = lane->sample;
   token->scale = f->noise * (centred->fresh != 0 ? 1 : sqrtf(most(lane->growth, 1)));
   token->prior_scale = sqrtf(lane->context.variance * lane->growth);
   token->pace = clip(f->speed / token->scale, 0.05f, 1);
@@ -274,7 +276,7 @@ static inline void make_tokens(const Tokeniser *p, const FrontEnd *front, const 
     f.gate = STATES(GateState, front->gate.states) + c;
     f.before = (const MomentsState *)(row->work + front->before) + c;
     f.after = STATES(MomentsState, front->moments.states) + c;
-    f.scores = STATES(Scores, bank->scores) + c;
+    f.scores = &f.lane->scores;
     f.noise = sqrtf(f.lane->reading.variance);
     f.size = sqrtf(f.after->spread + f.lane->reading.variance);
     f.speed = sqrtf(f.after->motion + 1e-4f * f.lane->reading.variance);

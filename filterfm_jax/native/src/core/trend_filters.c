@@ -53,16 +53,17 @@ static inline void trends_name(const TrendFilters *p, Naming *naming) {
 }
 
 INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, float dt) {
-  const float gap = lane->context.gap;
+  const float gap = lane->context.gap, pace = lane->sample.pace, slower = 1 / square(pace);
   SIMD
   for (int i = 0; i < MOST_FILTERS; i++) {
-    const float t = clip(p->horizon[i] - gap, 0, dt), h = t * t / 2, t3 = t * t * t;
-    const float q1 = p->q1[i], q2 = p->q2[i], q3 = p->q3[i];
+    const float t = clip(pace * p->horizon[i] - gap, 0, dt), h = t * t / 2, t3 = t * t * t;
+    const float q1 = p->q1[i] / pace, q2 = p->q2[i] / pace * slower;
+    const float q3 = p->q3[i] / pace * slower * slower, idle = p->squared_width[i] / pace;
     const float row_l = s->ll[i] + t * s->lv[i] + h * s->la[i];
     const float row_v = s->lv[i] + t * s->vv[i] + h * s->va[i];
     const float row_a = s->la[i] + t * s->va[i] + h * s->aa[i];
     const float va = s->va[i] + t * s->aa[i], third = t3 * (1.f / 3);
-    const float drift = q1 * t + q2 * third + q3 * t3 * h * 0.1f + p->squared_width[i] * (dt - t);
+    const float drift = q1 * t + q2 * third + q3 * t3 * h * 0.1f + idle * (dt - t);
     s->level[i] += t * s->velocity[i] + h * s->acceleration[i];
     s->velocity[i] += t * s->acceleration[i];
     s->ll[i] = row_l + t * row_v + h * row_a + drift;

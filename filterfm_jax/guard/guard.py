@@ -1,0 +1,234 @@
+"""Keeps the estimate from being worse than holding the last reading.
+
+On a row with a reading, the estimate lies between it and the model's. The model's correction counts
+only if noise can explain its size, and as far as the model has foreseen readings better than the
+last reading has. On an empty row, the last estimate moves with the model, within its record.
+
+Levels are offsets from the origin in the readings' units, and times are in periods.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from filterfm_jax import constants as c
+from filterfm_jax.contract import scan_steps
+from filterfm_jax.guard.glitches import Glitches
+from filterfm_jax.guard.roughness import Roughness
+from filterfm_jax.predictors.arithmetic import (
+    apart,
+    averaged_size,
+    between,
+    bounded,
+    chosen,
+    known,
+    ramp,
+    ratio,
+)
+from filterfm_jax.predictors.protocol import Flags, Habits, Lanes
+
+PerRow = Float[Array, "*steps lanes"]
+
+
+class GuardState(NamedTuple):
+    """What stood at the last fresh reading, `elapsed` ago.
+
+    Attributes:
+        level: The estimate, with its `rate`. `model` is the model's own.
+        agreed: How far the model's motion from there is to be followed.
+        lowest: The estimates' least; likewise `highest` and `mean`.
+        frontier: The recent share of them near the highest, less that near the lowest.
+        errors: The running misses of each guess at the next reading; see `_misses`.
+    """
+
+    origin: Lanes
+    origin_residue: Lanes
+    level: Lanes
+    rate: Lanes
+    model: Lanes
+    agreed: Lanes
+    elapsed: Lanes
+    lowest: Lanes
+    highest: Lanes
+    mean: Lanes
+    frontier: Lanes
+    errors: Float[Array, "6 lanes"]
+    roughness: Roughness
+    glitches: Glitches
+
+
+class Claim(NamedTuple):
+    """What the model says of a row, and then what the guard makes of it."""
+
+    lower: PerRow
+    value: PerRow
+    upper: PerRow
+    rate: PerRow
+    acceleration: PerRow
+    rejected: PerRow
+
+
+class Setting(NamedTuple):
+    """The rest of what is known of that row. `hint` is the caller's `noise_std`, or zero."""
+
+    origin: PerRow
+    residue: PerRow
+    prior: PerRow
+    noise: PerRow
+    hint: PerRow
+    dt: PerRow
+    habits: Habits
+
+
+def init(lanes: int) -> GuardState:
+    zero = jnp.zeros(lanes, jnp.float32)
+    parts = (kind._make([zero] * len(kind._fields)) for kind in (Roughness, Glitches))
+    return GuardState._make([zero + jnp.nan, *[zero] * 10, jnp.stack([zero] * 6), *parts])
+
+
+def _moved(state: GuardState, row: Setting, reading: Lanes, wraps: Flags) -> GuardState:
+    """Measures the stored levels from this row's origin."""
+    new, now = jnp.isnan(state.origin), (known(row.origin), known(row.residue))
+    step = ~new * apart(now, (known(state.origin), state.origin_residue), wraps)
+    levels = jnp.stack([state.level, state.model, state.lowest, state.highest, state.mean])
+    level, model, lowest, highest, mean = jnp.where(new, reading, bounded(levels - step))
+    return state._replace(
+        level=level,
+        model=model,
+        lowest=lowest,
+        highest=highest,
+        mean=mean,
+        origin=now[0],
+        origin_residue=now[1],
+        elapsed=jnp.minimum(state.elapsed + row.dt, c.LONGEST_GAP),
+        glitches=state.glitches._replace(base=bounded(state.glitches.base - step)),
+    )
+
+
+def _misses(state: GuardState, row: Setting, reading: Lanes, drift: Lanes) -> Array:
+    """Three guesses start from the last reading, two from the model, and one from the estimate."""
+    change, prior = row.habits.change, bounded(known(row.prior))
+    plain = change, change - drift, change - (prior - state.model)
+    return jnp.stack(
+        [*plain, reading - state.model - drift, reading - prior, reading - state.level]
+    )
+
+
+def _scored(state: GuardState, row: Setting, reading: Lanes) -> GuardState:
+    rough, drift = state.roughness, bounded(state.rate * state.elapsed)
+    still, noise = reading - state.level, rough.most_noise
+    miss = jnp.where(jnp.abs(still - drift) < jnp.abs(still), still - drift, still)
+    jump = state.glitches.updated(
+        reading, miss, noise, row.hint, rough.changes + 1, row.habits.stride
+    )
+    limit = jnp.where(state.glitches.open + jump.open > 0, c.SUDDEN * noise, jnp.inf)
+    misses = _misses(state, row, reading, drift).clip(-limit, limit)
+    errors = averaged_size(state.errors, misses, 1 / (rough.changes / 2 + 1).clip(max=c.SKILL_SPAN))
+    return state._replace(errors=errors, roughness=rough.updated(row.habits.change), glitches=jump)
+
+
+def _skill(state: GuardState) -> Lanes:
+    """A young stream has no record yet, and so gets credit, if it looks noisy."""
+    rough = state.roughness
+    gain = ratio(state.errors[:3].min(0), state.errors[3:5].min(0)) ** 2 - 1
+    credit = c.CREDIT / rough.changes.clip(1, 2 * c.SKILL_SPAN)
+    unproven = 1 - jnp.minimum(rough.changes / c.ROUGHNESS_SPAN, 1)
+    smooth = 1 - ramp(ratio(rough.second, rough.first), *c.NOISE_LIKE)
+    return ramp(gain + credit, 0, c.FULL_SKILL) * (1 - unproven * smooth)
+
+
+def _read(
+    state: GuardState, row: Setting, reading: Lanes, model: Lanes, rate: Lanes
+) -> tuple[GuardState, Lanes]:
+    """For a fresh reading. Also gives the model's share."""
+    change, before = row.habits.change, state.roughness.change
+    state = chosen(row.habits.first, state, _scored(state, row, reading))
+    rough, jump, elapsed = state.roughness, state.glitches, state.elapsed
+    noise = jnp.maximum(jump.usual.clip(rough.most_noise, 2 * rough.most_noise), row.hint)
+    room = c.ALLOWANCE[0] + c.ALLOWANCE[1] / rough.changes.clip(1)
+    allowed = bounded(jnp.maximum(room * noise, rough.rounding))
+    near = jnp.where(jump.may_doubt, 1, ramp(ratio(jnp.abs(model - reading), allowed), 1.5, 1))
+    share = near * jnp.where(jump.may_doubt | (rough.rounding + row.hint > 0), 1, _skill(state))
+    level = jnp.where(share < 1, reading + share * (model - reading), model)
+    level = jnp.where(jump.may_doubt, between(model, reading, jump.base, allowed), level)
+
+    slope = bounded(between(change, 0, before) / jnp.where(elapsed > 0, elapsed, 1))
+    slope = jnp.where(elapsed > 0, slope, state.rate)
+    fastest = bounded(allowed + 2 * jnp.maximum(jnp.abs(change), jnp.abs(before))) / elapsed.clip(1)
+    followed = (jump.open > 0) & (jnp.abs(level - reading) <= jnp.abs(level - jump.base))
+    lowest, highest = jnp.minimum(state.lowest, level), jnp.maximum(state.highest, level)
+    edge, taken = c.RANGE_MARGIN * (highest - lowest), rough.changes + 1
+    side = 1.0 * (level > highest - edge) - (level < lowest + edge)
+    return state._replace(
+        level=level,
+        rate=slope + near * (rate.clip(-fastest, fastest) - slope),
+        model=model,
+        agreed=~followed * near,
+        elapsed=jnp.zeros_like(elapsed),
+        lowest=lowest,
+        highest=highest,
+        mean=state.mean + (level - state.mean) / taken.clip(max=c.SKILL_SPAN),
+        frontier=state.frontier + (side - state.frontier) / taken.clip(max=c.ROUGHNESS_SPAN),
+    ), share
+
+
+def _unread(state: GuardState, reading: Lanes, model: Lanes, stride: Lanes) -> Lanes:
+    """The estimate for a row with no fresh reading."""
+    rough, last, strides = state.roughness, state.level, state.elapsed / stride
+    drift = bounded(c.OVERSHOOT * state.rate * state.elapsed)
+    wander = bounded(state.errors[5] * strides * jnp.minimum(c.WANDER[0] * strides, c.WANDER[1]))
+    level = last + state.agreed * between(model - state.model, 0, drift, wander)
+
+    margin = c.RANGE_MARGIN * (state.highest - state.lowest) + 3 * rough.most_noise
+    lasting = jnp.maximum(state.frontier * jnp.sign(drift), 0) ** 2
+    beyond = last + drift * jnp.maximum(1 / strides.clip(1), lasting)
+    level = level.clip(
+        jnp.minimum(state.lowest - margin, beyond), jnp.maximum(state.highest + margin, beyond)
+    )
+    age = jnp.minimum(rough.changes / 2 + 1, c.SKILL_SPAN)
+    trend = last + bounded((last - state.mean) * (strides / age))
+    lost = ramp(strides, c.LONG_SILENCE, 2 * c.LONG_SILENCE)
+    level += lost * (between(level, trend, state.mean) - level)
+    stands = (state.glitches.open > 0) * ramp(strides, c.SILENCE, 2 * c.SILENCE)
+    return level + stands * (reading - level)
+
+
+def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[GuardState, Claim]:
+    habits, begun = row.habits, jnp.isfinite(row.origin) & jnp.isfinite(row.habits.last)
+    claim = claim._replace(rejected=jnp.maximum(claim.rejected, habits.refused))
+    latest, origin = (habits.last, habits.last_residue), (row.origin, row.residue)
+    reading = apart(tuple(map(known, latest)), tuple(map(known, origin)), wraps)
+    model = jnp.where(jnp.isfinite(claim.value), bounded(known(claim.value)), reading)
+    sides = bounded(known(jnp.stack([model - claim.lower, claim.upper - model])).clip(0))
+    moved, rate = _moved(state, row, reading, wraps), bounded(known(claim.rate))
+
+    read, share = _read(moved, row, reading, model, rate)
+    noise = jnp.maximum(jnp.minimum(known(row.noise), read.roughness.most_noise), row.hint)
+    guess = _unread(moved, reading, model, habits.stride)
+    level, sides, rate, rejected = chosen(
+        habits.fresh,
+        (
+            read.level,
+            sides + (1 - share) * (c.BAND_DEVIATIONS * noise - sides),
+            read.rate,
+            share * claim.rejected,
+        ),
+        (
+            guess,
+            jnp.maximum(sides, jnp.stack([guess - model, model - guess])),
+            moved.rate + moved.agreed * (rate - moved.rate),
+            claim.rejected,
+        ),
+    )
+    rate = rate.clip(-habits.max_rate, habits.max_rate)
+    found = Claim(level - sides[0], level, level + sides[1], rate, claim.acceleration, rejected)
+    reach, zero = c.BAND_DEVIATIONS * row.hint, jnp.zeros_like(rate)
+    standing = Claim(reading - reach, reading, reading + reach, zero, zero, 1.0 * habits.refused)
+    after = chosen(habits.fresh, read, moved), chosen(habits.on_change, standing, found)
+    return chosen(begun, after, (state, claim))
+
+
+def run(state: GuardState, claims: Claim, rows: Setting, wraps: Flags) -> tuple[GuardState, Claim]:
+    return scan_steps(functools.partial(_step, wraps), state, claims, rows, remat=True)

@@ -1,0 +1,58 @@
+"""How much noise the raw readings leave room for: no more than their differences show."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from filterfm_jax.constants import MOST_COUNTED, ROUGHNESS_SPAN, STAIRS, STEEPEST_FALL, YOUNG
+from filterfm_jax.predictors.protocol import Lanes
+
+
+class Roughness(NamedTuple):
+    """A lone jump barely moves the usual sizes, so a clean square wave has no roughness.
+
+    Attributes:
+        changes: How many there have been, of which `change` is the latest.
+        recent: The largest of the last few.
+        first: The usual size of a change, and `second` that of a change's change.
+        stair: The latest change that was not zero.
+        stairs: How many like it have followed repeats, as when a coarse converter follows a ramp.
+    """
+
+    changes: Lanes
+    change: Lanes
+    recent: Lanes
+    first: Lanes
+    second: Lanes
+    stair: Lanes
+    stairs: Lanes
+
+    @property
+    def most_noise(self) -> Lanes:
+        """The divisors are the mean sizes of unit white noise's differences."""
+        return jnp.minimum(self.first / 1.13, self.second / 1.95)
+
+    @property
+    def rounding(self) -> Lanes:
+        return (self.stairs >= STAIRS[0]) * STAIRS[1] * jnp.abs(self.stair)
+
+    def updated(self, change: Lanes) -> "Roughness":
+        size, begun, young = jnp.abs(change), self.changes > 0, self.changes < YOUNG
+        bend, room = begun * jnp.abs(change - self.change), jnp.where(begun, self.recent, size)
+        first = jnp.minimum(size, jnp.maximum(4 * self.first, room)) - self.first
+        second = jnp.minimum(bend, jnp.maximum(4 * self.second, 2 * room)) - self.second
+        first = self.first + first / jnp.minimum(self.changes + 1, ROUGHNESS_SPAN)
+        second = self.second + second / self.changes.clip(1, ROUGHNESS_SPAN)
+        later = STEEPEST_FALL[1] * jnp.maximum(size, jnp.abs(self.stair))
+        ceiling = jnp.where(young, STEEPEST_FALL[0] * size, jnp.where(size > 0, later, jnp.inf))
+        same = jnp.abs(change - self.stair) < 1e-3 * size
+        stairs = same * jnp.minimum(self.stairs + (self.change == 0), STAIRS[0])
+        return Roughness(
+            changes=jnp.minimum(self.changes + 1, MOST_COUNTED),
+            change=change,
+            recent=jnp.maximum(size, self.recent / 2),
+            first=jnp.minimum(first, ceiling),
+            second=jnp.minimum(second, 2 * ceiling),
+            stair=jnp.where(size > 0, change, self.stair),
+            stairs=jnp.where(size > 0, stairs, self.stairs),
+        )
