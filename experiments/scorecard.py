@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 import filterfm_jax as ffm
-from experiments.scores import derivatives, events, recorded, sensors, simulated
+from experiments.scores import derivatives, events, gauntlet, recorded, sensors, simulated
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
@@ -17,6 +17,9 @@ Summary = Callable[[list[float]], float]
 
 # row, the ending of the measures that it summarises, how, and the least and most that pass
 _TARGETS: list[tuple[str, str, Summary, float, float]] = [
+    ("gauntlet, worst harm", "filter: worst", max, 0, 2.0),
+    ("gauntlet, share with harm over 1.1", "filter: over_1.1", max, 0, 0.02),
+    ("gauntlet, the smoother's worst harm", "smooth: worst", max, 0, 2.0),
     ("13 benchmark systems, error / fitted trend", "error / fitted trend", geometric_mean, 0, 0.84),
     ("13 benchmark systems, worst", "error / fitted trend", max, 0, 1.05),
     ("unseen flows, error / fitted trend", "flows: error / fitted trend", max, 0, 0.72),
@@ -88,7 +91,7 @@ def main() -> None:
     parser.add_argument("--model", help="a model folder; the shipped weights by default")
     parser.add_argument("--recordings", type=Path, help="a folder of CSV recordings")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
-    parser.add_argument("--quick", action="store_true", help="skip the two long runs")
+    parser.add_argument("--quick", action="store_true", help="skip the long runs and the gauntlet")
     parser.add_argument("--chronos", action="store_true", help="add Chronos-Bolt on the recordings")
     options = parser.parse_args()
     keep_freed_memory()
@@ -114,7 +117,7 @@ def main() -> None:
             scores.update((f"{path.stem} at {name}", value) for name, value in found)
     if not options.quick:
         scores.update(simulated.long_flows(model, v1, options.split))
-    for part in parts if options.quick else [*parts, simulated.long_run]:
+    for part in parts if options.quick else [*parts, simulated.long_run, gauntlet.worst_cases]:
         scores.update(part(model, options.split))
     print(markdown_table(("measure", "value"), scores.items()))
     print(markdown_table(("measure", "value", "target", "verdict"), summarise(scores)))

@@ -56,7 +56,10 @@ STRIDE_SPAN = 6.0  # Likewise for the time between its readings.
 BRIEF_HOLD = 10.5  # In periods. A value that stands for longer is a level, unless it trends.
 LONGEST_HOLD = 1024.0  # In readings.
 HOLD_SLACK = 0.1  # How much a slow sensor's holds may differ.
-TRENDING = 0.25  # The mean likeness of successive changes. A walk has 0, and noise about -0.3.
+TRENDING = (
+    0.15,
+    0.0,
+)  # The mean likeness of successive changes, to begin and to go on. Noise has -0.3.
 SLOWER_SIGNAL = 1.1  # The usual change over the usual distance from the mean. Noise alone has 1.4.
 SLOW = 1.5  # In periods. With readings further apart, some phases may never get one.
 ROWS_PER_PACE = 8.0  # The trend filters suit a sensor that reads at least every so many periods.
@@ -66,7 +69,7 @@ UNCHECKED = 3.0  # The first readings pass `max_rate`, since any of them may be 
 
 # The inputs' screen, in predictors/screen.py. A change of over a ranges is withheld, for a row per
 # b ranges while it repeats. A first value was wrong if it is c times as far off as the next change.
-WILD_INPUT = (4.0, 8.0, 30.0)
+WILD_INPUT = (4.0, 32.0, 30.0)
 
 # The guard, in guard/. Its spans count readings, and a stride is the usual time between them.
 ROUGHNESS_SPAN = 48.0
@@ -90,11 +93,15 @@ REGULAR = (
 )  # Jumps this alike in interval and size, so often running, are real.
 ALLOWANCE = (5.0, 30.0)  # A correction is at most a + b / readings times the noise.
 SKILL_SPAN = 500.0
-FULL_SKILL = 0.12  # Corrections count in full where they cut the squared misses by this share.
-CREDIT = 16.0  # Over the readings so far, it is added to that share.
+SKILL = (0.2, 0.2)  # Corrections count from squared misses of 1 + a times the plain ones, to 1 - b.
+CREDIT = 16.0  # Over the readings so far, it is added to that skill.
 NOISE_LIKE = (0.3, 0.7)  # Second differences over first ones. White noise has 1.7, and a line 0.
 OVERSHOOT = 1.25  # An empty row may move this many times as far as the rate says.
-WANDER = (0.5, 2.0)  # Beyond that, by the usual miss times s min(a s, b), after s strides.
+WANDER = (0.25, 1.0)  # Beyond that, by the usual miss times s min(a s, b), after s strides.
 RANGE_MARGIN = 0.1  # It may leave the range so far by this share of it, or at its rate.
-LONG_SILENCE = 64.0  # In strides. From there to twice that, only the mean and the trend remain.
-SILENCE = 4.0  # Likewise, a reading in doubt comes to stand.
+FAR_OUT = 0.25  # From the mean, as a share of that range.
+OVERSTAYING = (1.0, 2.0)  # Over the longest stay out there: where only the mean and trend remain.
+# A channel that stayed out there for the share b of its record may be a walk, which never returns.
+# The share a of its motion is then taken off, from c strides on.
+CAUTION = (0.5, 0.1, 64.0)
+SILENCE = 4.0  # In strides. From there to twice that, a reading in doubt comes to stand.

@@ -4,6 +4,7 @@ A jump that comes back was a spike, and doubting it gained. One that lasts was a
 it lost. The model may doubt the next one only while the gains outweigh the losses.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -93,6 +94,6 @@ class Glitches(NamedTuple):
             since=jnp.minimum(self.since + 1, c.MOST_COUNTED), frequency=self.frequency * (1 - rate)
         )
         sizes = self.usual, jnp.where(many, noise / 4, noise), hint, 0.6 * self.latest
-        sudden = (count > 1) & (jnp.abs(miss) > c.SUDDEN * jnp.stack(sizes).max(0))
+        sudden = (count > 1) & (jnp.abs(miss) > c.SUDDEN * functools.reduce(jnp.maximum, sizes))
         otherwise = chosen(sudden, now._begun(reading, miss), now._calm(jnp.abs(miss), count))
         return chosen(self.open > 0, now._continued(reading, miss, many, rate, stride), otherwise)

@@ -40,6 +40,8 @@ class GuardState(NamedTuple):
         agreed: How far the model's motion from there is to be followed.
         lowest: The estimates' least; likewise `highest` and `mean`.
         frontier: The recent share of them near the highest, less that near the lowest.
+        dwell: For how long they have been far above the mean; below it, if negative.
+        longest: The longest such time between readings.
         errors: The running misses of each guess at the next reading; see `_misses`.
     """
 
@@ -54,6 +56,8 @@ class GuardState(NamedTuple):
     highest: Lanes
     mean: Lanes
     frontier: Lanes
+    dwell: Lanes
+    longest: Lanes
     errors: Float[Array, "6 lanes"]
     roughness: Roughness
     glitches: Glitches
@@ -85,7 +89,7 @@ class Setting(NamedTuple):
 def init(lanes: int) -> GuardState:
     zero = jnp.zeros(lanes, jnp.float32)
     parts = (kind._make([zero] * len(kind._fields)) for kind in (Roughness, Glitches))
-    return GuardState._make([zero + jnp.nan, *[zero] * 10, jnp.stack([zero] * 6), *parts])
+    return GuardState._make([zero + jnp.nan, *[zero] * 12, jnp.stack([zero] * 6), *parts])
 
 
 def _moved(state: GuardState, row: Setting, reading: Lanes, wraps: Flags) -> GuardState:
@@ -126,17 +130,31 @@ def _scored(state: GuardState, row: Setting, reading: Lanes) -> GuardState:
     limit = jnp.where(state.glitches.open + jump.open > 0, c.SUDDEN * noise, jnp.inf)
     misses = _misses(state, row, reading, drift).clip(-limit, limit)
     errors = averaged_size(state.errors, misses, 1 / (rough.changes / 2 + 1).clip(max=c.SKILL_SPAN))
-    return state._replace(errors=errors, roughness=rough.updated(row.habits.change), glitches=jump)
+    after = rough.updated(row.habits.change, state.elapsed > c.SLOW)
+    ceiling = jnp.where(rough.changes < c.YOUNG, c.SUDDEN * after.first, jnp.inf)
+    return state._replace(errors=jnp.minimum(errors, ceiling), roughness=after, glitches=jump)
 
 
 def _skill(state: GuardState) -> Lanes:
-    """A young stream has no record yet, and so gets credit, if it looks noisy."""
+    """A young stream has no record yet, and so gets credit, if it looks noisy.
+
+    Coloured noise hides skill, so some leeway is given, unless exact repeats show a quiet sensor.
+    """
     rough = state.roughness
-    gain = ratio(state.errors[:3].min(0), state.errors[3:5].min(0)) ** 2 - 1
+    # The gradient of `min` is NaN where its rematerialised operand is rounded otherwise.
+    plain = jnp.minimum(jnp.minimum(*state.errors[:2]), state.errors[2])
+    gain = ratio(plain, jnp.minimum(*state.errors[3:5])) ** 2 - 1
     credit = c.CREDIT / rough.changes.clip(1, 2 * c.SKILL_SPAN)
     unproven = 1 - jnp.minimum(rough.changes / c.ROUGHNESS_SPAN, 1)
     smooth = 1 - ramp(ratio(rough.second, rough.first), *c.NOISE_LIKE)
-    return ramp(gain + credit, 0, c.FULL_SKILL) * (1 - unproven * smooth)
+    leeway = c.SKILL[0] * ramp(rough.repeats, 0.1, 0)
+    return ((gain + credit + leeway) / (c.SKILL[1] + leeway)).clip(0, 1) * (1 - unproven * smooth)
+
+
+def _dwell(state: GuardState, level: Lanes, dt: Lanes) -> Lanes:
+    offset = level - state.mean
+    side = jnp.sign(offset) * (jnp.abs(offset) > c.FAR_OUT * (state.highest - state.lowest))
+    return side * jnp.minimum((side * state.dwell).clip(0) + dt, c.LONGEST_GAP)
 
 
 def _read(
@@ -161,7 +179,10 @@ def _read(
     lowest, highest = jnp.minimum(state.lowest, level), jnp.maximum(state.highest, level)
     edge, taken = c.RANGE_MARGIN * (highest - lowest), rough.changes + 1
     side = 1.0 * (level > highest - edge) - (level < lowest + edge)
+    dwell = _dwell(state, level, row.dt)
     return state._replace(
+        dwell=dwell,
+        longest=jnp.maximum(state.longest, jnp.abs(dwell)),
         level=level,
         rate=slope + near * (rate.clip(-fastest, fastest) - slope),
         model=model,
@@ -174,8 +195,14 @@ def _read(
     ), share
 
 
-def _unread(state: GuardState, reading: Lanes, model: Lanes, stride: Lanes) -> Lanes:
-    """The estimate for a row with no fresh reading."""
+def _unread(
+    state: GuardState, reading: Lanes, model: Lanes, row: Setting
+) -> tuple[GuardState, Lanes]:
+    """Gives the estimate for a row with no fresh reading.
+
+    A model that stays far out for longer than the readings ever did has run away.
+    """
+    stride = row.habits.stride
     rough, last, strides = state.roughness, state.level, state.elapsed / stride
     drift = bounded(c.OVERSHOOT * state.rate * state.elapsed)
     wander = bounded(state.errors[5] * strides * jnp.minimum(c.WANDER[0] * strides, c.WANDER[1]))
@@ -189,10 +216,18 @@ def _unread(state: GuardState, reading: Lanes, model: Lanes, stride: Lanes) -> L
     )
     age = jnp.minimum(rough.changes / 2 + 1, c.SKILL_SPAN)
     trend = last + bounded((last - state.mean) * (strides / age))
-    lost = ramp(strides, c.LONG_SILENCE, 2 * c.LONG_SILENCE)
+    dwell = _dwell(state, level, row.dt)
+    lost = ramp(jnp.abs(dwell) / (state.longest + c.SILENCE * stride), *c.OVERSTAYING)
     level += lost * (between(level, trend, state.mean) - level)
+    roaming = state.longest / (stride * (rough.changes + 1))
+    caution = (
+        c.CAUTION[0]
+        * ramp(roaming, c.CAUTION[1] / 2, c.CAUTION[1])
+        * ramp(strides, 0, c.CAUTION[2])
+    )
+    level += caution * (last + state.frontier**2 * (trend - last) / 2 - level)
     stands = (state.glitches.open > 0) * ramp(strides, c.SILENCE, 2 * c.SILENCE)
-    return level + stands * (reading - level)
+    return state._replace(dwell=dwell), level + stands * (reading - level)
 
 
 def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[GuardState, Claim]:
@@ -205,13 +240,13 @@ def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[
     moved, rate = _moved(state, row, reading, wraps), bounded(known(claim.rate))
 
     read, share = _read(moved, row, reading, model, rate)
-    noise = jnp.maximum(jnp.minimum(known(row.noise), read.roughness.most_noise), row.hint)
-    guess = _unread(moved, reading, model, habits.stride)
+    plain = bounded(c.BAND_DEVIATIONS * known(row.noise))
+    waited, guess = _unread(moved, reading, model, row)
     level, sides, rate, rejected = chosen(
         habits.fresh,
         (
             read.level,
-            sides + (1 - share) * (c.BAND_DEVIATIONS * noise - sides),
+            sides + (1 - share) * (plain - sides).clip(0),
             read.rate,
             share * claim.rejected,
         ),
@@ -226,7 +261,7 @@ def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[
     found = Claim(level - sides[0], level, level + sides[1], rate, claim.acceleration, rejected)
     reach, zero = c.BAND_DEVIATIONS * row.hint, jnp.zeros_like(rate)
     standing = Claim(reading - reach, reading, reading + reach, zero, zero, 1.0 * habits.refused)
-    after = chosen(habits.fresh, read, moved), chosen(habits.on_change, standing, found)
+    after = chosen(habits.fresh, read, waited), chosen(habits.on_change, standing, found)
     return chosen(begun, after, (state, claim))
 
 

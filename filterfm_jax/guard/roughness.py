@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from filterfm_jax.constants import MOST_COUNTED, ROUGHNESS_SPAN, STAIRS, STEEPEST_FALL, YOUNG
-from filterfm_jax.predictors.protocol import Lanes
+from filterfm_jax.predictors.protocol import Flags, Lanes
 
 
 class Roughness(NamedTuple):
@@ -17,6 +17,7 @@ class Roughness(NamedTuple):
         first: The usual size of a change, and `second` that of a change's change.
         stair: The latest change that was not zero.
         stairs: How many like it have followed repeats, as when a coarse converter follows a ramp.
+        repeats: The share of the changes that were zero.
     """
 
     changes: Lanes
@@ -26,6 +27,7 @@ class Roughness(NamedTuple):
     second: Lanes
     stair: Lanes
     stairs: Lanes
+    repeats: Lanes
 
     @property
     def most_noise(self) -> Lanes:
@@ -36,7 +38,8 @@ class Roughness(NamedTuple):
     def rounding(self) -> Lanes:
         return (self.stairs >= STAIRS[0]) * STAIRS[1] * jnp.abs(self.stair)
 
-    def updated(self, change: Lanes) -> "Roughness":
+    def updated(self, change: Lanes, waited: Flags) -> "Roughness":
+        """`waited` is where rows with no fresh reading came before this one."""
         size, begun, young = jnp.abs(change), self.changes > 0, self.changes < YOUNG
         bend, room = begun * jnp.abs(change - self.change), jnp.where(begun, self.recent, size)
         first = jnp.minimum(size, jnp.maximum(4 * self.first, room)) - self.first
@@ -46,7 +49,7 @@ class Roughness(NamedTuple):
         later = STEEPEST_FALL[1] * jnp.maximum(size, jnp.abs(self.stair))
         ceiling = jnp.where(young, STEEPEST_FALL[0] * size, jnp.where(size > 0, later, jnp.inf))
         same = jnp.abs(change - self.stair) < 1e-3 * size
-        stairs = same * jnp.minimum(self.stairs + (self.change == 0), STAIRS[0])
+        stairs = same * jnp.minimum(self.stairs + (waited | (self.change == 0)), STAIRS[0])
         return Roughness(
             changes=jnp.minimum(self.changes + 1, MOST_COUNTED),
             change=change,
@@ -55,4 +58,6 @@ class Roughness(NamedTuple):
             second=jnp.minimum(second, 2 * ceiling),
             stair=jnp.where(size > 0, change, self.stair),
             stairs=jnp.where(size > 0, stairs, self.stairs),
+            repeats=self.repeats
+            + ((size == 0) - self.repeats) / jnp.minimum(self.changes + 1, 8 * ROUGHNESS_SPAN),
         )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.arrays import Numbers, namespace, scan_rows
+from filterfm_jax.arrays import Numbers, namespace, scan_rows, with_columns
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.model.backends.protocol import Answer, Rows
 
@@ -21,6 +21,7 @@ PerSensor = Float[Numbers, "*steps series sensors"]
 _CORRELATED_ROWS = 24.0  # So many rows of filtered values hold one independent difference.
 _LEAST_ROWS = 30  # Before that, no sensor is suspected.
 _APART, _TOGETHER = 8.0, 3.0  # In deviations: where a sensor is dropped, and where it is back.
+_LEASH = 4.0  # In the surest sensor's deviations.
 _SHOCK_KEPT = 0.8
 _DOUBTED = 1e-6  # The weight left to a rejected reading, which counts only if it is alone.
 
@@ -44,6 +45,15 @@ class FusionState(NamedTuple):
     shock: PerSensor
     stuck: PerSensor
     blame: PerSensor
+
+
+class Fused(NamedTuple):
+    """For each group: one reading with its noise, and the surest sensor's own estimate."""
+
+    y: Numbers
+    noise_std: Numbers
+    surest: Numbers
+    reach: Numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +85,9 @@ class Fusion:
 
     def _step(self, state: FusionState, *row: PerSensor) -> tuple[FusionState, FusionState]:
         xp, first = namespace(state, row), self._references
-        apart, doubt, surprise, repeat, present = row
-        stuck = xp.where(present > 0, repeat, state.stuck)
+        apart, doubt, surprise, repeat, present, company, width = row
+        # A new value counts for as long as it repeats, until another sensor can speak to it.
+        stuck = xp.where(present > 0, repeat * xp.maximum(state.stuck, company), state.stuck)
         shock = xp.maximum(_SHOCK_KEPT * state.shock, surprise)
         known = doubt > 0
         miss = apart - state.offset
@@ -84,14 +95,16 @@ class Fusion:
         deviations = xp.abs(miss) / xp.where(known, xp.hypot(state.scatter, doubt), np.inf)
         parted = (deviations > _APART) & (state.rows > _LEAST_ROWS) & (state.blame == 0)
         culprit = xp.where(shock[:, first] > 2 * shock, -1, 1)  # In doubt, the reference stands.
+        parted &= xp.where(culprit < 0, present, present[:, first]) > 0  # A witness must be fresh.
         blame = xp.where(parted, culprit, state.blame * (deviations > _TOGETHER))
         moving = stuck + stuck[:, first] == 0
-        blame = (
-            blame * moving
-        )  # One that is stuck is left out anyway, and must not frame the other.
+        blame *= moving  # One that is stuck is left out anyway, and must not frame the other.
 
-        read = present + present[:, first] > 0
-        learn = known & read & (blame == 0) & moving
+        # The one with the wider band may have slept through a change, unless it reads now.
+        read = xp.where(width > width[:, first], present, present[:, first]) > 0
+        agreed = (deviations <= _APART) | (state.rows <= _LEAST_ROWS)
+        calm = xp.maximum(shock, shock[:, first]) < _APART
+        learn = calm & known & read & agreed & (blame == 0) & moving
         error, doubt = xp.where(state.rows > 0, state.error, 1), xp.where(known, doubt, 1)
         gain = learn * xp.where(state.rows > 0, (error / xp.hypot(error, doubt)) ** 2, 1)
         kept = (1 - gain) ** 0.5
@@ -107,21 +120,29 @@ class Fusion:
         updated = FusionState._make(x.astype(np.float32) for x in updated)
         return updated, updated
 
-    def fuse(
-        self, state: FusionState, rows: Rows, alone: Answer
-    ) -> tuple[FusionState, Numbers, Numbers]:
-        """Also gives each group's reading and its noise. `alone` is the answer to `rows`."""
+    def fuse(self, state: FusionState, rows: Rows, alone: Answer) -> tuple[FusionState, Fused]:
+        """`alone` is the answer to `rows`."""
         xp, first, members = namespace(state, rows, alone), self._references, self._members
         present, deviation = xp.isfinite(rows.y), (alone.upper - alone.lower) / 2 / BAND_DEVIATIONS
-        apart = self._wrapped(alone.value - alone.value[..., first])
-        doubt = xp.hypot(deviation, deviation[..., first]) * (first != np.arange(len(first)))
-        parts = apart, doubt, xp.abs(alone.surprise), alone.repeat, 1.0 * present
-        by_row = [xp.nan_to_num(x).swapaxes(0, 1) for x in parts]
-        state, by_time = scan_rows(self._step, state, *by_row)
-        found = FusionState._make(x.swapaxes(0, 1) for x in by_time)
 
         def in_group(x: Numbers) -> Numbers:
             return x @ members @ members.T
+
+        company = 1.0 * (in_group(1.0 * present) > present)
+        apart = self._wrapped(alone.value - alone.value[..., first])
+        doubt = xp.hypot(deviation, deviation[..., first]) * (first != np.arange(len(first)))
+        parts = (
+            apart,
+            doubt,
+            xp.abs(alone.surprise),
+            alone.repeat,
+            1.0 * present,
+            company,
+            deviation,
+        )
+        by_row = [xp.nan_to_num(x).swapaxes(0, 1) for x in parts]
+        state, by_time = scan_rows(self._step, state, *by_row)
+        found = FusionState._make(x.swapaxes(0, 1) for x in by_time)
 
         # An offset that chance could explain is mostly left out.
         sure = xp.minimum(xp.abs(found.offset) / xp.maximum(found.error, 1e-37), 1e4) ** 4
@@ -131,7 +152,25 @@ class Fusion:
         failed = (found.blame > 0) | outvoted
         failed |= (found.stuck > 0) & (in_group(xp.isfinite(alone.value) - found.stuck) > 0)
         noise = xp.where(xp.isfinite(rows.noise_std), rows.noise_std, alone.noise)
-        return state, *self._combined(rows.y - offset, noise, present & ~failed, alone)
+        used, reach = present & ~failed, _LEASH * xp.hypot(deviation, found.scatter)
+        witness = self._surest(alone.value - offset, xp.where(used, reach, np.inf))
+        return state, Fused(*self._combined(rows.y - offset, noise, used, alone), *witness)
+
+    def _surest(self, values: Numbers, reaches: Numbers) -> tuple[Numbers, Numbers]:
+        xp = namespace(values, reaches)
+        by_group = xp.where(self._members.T > 0, reaches[..., None, :], np.inf)
+        return xp.take_along_axis(values, by_group.argmin(-1), -1), by_group.min(-1)
+
+    def leashed(self, answer: Answer, fused: Fused) -> Answer:
+        """Keeps each group's columns near the estimate of its surest sensor, which is guarded."""
+        xp, own, group = namespace(answer, fused), np.array(self.sensors), self._members.argmax(1)
+        apart = self._wrapped(xp.nan_to_num(answer.value[..., own] - fused.surest[..., group]))
+        change = apart.clip(-fused.reach[..., group], fused.reach[..., group]) - apart
+        moved = {
+            name: with_columns(x := getattr(answer, name), self.sensors, x[..., own] + change)
+            for name in ("value", "lower", "upper")
+        }
+        return answer._replace(**moved)
 
     def _combined(
         self, y: Numbers, noise: Numbers, used: Bool[Numbers, "..."], alone: Answer

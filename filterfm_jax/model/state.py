@@ -13,6 +13,7 @@ import numpy as np
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
 from filterfm_jax.model import storage, stream
+from filterfm_jax.model.adapted.backend import PLAIN
 from filterfm_jax.model.backends.protocol import Backend, Memory
 from filterfm_jax.model.fusion import FusionState
 from filterfm_jax.model.stream import StreamState
@@ -99,11 +100,15 @@ def _from_format_2(stored: _Stored) -> _Stored:
 
 
 def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
-    """It had no watch on the raw readings, which starts blank and learns them in a few rows."""
+    """It had no watch on the raw readings, which starts blank and learns them in a few rows.
+
+    A primed stream had no zero-shot one beside it, which starts as a copy.
+    """
     if stored.metadata["weights"] != weights.fingerprint:
         return stored
     blank = _blank(weights, from_dict(Treatment, json.loads(stored.metadata["treatment"])))
-    added = {name: x for name, x in blank.items() if "carry/watch/" in name}
+    added = {name: x for name, x in blank.items() if "carry/watch/" in name or name == "arbiter"}
+    added |= {PLAIN + name: x for name, x in stored.arrays.items() if PLAIN + name in blank}
     return _Stored(added | stored.arrays, stored.metadata)
 
 
@@ -113,9 +118,8 @@ def _restored(weights: Weights, treatment: Treatment, arrays: Arrays) -> StreamS
         raise ValueError("its parts do not match its description")
 
     def memory(prefix: str, backend: Backend) -> Memory:
-        own = (f"{prefix}clock/", f"{prefix}carry/", f"{prefix}adapter")
-        paper = weights.description.preset == "paper"
-        names = [name for name in blank if paper or name.startswith(own)]
+        others = () if prefix else ("sensors/", "fusion/", _REFERENCE)
+        names = [x for x in blank if x.startswith(prefix) and not x.startswith(others)]
         return backend.restored({name.removeprefix(prefix): arrays[name] for name in names})
 
     found = {k: memory(k, backend) for k, backend in _backends(weights, treatment).items()}

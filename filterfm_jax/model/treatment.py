@@ -138,10 +138,10 @@ class Treatment:
         alone = alone._replace(
             rejected=alone.rejected * (alone.refused(given.y) | (not self.keep_outliers))
         )
-        state, y, noise_std = self.fusion.fuse(state, given, alone)
+        state, joined = self.fusion.fuse(state, given, alone)
         fused = rows._replace(
-            y=with_columns(rows.y, firsts, y),
-            noise_std=with_columns(rows.noise_std, firsts, noise_std),
+            y=with_columns(rows.y, firsts, joined.y),
+            noise_std=with_columns(rows.noise_std, firsts, joined.noise_std),
         ).of_channels(self.filtered)
         source = {channel: group[0] for group in self.same for channel in group}
         place = {channel: index for index, channel in enumerate(self.filtered)}
@@ -152,7 +152,7 @@ class Treatment:
             for name in PER_CHANNEL
             if (x := getattr(answer, name)) is not None
         }
-        return state, answer._replace(**own)
+        return state, self.fusion.leashed(answer._replace(**own), joined)
 
     def _believed(self, answer: Answer, y: Numbers) -> Answer:
         """With `keep_outliers`, a reading that was in doubt becomes the estimate."""

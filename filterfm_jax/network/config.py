@@ -152,6 +152,8 @@ class TunedConfig(StreamingConfig):
     Attributes:
         channel_names: Empty if the training data had no names; likewise `state_names`.
         period: The usual time between the training data's rows, or 0 if it had no times.
+        drift_span: The rows over which its departure from the sensors is averaged, to be kept
+            within what it was taught; 0 leaves it free.
     """
 
     num_channels: int
@@ -160,11 +162,12 @@ class TunedConfig(StreamingConfig):
     state_names: tuple[str, ...] = ()
     period: float = 0.0
     adapter_width: int = 48
+    drift_span: float = added(0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "num_channels", "num_states", "adapter_width")
-        require_at_least(self, 0, "period")
+        require_at_least(self, 0, "period", "drift_span")
         for kind in ("channel", "state"):
             names = getattr(self, f"{kind}_names")
             distinct = not names or len(set(names)) == len(names) == getattr(self, f"num_{kind}s")

@@ -35,8 +35,8 @@ def chosen(where: Array, these: Tree, those: Tree) -> Tree:
 
 
 def bounded(x: Array) -> Array:
-    """Sums and small multiples of such numbers stay finite."""
-    return x.clip(-1e36, 1e36)
+    """Sums of up to eight such numbers stay finite."""
+    return x.clip(-4e37, 4e37)
 
 
 def apart(a: tuple[Array, ...], b: tuple[Array, ...], wraps: Array | bool = False) -> Array:

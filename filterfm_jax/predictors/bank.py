@@ -242,7 +242,7 @@ class Bank:
         errors = (reading.value - scored) ** 2 / (reading.variance * growth)
         scores = reading.averaged(state.scores, jnp.minimum(errors, self.scoring.worst), spans)
         hidden = self._copying & blend.copied
-        best = scores[:, : self.num_predictions].min(1, keepdims=True)
+        best = jax.lax.stop_gradient(scores[:, : self.num_predictions]).min(1, keepdims=True)
 
         rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), lanes))
         accelerations = _joined((x.accelerations for x in found), lanes)

@@ -70,7 +70,7 @@ def _changed(state: IntakeState, change: Lanes) -> tuple[IntakeState, Flags]:
     slack = ~coarse * jnp.floor(c.HOLD_SLACK * shorter)
     steady = (longer - shorter <= slack.clip(1)) | (longer == 2 * shorter)
     brief = (state.stood <= c.BRIEF_HOLD) & (jitter < c.SLOWER_SIGNAL * spread)
-    trending = (turning > c.TRENDING) & (longer <= c.LONGEST_HOLD)
+    trending = (turning > jnp.where(state.hold > 0, *c.TRENDING[::-1])) & (longer <= c.LONGEST_HOLD)
     hold = (steady & (brief | trending)) * (shorter + slack)
 
     # The shorter of two intervals is taken, so that one gap does not count.

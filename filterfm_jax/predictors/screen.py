@@ -17,7 +17,7 @@ from filterfm_jax.predictors.inputs import PerInput
 class ScreenState(NamedTuple):
     """The range so far lies `below` and `above` the `last` value that was passed.
 
-    `waited` counts the rows that were withheld since, and `pending` is the latest one's change.
+    `waited` counts the rows that were withheld since, up to the `latest` value.
     """
 
     last: PerInput
@@ -25,7 +25,8 @@ class ScreenState(NamedTuple):
     below: PerInput
     above: PerInput
     passed: PerInput
-    pending: PerInput
+    latest: PerInput
+    latest_residue: PerInput
     waited: PerInput
 
 
@@ -35,19 +36,23 @@ def init(inputs: int, lanes: int) -> ScreenState:
 
 def step(
     state: ScreenState, values: PerInput, residues: PerInput
-) -> tuple[ScreenState, PerInput, Bool[Array, "inputs lanes"]]:
-    """Gives the values with NaN for those withheld, and where the first value proved wrong."""
-    read, now = jnp.isfinite(values), (known(values), known(residues))
+) -> tuple[ScreenState, tuple[PerInput, PerInput], Bool[Array, "inputs lanes"]]:
+    """NaN repeats the latest value. Gives NaN for those withheld, and where the first was wrong."""
+    given, latest = jnp.isfinite(values), (state.latest, state.latest_residue)
+    read, now = given | (state.passed > 0), chosen(given, (known(values), known(residues)), latest)
+    again = jnp.abs(apart(now, latest))
     change = (state.passed > 0) * apart(now, (state.last, state.last_residue))
     size, span = jnp.abs(change), state.below + state.above
-    repeats = (change == state.pending) & (span > 0) & (size > WILD_INPUT[1] * span * state.waited)
+    repeats = (again == 0) & (span > 0) & (size > WILD_INPUT[1] * span * state.waited)
     withheld = read & (size > WILD_INPUT[0] * span) & ((state.waited == 0) | repeats)
     passes = read & ~withheld
     anew = passes & (state.passed == 1) & (state.waited > 0)
-    anew &= size > WILD_INPUT[2] * jnp.abs(change - state.pending)
+    anew &= size > WILD_INPUT[2] * again
     kept, zero = ~anew * change, jnp.zeros_like(change)
     below, above = (state.below + kept).clip(0), (state.above - kept).clip(0)
-    moved = ScreenState(*now, below, above, jnp.minimum(state.passed + 1, 2), zero, zero)
-    waiting = state._replace(pending=change, waited=jnp.minimum(state.waited + 1, MOST_COUNTED))
+    moved = ScreenState(*now, below, above, jnp.minimum(state.passed + 1, 2), *now, zero)
+    waiting = state._replace(
+        latest=now[0], latest_residue=now[1], waited=jnp.minimum(state.waited + 1, MOST_COUNTED)
+    )
     state = chosen(passes, moved, chosen(withheld, waiting, state))
-    return state, jnp.where(withheld, jnp.nan, values), anew
+    return state, (jnp.where(passes, now[0], jnp.nan), now[1]), anew

@@ -13,13 +13,14 @@ from filterfm_jax.model.engines.protocol import default_settings
 from filterfm_jax.model.model import Model
 from filterfm_jax.network.config import PaperConfig, StreamingConfig, TunedConfig
 from filterfm_jax.network.streaming.adapter import adapter_for
-from filterfm_jax.network.streaming.fallback import fallback_of
+from filterfm_jax.network.streaming.fallback import fallback_of, taught_of
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.training import tuning_data, tuning_start
 from filterfm_jax.training.tuning_data import Examples, column_names
 from filterfm_jax.training.tuning_fit import Fit, Lesson
 
-_ADDED = ("adapter", "scaling", "fallback")
+_ADDED = ("adapter", "scaling", "fallback", "taught")
+_DRIFT_SPAN = 32.0
 _WORST_FALLBACK = 3  # Its held-out error, as a multiple of the adapter's.
 
 
@@ -80,6 +81,7 @@ def finetune_named(
         channel_names=channel_names,
         state_names=state_names,
         period=examples.period,
+        drift_span=_DRIFT_SPAN,
     )
     frozen = {k: x for k, x in model.unadapted.params.items() if k not in _ADDED}
     with default_settings():
@@ -87,7 +89,13 @@ def finetune_named(
         with progress_bar(total=steps or fit.default_steps, desc="Fine-tuning", leave=False) as bar:
             adapter = fit.run(bar.total, seed, bar)
         scaling = {**fit.scaling, "stretch": _stretch(fit, adapter)}
-        added = {"adapter": adapter, "scaling": scaling, **_fallback(fit, adapter)}
+        taught = taught_of(fit.training.evidence, fit.training.states)
+        added = {
+            "adapter": adapter,
+            "scaling": scaling,
+            "taught": taught,
+            **_fallback(fit, adapter),
+        }
         params = {**frozen, **jax.device_put(added)}
     tuned = Model(params, config, storage.fingerprint(config, params))
 
@@ -147,7 +155,7 @@ def _fallback(fit: Fit, adapter: Params) -> Params:
     values = np.nan_to_num(fit.validation.evidence.value)  # As the adapter takes them.
     if values.shape != fit.validation.states.shape:
         return {}
-    found = fallback_of(fit.training.evidence, fit.training.states, fit.scaling)
+    found = fallback_of(fit.training.evidence, fit.training.states, fit.scaling, _DRIFT_SPAN)
     # A constant has an error of about 1.
     fair = fit.error_of(values + found["bias"]) < min(_WORST_FALLBACK * fit.error(adapter), 1)
     return {"fallback": found} if fair else {}

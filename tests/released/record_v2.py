@@ -1,6 +1,7 @@
-"""The pinned calls of `v2`. Run as `python record_v2.py FOLDER`, it wrote `v2/` at the release.
+"""The pinned calls of `v2`. Run as `python record_v2.py FOLDER`, it wrote `format4/`.
 
-The files stand for what users have stored. If a test on them fails, write a migration.
+The files there and in `v2/`, whose states have format 3, stand for what users have stored. If a
+test on them fails, write a migration.
 """
 
 import sys
@@ -13,6 +14,7 @@ import filterfm_jax as ffm
 
 FIELDS = (*calls.FIELDS, "acceleration", "noise")
 SAVED_AT, LAST = 600, 640
+SOURCES = {"v2": "v2", "adapted": Path(__file__).with_name("v2") / "adapted"}
 
 
 def stacked(estimate):
@@ -59,11 +61,9 @@ def resumed(model, path):
 
 
 def record(folder):
-    v2, (y, force) = ffm.load("v2"), spring(LAST)
-    long_y, long_force = spring(3000)
-    ffm.adapt(v2, long_y, inputs=long_force).save(folder / "adapted")
-    found = answers(v2)
-    for name, model in (("v2", v2), ("adapted", ffm.load(folder / "adapted"))):
+    (y, force), found = spring(LAST), answers(ffm.load("v2"))
+    for name, source in SOURCES.items():
+        model = ffm.load(source)
         state = model.advance(model.init(2, num_inputs=1), y[:SAVED_AT], inputs=force[:SAVED_AT])[0]
         model.save_state(state, folder / f"{name}.state")
         found[name] = stacked(model.filter(y, inputs=force))[SAVED_AT:]

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
+from filterfm_jax.model.adapted import arbiter
 from filterfm_jax.model.backends.protocol import (
     Answer,
     Backend,
@@ -27,17 +28,23 @@ else:
 
 PARAMS = ("primer", "correction")
 SETTINGS = ("num_channels", "num_inputs", "channel_names", "input_names", "period")
+PLAIN = "plain/"
 _BELIEVED = 2  # A channel's first readings may lie anywhere, whatever the primer last saw.
 _VALUES_PER_CALL = 2**16
 Other = TypeVar("Other")
 
 
 class Parts(NamedTuple):
-    """`counts` has each channel's first few readings, and then whether there has been a row."""
+    """`counts` has each channel's first few readings, and then whether there has been a row.
+
+    `plain` is the memory of a zero-shot stream beside a primed one, and is empty without a primer.
+    """
 
     base: Memory
     counts: Float[Numbers, "channels+1"]
     correction: Float[Numbers, "size"]
+    evidence: Float[Numbers, "size_of_evidence"]
+    plain: Memory
 
 
 def packed(memory: Parts | core.Buffer | Other) -> Numbers | Other:
@@ -89,20 +96,22 @@ class AdaptedBackend:
         self.base.check(steps, **given)
 
     def start(self, traits: Traits, period: Float[Numbers, ""]) -> Parts:
-        base = self.base.start(traits, period)
+        base, nothing = self.base.start(traits, period), np.zeros(0, np.float32)
+        plain = nothing if self.primer is None else base
         if self.primer is not None:
             clock = core.packed(base)[: -len(self.primer)]
             base = namespace(clock, self.primer).concatenate([clock, self.primer])
-        correction = self.correction.start(period) if self.correction else np.zeros(0, np.float32)
-        return Parts(base, np.zeros(self.states + 1, np.float32), correction)
+        correction = self.correction.start(period) if self.correction else nothing
+        counts, evidence = np.zeros(self.states + 1, np.float32), arbiter.blank(self.states).ravel()
+        return Parts(base, counts, correction, evidence, plain)
 
     def _parts(self, memory: Memory | Parts) -> Parts:
         if isinstance(memory, Parts):
             return memory
-        vector = namespace(memory).asarray(memory)
-        end = len(vector) - (self.correction.size if self.correction else 0)
-        first = end - self.states - 1
-        return Parts(vector[:first], vector[first:end], vector[end:])
+        xp, equations = namespace(memory), self.correction.size if self.correction else 0
+        own = [self.states + 1, equations, arbiter.blank(self.states).size]
+        size = (len(memory) - sum(own)) // (1 if self.primer is None else 2)  # type: ignore[arg-type]
+        return Parts(*xp.split(xp.asarray(memory), np.cumsum([size, *own])))
 
     def run(
         self,
@@ -151,33 +160,48 @@ class AdaptedBackend:
         parts, answer = self.advance(memory, row)
         return parts, answer.mapped(lambda x: x[0, 0])
 
+    def _advanced(self, memory: Memory, rows: Rows) -> tuple[Memory, Answer]:
+        """The answer has no axis for the series."""
+        if rows.y.shape[1] == 1:
+            memory, answer = self.base.step(memory, *(x[0, 0] for x in rows))
+            return memory, answer.mapped(lambda x: x[None])
+        memory, answer = self.base.advance(memory, rows)
+        return memory, answer.mapped(lambda x: x[0])
+
     def advance(self, memory: Memory | Parts, rows: Rows) -> tuple[Parts, Answer]:
-        base, counts, correction = self._parts(memory)
+        base, counts, correction, evidence, plain = self._parts(memory)
         xp, steps = namespace(counts, rows), rows.y.shape[1]
         first = (np.arange(steps) == 0) & (counts[-1] == 0)
         rows = rows._replace(dt=xp.where(first, np.nan, rows.dt))
-        if steps == 1:
-            base, answer = self.base.step(base, *(x[0, 0] for x in rows))
-            answer = answer.mapped(lambda x: x[None])
-        else:
-            base, answer = self.base.advance(base, rows)
-            answer = answer.mapped(lambda x: x[0])
-        rows = Rows._make(x[0] for x in rows)
-        read = counts[:-1] + xp.isfinite(rows.y).cumsum(0)
+        base, answer = self._advanced(base, rows)
+        series, zero_shot = Rows._make(x[0] for x in rows), answer
+        read = counts[:-1] + xp.isfinite(series.y).cumsum(0)
         if self.primer is not None:
-            answer = _begun(answer, rows.y, read)
+            plain, zero_shot = self._advanced(plain, rows)
+            answer = _begun(answer, series.y, read)
         if self.correction:
-            correction, answer = self.correction.advance(correction, rows, answer)
+            correction, answer = self.correction.advance(correction, series, answer)
+        evidence, answer = arbiter.mixed(evidence.reshape(2, 2, -1), series.y, answer, zero_shot)
         counts = xp.append(read[-1].clip(max=_BELIEVED + 1), 1).astype(np.float32)
-        return Parts(base, counts, correction), answer.mapped(lambda x: x[None])
+        parts = Parts(base, counts, correction, evidence.ravel(), plain)
+        return parts, answer.mapped(lambda x: x[None])
 
     def named(self, memory: Memory | Parts) -> Arrays:
-        base, *own = self._parts(memory)
-        return {**self.base.named(base), "adapter": np.concatenate(own, dtype=np.float32)}
+        base, counts, correction, evidence, plain = self._parts(memory)
+        beside = {} if self.primer is None else self.base.named(plain)
+        return {
+            **self.base.named(base),
+            "adapter": np.concatenate([counts, correction], dtype=np.float32),
+            "arbiter": np.asarray(evidence),
+            **{PLAIN + name: x for name, x in beside.items()},
+        }
 
     def restored(self, parts: Arrays) -> Parts:
-        base = self.base.restored({name: x for name, x in parts.items() if name != "adapter"})
-        return Parts(base, *np.split(parts["adapter"], [self.states + 1]))
+        own = {k: x for k, x in parts.items() if k.startswith(("clock/", "carry/"))}
+        beside = {k.removeprefix(PLAIN): x for k, x in parts.items() if k.startswith(PLAIN)}
+        plain = self.base.restored(beside) if beside else np.zeros(0, np.float32)
+        counts, correction = np.split(parts["adapter"], [self.states + 1])
+        return Parts(self.base.restored(own), counts, correction, parts["arbiter"], plain)
 
 
 def _begun(answer: Answer, y: Numbers, read: Numbers) -> Answer:

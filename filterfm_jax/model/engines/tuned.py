@@ -1,6 +1,7 @@
 """Runs a fine-tuned model: the streaming preset, then the adapter on what it found."""
 
 import dataclasses
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from filterfm_jax.model.engines.protocol import Results
 from filterfm_jax.model.engines.streaming import Clocked, StreamingEngine
 from filterfm_jax.network.config import TunedConfig
 from filterfm_jax.network.streaming.adapter import Evidence, adapter_for
-from filterfm_jax.network.streaming.fallback import faded
+from filterfm_jax.network.streaming.fallback import anchored, faded, widened
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.protocol import Lanes
 
@@ -43,7 +44,8 @@ class TunedEngine(StreamingEngine):
 
     def init(self, traits: Traits, period: Lanes) -> Clocked:
         tokens = len(traits.wraps) // self.channels * self.states
-        hidden = jnp.zeros((tokens, self.config.adapter_width), jnp.float32)
+        width = self.config.adapter_width + (self.config.drift_span > 0)  # The drift comes last.
+        hidden = jnp.zeros((tokens, width), jnp.float32)
         return super().init(traits, period)._replace(adapter=hidden)
 
     def refine(
@@ -65,12 +67,21 @@ class TunedEngine(StreamingEngine):
             dt=rows.dt[..., 0],
             age=jnp.broadcast_to(age, rows.dt.shape[:2]),
         )
+        hidden, drift = jnp.split(cast(Array, hidden), [self.config.adapter_width], axis=1)
         outputs: PyTree = adapter_for(self.config).apply(
             {"params": params["adapter"]}, scaling, evidence, hidden
         )
         quantiles, rate, hidden = outputs
-        if "fallback" in params:
-            quantiles, rate = faded(params["fallback"], evidence, quantiles, rate)
+        size = scaling["state_spread"]
+        if fallback := params.get("fallback"):
+            if drift.size:
+                given = self.config.drift_span, drift.reshape(-1, self.states), evidence, quantiles
+                drift, quantiles = anchored(fallback, *given)
+            quantiles, rate = faded(fallback, evidence, quantiles, rate)
+            size = fallback["residual"]
+        if "taught" in params:
+            quantiles = widened(params["taught"], scaling["spread"], size, evidence, quantiles)
+        hidden = jnp.concatenate([hidden, drift.reshape(len(hidden), drift.size and 1)], axis=1)
         lower, value, upper = quantiles
         origin, residue = jnp.broadcast_to(scaling["state_centre"][:, None, None], (2, *rate.shape))
         found = found._replace(

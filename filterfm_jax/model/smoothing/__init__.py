@@ -9,7 +9,11 @@ from tqdm import tqdm
 from filterfm_jax.constants import ODD_START, PERIOD_TOLERANCE
 from filterfm_jax.intervals import far, rhythm
 from filterfm_jax.model.backends.protocol import Answer, Backend, Rows, Traits
-from filterfm_jax.model.smoothing import passes, refinement
+from filterfm_jax.model.smoothing import limits, passes, refinement
+
+
+def _lane(answer: Answer, at: tuple, order: int = 1) -> Answer:
+    return answer.mapped(lambda x: x[at][::order])
 
 
 def smoothed(
@@ -47,6 +51,11 @@ def smoothed(
     symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
     symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
     symmetry *= 1 - explained
+    lanes = [(n, slice(None), channel) for n, channel in np.ndindex(len(y), y.shape[2])]
+    allowed = [
+        limits.hull(y[at], _lane(both[0], at), _lane(both[1], at, -1), bool(wraps[at[2]]))
+        for at in lanes * (revision > 1)
+    ]
     del both
     usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
     for series in range(len(y)) if revision > 1 and refine else ():
@@ -63,6 +72,8 @@ def smoothed(
         for field, part in zip(answer, better, strict=True):
             if field is not None and part is not None:
                 field[series] = part
+    for at, hull in zip(lanes, allowed, strict=False):
+        limits.limit(_lane(answer, at), y[at], hull, bool(wraps[at[2]]))
     for field, part in zip(answer[:8], standing, strict=False):
         np.asarray(field)[..., traits.on_change] = part
     return answer._replace(rejected=np.maximum(answer.rejected, refused))

@@ -63,8 +63,10 @@ def _taken_in(carry: Carry, rows: Sample) -> tuple[Carry, Sample]:
         if watch.screen is None or row.inputs is None:
             return watch._replace(intake=taken), row
         residues = jnp.zeros_like(row.inputs) if row.input_residues is None else row.input_residues
-        screened, inputs, anew = screen.step(watch.screen, row.inputs, residues)
-        return Watch(taken, screened, watch.guard), row._replace(inputs=inputs, anew=anew)
+        screened, (inputs, residues), anew = screen.step(watch.screen, row.inputs, residues)
+        return Watch(taken, screened, watch.guard), row._replace(
+            inputs=inputs, input_residues=residues, anew=anew
+        )
 
     if carry.watch is None:
         return carry, rows

@@ -11,7 +11,7 @@ enum { READING, READING_AT_RATE, READING_CARRIED, MODEL_AT_RATE, PRIOR, LEVEL, G
 
 typedef struct {
   float origin, origin_residue, level, rate, model, agreed, elapsed, lowest, highest, mean,
-      frontier;
+      frontier, dwell, longest;
   float errors[GUESSES];
   RoughnessState roughness;
   GlitchState glitches;
@@ -20,9 +20,8 @@ typedef struct {
 typedef struct {
   Roughness roughness;
   Glitches glitches;
-  float allowance[2], span, full_skill, credit, noise_like[2], overshoot, wander[2], silence,
-      margin;
-  float long_gap, band_deviations, longest_gap;
+  float allowance[2], span, skill[2], credit, noise_like[2], overshoot, wander[2], silence, margin;
+  float far_out, overstaying[2], caution[3], band_deviations, longest_gap;
   size_t states;
 } Guard;
 
@@ -30,12 +29,15 @@ static inline void guard_set_up(Guard *p, Setup *setup) {
   roughness_set_up(&p->roughness, setup);
   glitches_set_up(&p->glitches, setup);
   read_some(setup, "ALLOWANCE", p->allowance, 2, 2);
-  p->span = read_number(setup, "SKILL_SPAN"), p->full_skill = read_number(setup, "FULL_SKILL");
+  p->span = read_number(setup, "SKILL_SPAN");
+  read_some(setup, "SKILL", p->skill, 2, 2);
   p->credit = read_number(setup, "CREDIT"), p->overshoot = read_number(setup, "OVERSHOOT");
   read_some(setup, "NOISE_LIKE", p->noise_like, 2, 2);
   read_some(setup, "WANDER", p->wander, 2, 2);
   p->silence = read_number(setup, "SILENCE"), p->margin = read_number(setup, "RANGE_MARGIN");
-  p->long_gap = read_number(setup, "LONG_SILENCE");
+  p->far_out = read_number(setup, "FAR_OUT");
+  read_some(setup, "CAUTION", p->caution, 3, 3);
+  read_some(setup, "OVERSTAYING", p->overstaying, 2, 2);
   p->band_deviations = read_number(setup, "BAND_DEVIATIONS");
   p->longest_gap = read_number(setup, "LONGEST_GAP");
   p->states = PER_LANE(state, GuardState);
@@ -49,11 +51,13 @@ static inline void guard_name(const Guard *p, Naming *naming) {
   naming->prefix = "carry/watch/guard/";
   NAME(origin), NAME(origin_residue), NAME(level), NAME(rate), NAME(model), NAME(agreed);
   NAME(elapsed), NAME(lowest), NAME(highest), NAME(mean), NAME(frontier);
+  NAME(dwell), NAME(longest);
   NAME_VALUES(GuardState, p->states, errors, GUESSES);
 #undef NAME
 #define NAME(field) NAME_IN(roughness, field)
   naming->prefix = "carry/watch/guard/roughness/";
   NAME(changes), NAME(change), NAME(recent), NAME(first), NAME(second), NAME(stair), NAME(stairs);
+  NAME(repeats);
 #undef NAME
 #define NAME(field) NAME_IN(glitches, field)
   naming->prefix = "carry/watch/guard/glitches/";
@@ -89,14 +93,20 @@ INLINE float skill(const Guard *p, const GuardState *s) {
   const float gain = square(ratio(plain, least(s->errors[MODEL_AT_RATE], s->errors[PRIOR]))) - 1;
   const float noisy = ramp(ratio(rough->second, rough->first), p->noise_like[0], p->noise_like[1]);
   const float credit = p->credit / clip(rough->changes, 1, 2 * p->span);
+  const float leeway = p->skill[0] * ramp(rough->repeats, 0.1f, 0);
   const float unproven = 1 - least(rough->changes / p->roughness.span, 1);
-  return ramp(gain + credit, 0, p->full_skill) * (1 - unproven * (1 - noisy));
+  return ramp(gain + credit + leeway, 0, p->skill[1] + leeway) * (1 - unproven * (1 - noisy));
 }
 
-/* On a row with a fresh reading. Returns the model's share, and leaves the estimate in the state.
- */
+INLINE float dwelt(const Guard *p, const GuardState *s, float level, float dt) {
+  const float offset = level - s->mean;
+  const float side = sign(offset) * flag(fabsf(offset) > p->far_out * (s->highest - s->lowest));
+  return side * least(most(side * s->dwell, 0) + dt, p->longest_gap);
+}
+
+/* For a fresh reading. Returns the model's share, and leaves the estimate in the state. */
 INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, float reading,
-                           float model, const Output *out) {
+                           float model, float dt, const Output *out) {
   RoughnessState *rough = &s->roughness;
   const GlitchState *jump = &s->glitches;
   const float hint = known(sample->noise_std), change = sample->change, before = rough->change;
@@ -115,7 +125,10 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
         was_open || jump->open > 0 ? p->glitches.sudden * most_noise(rough) : INFINITY;
     for (int i = 0; i < GUESSES; i++)
       s->errors[i] = averaged_size(s->errors[i], within(misses[i], limit), gain);
-    roughness_update(&p->roughness, rough, change);
+    const int young = rough->changes < p->roughness.young;
+    roughness_update(&p->roughness, rough, change, s->elapsed > p->glitches.slow);
+    for (int i = 0; young && i < GUESSES; i++)
+      s->errors[i] = least(s->errors[i], p->glitches.sudden * rough->first);
   }
   const float noise = most_noise(rough), coarse = rounding(&p->roughness, rough);
   const float room = p->allowance[0] + p->allowance[1] / most(rough->changes, 1);
@@ -135,6 +148,7 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
       bounded(allowed + 2 * most(fabsf(change), fabsf(before))) / most(s->elapsed, 1);
   s->rate = slope + near * (within(known(out->rate), fastest) - slope);
   s->agreed = followed ? 0 : near, s->elapsed = 0, s->model = model;
+  s->dwell = dwelt(p, s, s->level, dt), s->longest = most(s->longest, fabsf(s->dwell));
   s->lowest = least(s->lowest, s->level), s->highest = most(s->highest, s->level);
   const float edge = p->margin * (s->highest - s->lowest);
   const float at_edge = flag(s->level > s->highest - edge) - flag(s->level < s->lowest + edge);
@@ -143,7 +157,7 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
   return share;
 }
 
-INLINE float guard_silence(const Guard *p, const GuardState *s, float reading, float model,
+INLINE float guard_silence(const Guard *p, GuardState *s, float reading, float model, float dt,
                            float stride) {
   const float strides = s->elapsed / stride;
   const float drift = bounded(p->overshoot * s->rate * s->elapsed);
@@ -156,8 +170,14 @@ INLINE float guard_silence(const Guard *p, const GuardState *s, float reading, f
   level = clip(level, least(s->lowest - margin, beyond), most(s->highest + margin, beyond));
   const float age = least(s->roughness.changes / 2 + 1, p->span);
   const float trend = s->level + bounded((s->level - s->mean) * (strides / age));
-  level +=
-      ramp(strides, p->long_gap, 2 * p->long_gap) * (between(level, trend, s->mean, 0) - level);
+  s->dwell = dwelt(p, s, level, dt);
+  const float stay = fabsf(s->dwell) / (s->longest + p->silence * stride);
+  level += ramp(stay, p->overstaying[0], p->overstaying[1]) *
+           (between(level, trend, s->mean, 0) - level);
+  const float roaming = s->longest / (stride * (s->roughness.changes + 1));
+  const float caution = p->caution[0] * ramp(roaming, p->caution[1] / 2, p->caution[1]) *
+                        ramp(strides, 0, p->caution[2]);
+  level += caution * (s->level + square(s->frontier) * (trend - s->level) / 2 - level);
   const float stands = flag(s->glitches.open > 0) * ramp(strides, p->silence, 2 * p->silence);
   return level + stands * (reading - level);
 }
@@ -175,13 +195,12 @@ INLINE void guard(const Guard *p, GuardState *s, const Token *token, float wraps
   follow_origin(s, a, reading, wraps);
   s->elapsed = least(s->elapsed + token->cues.dt, p->longest_gap);
   if (fresh) {
-    const float share = guard_reading(p, s, sample, reading, model, out);
-    const float noise = least(known(out->noise), most_noise(&s->roughness));
-    const float plain = p->band_deviations * most(noise, known(sample->noise_std));
-    for (int i = 0; i < 2; i++) sides[i] += (1 - share) * (plain - sides[i]);
+    const float share = guard_reading(p, s, sample, reading, model, token->cues.dt, out);
+    const float plain = bounded(p->band_deviations * known(out->noise));
+    for (int i = 0; i < 2; i++) sides[i] += (1 - share) * most(plain - sides[i], 0);
     level = s->level, out->rate = s->rate, out->rejected *= share;
   } else {
-    level = guard_silence(p, s, reading, model, sample->stride);
+    level = guard_silence(p, s, reading, model, token->cues.dt, sample->stride);
     sides[0] = most(sides[0], level - model), sides[1] = most(sides[1], model - level);
     out->rate = s->rate + s->agreed * (bounded(known(out->rate)) - s->rate);
   }

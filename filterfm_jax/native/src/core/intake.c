@@ -11,7 +11,7 @@ typedef struct {
 } IntakeState;
 
 typedef struct {
-  float span, stride_span, brief_hold, longest_hold, hold_slack, trending, slower, rows_per_pace;
+  float span, stride_span, brief_hold, longest_hold, hold_slack, trending[2], slower, rows_per_pace;
   float slow, retiming, rate_slack, unchecked, most_counted, longest_gap;
   size_t states;
 } Intake;
@@ -21,7 +21,8 @@ static inline void intake_set_up(Intake *p, Setup *setup) {
   p->brief_hold = read_number(setup, "BRIEF_HOLD");
   p->longest_hold = read_number(setup, "LONGEST_HOLD");
   p->hold_slack = read_number(setup, "HOLD_SLACK");
-  p->trending = read_number(setup, "TRENDING"), p->slower = read_number(setup, "SLOWER_SIGNAL");
+  read_some(setup, "TRENDING", p->trending, 2, 2);
+  p->slower = read_number(setup, "SLOWER_SIGNAL");
   p->rows_per_pace = read_number(setup, "ROWS_PER_PACE");
   p->slow = read_number(setup, "SLOW"), p->retiming = read_number(setup, "RETIMING");
   p->rate_slack = read_number(setup, "RATE_SLACK"), p->unchecked = read_number(setup, "UNCHECKED");
@@ -62,7 +63,7 @@ INLINE int note_change(const Intake *p, IntakeState *s, float change) {
   const float slack = coarse ? 0 : floorf(p->hold_slack * shorter);
   const int steady = longer - shorter <= most(1, slack) || longer == 2 * shorter;
   const int brief = s->stood <= p->brief_hold && s->jitter < p->slower * s->spread;
-  const int sensor = brief || (s->turning > p->trending && longer <= p->longest_hold);
+  const int sensor = brief || (s->turning > p->trending[s->hold > 0] && longer <= p->longest_hold);
   s->hold = steady && sensor ? shorter + slack : 0;
 
   const float interval = s->hold > 1 && !coarse ? s->stood : s->elapsed;

@@ -61,8 +61,8 @@ INLINE int is_finite(float x) { return fabsf(x) < INFINITY; }
 INLINE float known(float x) { return is_finite(x) ? x : 0; }
 INLINE int is_whole(float x, float high) { return (x >= 0) & (x <= high) & (x == rintf(x)); }
 
-/* Sums and small multiples of such numbers stay finite. */
-INLINE float bounded(float x) { return within(x, 1e36f); }
+/* Sums of up to eight such numbers stay finite. */
+INLINE float bounded(float x) { return within(x, 4e37f); }
 
 INLINE float wrapped(float x, float wraps) {
   return wraps != 0 ? x - 6.28318531f * rintf(x / 6.28318531f) : x;

@@ -5,7 +5,7 @@
 #include "protocol.c"
 
 typedef struct {
-  float changes, change, recent, first, second, stair, stairs;
+  float changes, change, recent, first, second, stair, stairs, repeats;
 } RoughnessState;
 
 typedef struct {
@@ -19,7 +19,7 @@ static inline void roughness_set_up(Roughness *p, Setup *setup) {
   p->most_counted = read_number(setup, "MOST_COUNTED");
 }
 
-INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change) {
+INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change, int waited) {
   const float size = fabsf(change), bend = s->changes > 0 ? fabsf(change - s->change) : 0;
   const float room = s->changes > 0 ? s->recent : size;
   s->first += (least(size, most(4 * s->first, room)) - s->first) / least(s->changes + 1, p->span);
@@ -33,9 +33,10 @@ INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change
   }
   if (change != 0) {
     const int same = fabsf(change - s->stair) < 1e-3f * size;
-    s->stairs = same ? least(s->stairs + flag(s->change == 0), p->stairs[0]) : 0;
+    s->stairs = same ? least(s->stairs + flag(waited || s->change == 0), p->stairs[0]) : 0;
     s->stair = change;
   }
+  s->repeats += (flag(change == 0) - s->repeats) / least(s->changes + 1, 8 * p->span);
   s->recent = most(size, s->recent / 2), s->change = change;
   s->changes = least(s->changes + 1, p->most_counted);
 }
