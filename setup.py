@@ -1,6 +1,7 @@
 """Builds the native core. It is optional: with no C compiler, JAX does its work."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -26,4 +27,7 @@ core = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[core], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # A free-threaded Python has no limited API.
+    setup()
+else:
+    setup(ext_modules=[core], options={"bdist_wheel": {"py_limited_api": "cp311"}})

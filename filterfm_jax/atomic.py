@@ -4,9 +4,12 @@ import contextlib
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+_CLAIM = ".claim"
 
 
 def require_writable(target: str | os.PathLike[str]) -> None:
@@ -34,8 +37,8 @@ def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     """
     require_writable(target)
     final = Path(target).resolve()
-    scratch = _beside(final)
-    try:
+    _sweep(final.parent)
+    with _claimed(_beside(final)) as scratch:
         if final.is_file():
             scratch.touch(0o600)  # The new contents are never more widely readable than the old.
         yield scratch
@@ -45,11 +48,39 @@ def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
             scratch.chmod(stat.S_IMODE(final.stat().st_mode))
         os.replace(scratch, final)
         sync(final.parent)
+
+
+def _remove(scratch: Path) -> None:
+    if scratch.is_dir():
+        shutil.rmtree(scratch)
+    else:
+        scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _claimed(scratch: Path) -> Iterator[Path]:
+    """Holds a lock beside `scratch`, which a kill releases too, and removes both afterwards."""
+    import filelock  # It is slow to import, and reading needs none.
+
+    claim = scratch.with_name(scratch.name + _CLAIM)
+    lock = filelock.FileLock(claim)
+    lock.acquire(blocking=False)
+    try:
+        yield scratch
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        else:
-            scratch.unlink(missing_ok=True)
+        _remove(scratch)
+        lock.release()
+        claim.unlink(missing_ok=True)
+
+
+def _sweep(folder: Path) -> None:
+    """Removes what killed writers left. A claim with no scratch may be about to be locked."""
+    for claim in folder.glob(f".partial-*{_CLAIM}"):
+        scratch = claim.with_suffix("")
+        with contextlib.suppress(OSError):  # Its writer lives, or it is another user's.
+            if scratch.exists() or time.time() - claim.stat().st_mtime > 60:
+                with _claimed(scratch):
+                    pass
 
 
 def sync(path: Path) -> None:

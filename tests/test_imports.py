@@ -9,7 +9,7 @@ import pytest
 
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
 LAYERS = (
-    *("tables", "evaluation", "filters", "systems", "predictors"),
+    *("tables", "evaluation", "filters", "systems", "predictors", "guard"),
     *("network", "baselines", "native", "model", "training", "cli"),
 )
 COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemExit: pass"

@@ -22,8 +22,10 @@ def run(options: Namespace) -> None:
     check_new_folder(folder)
     model = load(options.model)
     table = read_table(Path(options.input), flags.spelling(options))
-    found = select(table, flags.choices(options))
-    flags.say(*reading.described(found, "channels"), *reading.doubts(found, Hints()))
+    found, _, notes = reading.treated(
+        select(table, flags.choices(options)), Hints(), options.as_is, False
+    )
+    flags.say(*reading.described(found, "channels"), *notes)
 
     def recording(rows: np.ndarray) -> Recording:
         times, inputs = None if found.times is None else found.times[rows], found.inputs[rows]

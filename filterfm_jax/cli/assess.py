@@ -18,8 +18,10 @@ def run(options: Namespace) -> None:
     table, hints = read_table(source, flags.spelling(options)), flags.hints(options)
     model = loading.model_for(options)
     selection = select(table, frames.for_model(flags.choices(options), model))
+    plain = model.description.preset == "streaming"
+    selection, hints, notes = reading.treated(selection, hints, options.as_is, plain)
     binding = frames.Binding.of(model, selection.channels, hints)
-    flags.say(*reading.described(selection, "assessed"), *reading.doubts(selection, hints))
+    flags.say(*reading.described(selection, "assessed"), *notes)
     recordings = [binding.recording(selection, rows) for rows in selection.series]
     report = assessment.report(recordings, selection.channels)
     sized = ["noise", "error", "next_by_model", "next_by_kalman", "next_by_last"]

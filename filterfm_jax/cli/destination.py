@@ -7,7 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+import filelock
+
 from filterfm_jax.atomic import require_writable, staged
+
+
+def _lock_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}.lock")
+
+
+@contextlib.contextmanager
+def alone_with(path: Path) -> Iterator[None]:
+    """The system releases the lock however the process ends."""
+    try:
+        lock = filelock.FileLock(_lock_of(path)).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise ValueError(f"{path} is in use by another process.") from error
+    with lock:
+        yield
 
 
 def check_outputs(source: Path | None, **outputs: Path | None) -> None:
@@ -24,6 +41,9 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
         if path.exists() and not path.is_file():
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
         require_writable(path)
+        if _lock_of(path).exists():  # A live stream may be writing it.
+            with alone_with(path):
+                pass
         taken.append(path)
     if (plot := outputs.get("plot")) and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {plot}.")

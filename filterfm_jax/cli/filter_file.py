@@ -32,13 +32,14 @@ def run(options: Namespace) -> None:
     table, hints = read_table(source, flags.spelling(options)), flags.hints(options)
     loaded = loading.model_for(options)
     choices, fields = frames.for_model(flags.choices(options), loaded), flags.fields(options)
-    selection = select(table, choices)
+    plain = loaded.description.preset == "streaming"  # No other takes angles.
+    selection, hints, notes = reading.treated(select(table, choices), hints, options.as_is, plain)
     binding = frames.Binding.of(loaded, selection.channels, hints)
     grid = grids.regular(table, selection, every, choices.time_format) if every else None
     written = grid.table if grid else as_written_out(table, selection)
     names = binding.result_names(written.columns, fields)
 
-    flags.say(*reading.described(selection), *reading.doubts(selection, hints))
+    flags.say(*reading.described(selection), *notes)
     rows = len(table) * (1 + options.smooth + bool(options.forecast))
     with progress_bar(total=rows, unit="row", delay=8, leave=False) as bar:
         answer = binding.answers(selection, options.smooth, grid and grid.points, bar)

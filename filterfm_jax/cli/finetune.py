@@ -11,6 +11,7 @@ from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import check_new_folder
 from filterfm_jax.model.model import load
 from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import resolved
 from filterfm_jax.tables.selection import Selection, select
 from filterfm_jax.training.finetune import finetune_named
@@ -32,9 +33,12 @@ def run(options: Namespace) -> None:
         choices, time=sensors.time_columns, columns=states, exclude=(), group=sensors.group_columns
     )
     truth = select(table, clock)
+    (sensors, _, notes), (truth, _, more) = (
+        reading.treated(x, Hints(), options.as_is, False) for x in (sensors, truth)
+    )
     unused = {name: why for name, why in sensors.left_alone.items() if name not in states}
     flags.say(*reading.described(dataclasses.replace(sensors, left_alone=unused), "channels"))
-    flags.say(f"states: {', '.join(states)}")
+    flags.say(f"states: {', '.join(states)}", *notes, *more)
 
     rows, filler = _by_series(sensors, max(len(sensors.channels), len(states)))
     times = None if sensors.times is None else sensors.times[rows]

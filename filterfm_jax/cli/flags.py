@@ -7,8 +7,8 @@ from argparse import Namespace
 from collections.abc import Hashable
 
 from filterfm_jax.tables import grids
-from filterfm_jax.tables.delimited import Spelling
 from filterfm_jax.tables.hints import Hints
+from filterfm_jax.tables.layout import Spelling
 from filterfm_jax.tables.selection import Choices
 
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180}
@@ -28,13 +28,21 @@ def spelling(options: Namespace) -> Spelling:
     separator = "\t" if options.separator in ("tab", "\\t") else options.separator
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator must be one character or 'tab', but is {separator!r}.")
-    if options.header_line is not None and options.header_line < 1:
-        raise ValueError("--header-line counts from 1.")
+    lines = options.header_line, options.data_line
+    if any(x is not None and x < 1 for x in lines) or (all(lines) and lines[0] >= lines[1]):
+        raise ValueError("--header-line and --data-line count from 1, and the header comes first.")
     try:
         "".encode(options.encoding)
     except LookupError as error:
         raise ValueError(f"--encoding names an unknown encoding, {options.encoding!r}.") from error
-    return Spelling(options.encoding, separator, options.decimal, options.header_line)
+    return Spelling(
+        options.encoding,
+        separator,
+        options.decimal,
+        *lines,
+        listed(options.names),
+        ",".join(listed(options.table)) or None,
+    )
 
 
 def choices(options: Namespace) -> Choices:

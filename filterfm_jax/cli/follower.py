@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from filterfm_jax.model.model import Model
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.treatment import Treatment
+from filterfm_jax.tables.dates import DAY
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
 
@@ -75,7 +77,10 @@ class Follower:
         if self.reader.selection.time_columns:
             if row.time is None:
                 return place, None, row.fault
-            clock, placed, dt = clock.placed(row.time)
+            now = row.time
+            if clock.last and self.reader.tells_time_of_day:  # Half a day behind is the next day.
+                now += DAY * max(round((Decimal(clock.last) - now) / DAY), 0)
+            clock, placed, dt = clock.placed(now)
             if not placed:
                 return dataclasses.replace(place, clock=clock), None, "goes back in time"
         y, inputs = np.split(row.values, [len(binding.channels)])

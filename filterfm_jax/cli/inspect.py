@@ -10,20 +10,28 @@ import pandas as pd
 from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import text_output
 from filterfm_jax.tables import clock
-from filterfm_jax.tables.files import read_table
+from filterfm_jax.tables.files import TABLES, SeveralTablesError, read_table
 from filterfm_jax.tables.selection import Selection, select
 
 
 def run(options: Namespace) -> None:
-    table, hints = read_table(Path(options.input), flags.spelling(options)), flags.hints(options)
     with text_output(None) as file:
+        try:
+            table = read_table(Path(options.input), flags.spelling(options))
+        except SeveralTablesError as several:
+            return print(
+                "tables, of which --table picks one:", *several.names, sep="\n  ", file=file
+            )
+        if len(names := table.attrs.get(TABLES, ())) > 1:
+            print(f"table: {names[0]}; --table picks from {reading.some(names, None)}", file=file)
         # This much is worth knowing even if the table turns out to be ambiguous.
         print(f"rows: {len(table):,}, from line {table.index[0]}", file=file)
         print(f"columns: {reading.some(table.columns)}", file=file, flush=True)
         selection = select(table, flags.choices(options))
+        selection, hints, notes = reading.treated(selection, flags.hints(options), options.as_is)
         time, *channels = reading.described(selection, "channels", most=None)
         timing = _timing(table, selection, hints.period, bool(options.time_format))
-        print(time, *timing, *channels, *reading.doubts(selection, hints), sep="\n", file=file)
+        print(time, *timing, *channels, *notes, sep="\n", file=file)
 
 
 def _timing(

@@ -12,10 +12,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
-import filelock
-
 from filterfm_jax.cli import flags, loading, reading
-from filterfm_jax.cli.destination import check_outputs, text_output
+from filterfm_jax.cli.destination import alone_with, check_outputs, text_output
 from filterfm_jax.cli.follower import Follower, Place
 from filterfm_jax.cli.journal import Journal
 from filterfm_jax.model import frames
@@ -24,6 +22,7 @@ from filterfm_jax.tables.output import csv_line, defused
 from filterfm_jax.tables.rows import Row, RowReader
 
 _SAVE_EVERY_SECONDS = 5.0
+_REPLAYED_BYTES = 2**21
 
 Rows = Iterator[tuple[int, Row]]
 
@@ -64,27 +63,20 @@ class _Saver:
                 flags.say(f"warning: the state could not be saved ({error}); trying again.")
 
 
-@contextlib.contextmanager
-def _alone_with(path: Path) -> Iterator[None]:
-    """The system releases the lock however the process ends."""
-    try:
-        lock = filelock.FileLock(f"{path.resolve()}.lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise ValueError(f"{path} is in use by another process.") from error
-    with lock:
-        yield
+def _caught_up(follower: Follower, place: Place, journal: Journal, resuming: bool) -> Place:
+    """Takes in the rows that were answered after the last save, which the output still holds.
 
-
-def _caught_up(follower: Follower, place: Place, journal: Journal) -> Place:
-    """Takes in the rows that were answered after the last save, which the output still holds."""
+    With no saved state, the output's latest rows make a new one.
+    """
     width = len(follower.reader.names)
-    for cells in journal.rows(place.written) if place.output == str(journal.path) else ():
+    saved = place.written if place.output == str(journal.path) else journal.size
+    for cells in journal.rows(saved if resuming else journal.size - _REPLAYED_BYTES):
         row = follower.reader.parse((cells + [""] * width)[:width])
         moved, results, _ = follower.advance(place, row)
         # A garbled row was filled out with blanks, and now only looks whole.
         garbled = not any(cells[width:]) and results is not None and not math.isnan(results.max())
         place = place if garbled else moved
-    return dataclasses.replace(place, output=str(journal.path), written=journal.size)
+    return dataclasses.replace(place, output=str(journal.path), written=journal.size, rejected=())
 
 
 def _unanswered(rows: Rows, place: Place, journal: Journal) -> Rows:
@@ -114,13 +106,23 @@ def _start(options: Namespace) -> tuple[Follower, Rows]:
 
 
 def run(options: Namespace) -> None:
-    for flag in ("plot", "group", "sort", "header_line", "smooth", "forecast", "every"):
+    for flag in (
+        "plot",
+        "group",
+        "sort",
+        "header_line",
+        "data_line",
+        "table",
+        "smooth",
+        "forecast",
+        "every",
+    ):
         if getattr(options, flag):
             raise ValueError(f"--{flag.replace('_', '-')} needs a file, not a live stream.")
     check_outputs(Path("/dev/stdin"), output=options.output, state=options.state)
     with contextlib.ExitStack() as stack:
-        if options.state:
-            stack.enter_context(_alone_with(options.state))
+        for path in filter(None, (options.state, options.output)):
+            stack.enter_context(alone_with(path))
         follower, rows = _start(options)
         names, selection = follower.reader.names, follower.reader.selection
         added = follower.binding.result_names(names, follower.fields)
@@ -130,9 +132,9 @@ def run(options: Namespace) -> None:
 
         journal = None
         if options.output:
-            journal = Journal(options.output, [*names, *added], resuming)
+            journal = Journal(options.output, [*names, *added])
             stack.callback(journal.close)
-            place = _caught_up(follower, place, journal)
+            place = _caught_up(follower, place, journal, resuming)
         else:
             file = stack.enter_context(text_output(None))
             file.write(csv_line([*names, *added]))

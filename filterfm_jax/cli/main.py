@@ -13,7 +13,10 @@ from typing import TextIO, cast
 
 from filterfm_jax.cli.stops import Stops
 
-_FILE = "a CSV, TSV, .xlsx, .parquet, .npy, JSON-lines or GPX file"
+_FILE = (
+    "a CSV, TSV, .xlsx, .parquet, .npy, JSON-lines, GPX, NMEA, MAT, HDF5, WAV, EDF, C3D, TDMS, "
+    "ROS bag, MCAP or ULog file"
+)
 
 
 def _add_hint_flags(command: argparse.ArgumentParser) -> None:
@@ -36,6 +39,7 @@ def _add_hint_flags(command: argparse.ArgumentParser) -> None:
 
 def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("columns").add_argument
+    add("--table", metavar="NAME", help="the sheet, topic or group, in a file of several")
     add("--time", metavar="COL", help="the time column, or a list of its parts; found by default")
     add("--no-time", action="store_true", help="treat the rows as evenly spaced")
     add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
@@ -46,11 +50,14 @@ def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add("--no-group", action="store_true", help="take the table as one series")
 
     add = command.add_argument_group("spelling").add_argument
-    add("--na-values", metavar="X,Y", action="append", help="cells that mean no reading")
+    add("--na-values", metavar="X,A=Y", action="append", help="cells that mean no reading")
+    add("--as-is", action="store_true", help="act on no evident sentinel, wrap or quaternion")
     add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
     add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--header-line", type=int, metavar="N", help="the line that names the columns")
+    add("--data-line", type=int, metavar="N", help="the line of the first row of data")
+    add("--names", metavar="A,B", help="the names of all the columns, in place of the header's")
 
 
 def _parser() -> argparse.ArgumentParser:

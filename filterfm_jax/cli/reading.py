@@ -1,13 +1,13 @@
 """Says how a table was read, so that a misreading cannot be silent."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.hints import Hints
-from filterfm_jax.tables.names import resolved
+from filterfm_jax.tables.instruments.columns import TIME
 from filterfm_jax.tables.selection import Selection
 
 _MOST_LISTED = 24
@@ -38,12 +38,20 @@ def described(
 
 
 def doubts(selection: Selection, hints: Hints) -> Iterator[str]:
-    def numbers(names: Iterable[Hashable]) -> list[int]:
-        return [selection.channels.index(x) for x in resolved(selection.channels, list(names))]
+    return (f"warning: {doubt}" for doubt in suspects.warnings_about(selection, hints))
 
-    rotating = [number for group in hints.quaternions for number in numbers(group)]
-    for doubt in suspects.warnings_about(selection, numbers(hints.angles), rotating):
-        yield f"warning: {doubt}"
+
+def treated(
+    selection: Selection, hints: Hints, as_is: bool, rotations: bool = True
+) -> tuple[Selection, Hints, list[str]]:
+    """Acts on clear evidence in a whole file. Also gives what to say, with any doubts left."""
+    notes: list[str] = []
+    if not as_is:
+        selection, notes = suspects.without_sentinels(selection)
+        hints, more = suspects.with_rotations(selection, hints) if rotations else (hints, [])
+        notes += more
+    said = [f"taken so, unless --as-is is passed: {note}" for note in notes]
+    return selection, hints, [*said, *doubts(selection, hints)]
 
 
 def counts_seconds(table: pd.DataFrame, selection: Selection) -> bool:
@@ -51,4 +59,4 @@ def counts_seconds(table: pd.DataFrame, selection: Selection) -> bool:
     if len(selection.time_columns) != 1:
         return bool(selection.time_columns)
     column = table[selection.time_columns[0]]
-    return clock.holds_dates(column) or clock.holds_clock_times(column)
+    return column.name == TIME or clock.holds_dates(column) or clock.holds_clock_times(column)

@@ -11,7 +11,7 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from filterfm_jax import constants as c
 from filterfm_jax.contract import scan_steps
@@ -83,6 +83,7 @@ class Setting(NamedTuple):
     noise: PerRow
     hint: PerRow
     dt: PerRow
+    present: Bool[Array, "*steps lanes"]
     habits: Habits
 
 
@@ -220,11 +221,8 @@ def _unread(
     lost = ramp(jnp.abs(dwell) / (state.longest + c.SILENCE * stride), *c.OVERSTAYING)
     level += lost * (between(level, trend, state.mean) - level)
     roaming = state.longest / (stride * (rough.changes + 1))
-    caution = (
-        c.CAUTION[0]
-        * ramp(roaming, c.CAUTION[1] / 2, c.CAUTION[1])
-        * ramp(strides, 0, c.CAUTION[2])
-    )
+    caution = c.CAUTION[0] * ramp(roaming, c.CAUTION[1] / 2, c.CAUTION[1])
+    caution *= ramp(strides, c.CAUTION[2] / 4, c.CAUTION[2]) * ~row.present  # A held value is near.
     level += caution * (last + state.frontier**2 * (trend - last) / 2 - level)
     stands = (state.glitches.open > 0) * ramp(strides, c.SILENCE, 2 * c.SILENCE)
     return state._replace(dwell=dwell), level + stands * (reading - level)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from filterfm_jax.model import frames
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.tables import grids
+from filterfm_jax.tables import dates, grids
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import Choices, select
 
@@ -98,7 +98,7 @@ def _filtered(
     choices = Choices(time=times or None, group=None if roles.group is None else groups)
     columns = _listed(roles.columns) or None
     choices = dataclasses.replace(choices, columns=columns, inputs=_listed(roles.inputs))
-    table = table.reset_index(drop=True)
+    table = dates.in_numpy_types(table.reset_index(drop=True))
     selection = select(table, frames.for_model(choices, weights))
     binding = frames.Binding.of(weights, selection.channels, told)
     fields, grid = (*frames.BASIC_FIELDS, *asked.extras), None

@@ -12,6 +12,7 @@ import numpy as np
 
 from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
+from filterfm_jax.constants import ROUGHNESS_SPAN
 from filterfm_jax.model import storage, stream
 from filterfm_jax.model.adapted.backend import PLAIN
 from filterfm_jax.model.backends.protocol import Backend, Memory
@@ -24,6 +25,13 @@ from filterfm_jax.settings import from_dict
 
 FORMAT_VERSION = 4
 _REFERENCE = "quaternion_reference"
+_INNOVATIONS = "centring/unit", "gate/variances"
+_GUARD: dict[str, float | tuple[float, ...]] = {  # As for a model that does well on white noise, in the innovations' size.
+    "errors": (1.4, 1.4, 1.4, 1, 1, 1),
+    "roughness/first": 1.13,
+    "roughness/second": 1.95,
+    "glitches/usual": 0.8,
+}
 
 
 class _Stored(NamedTuple):
@@ -100,7 +108,7 @@ def _from_format_2(stored: _Stored) -> _Stored:
 
 
 def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
-    """It had no watch on the raw readings, which starts blank and learns them in a few rows.
+    """It had no watch on the raw readings, which starts from the innovations' size.
 
     A primed stream had no zero-shot one beside it, which starts as a copy.
     """
@@ -108,8 +116,16 @@ def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
         return stored
     blank = _blank(weights, from_dict(Treatment, json.loads(stored.metadata["treatment"])))
     added = {name: x for name, x in blank.items() if "carry/watch/" in name or name == "arbiter"}
-    added |= {PLAIN + name: x for name, x in stored.arrays.items() if PLAIN + name in blank}
-    return _Stored(added | stored.arrays, stored.metadata)
+    for prefix in (x for x in ("carry/", "sensors/carry/") if f"{x}watch/guard/errors" in blank):
+        unit, variances = (stored.arrays[f"{prefix}front_end/{x}"] for x in _INNOVATIONS)
+        size, guard = unit * np.sqrt(variances[1]), f"{prefix}watch/guard/"
+        added |= {
+            guard + name: np.multiply.outer(np.array(x, np.float32), size) for name, x in _GUARD.items()
+        }
+        added[guard + "roughness/changes"] = np.float32(ROUGHNESS_SPAN) * (size > 0)
+    arrays = added | stored.arrays
+    arrays |= {PLAIN + name: x for name, x in arrays.items() if PLAIN + name in blank}
+    return _Stored(arrays, stored.metadata)
 
 
 def _restored(weights: Weights, treatment: Treatment, arrays: Arrays) -> StreamState:

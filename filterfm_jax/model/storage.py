@@ -74,7 +74,14 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
         # The core checks the settings that it takes. A config checks any, and fills in the rest.
         if Weights(params, described, "").backend != "native":
             described = Description.of(described.config)
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError) as error:
+    except (
+        json.JSONDecodeError,
+        UnicodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from error
     if json.loads(metadata.get("network", "null")) != stored["network"]:
         raise ValueError(f"{folder} is damaged: config.json does not describe model.safetensors.")

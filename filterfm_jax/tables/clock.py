@@ -1,5 +1,6 @@
 """Time columns as seconds, or in their own unit where they are plain numbers."""
 
+import contextlib
 import re
 import warnings
 from decimal import Decimal
@@ -87,7 +88,16 @@ def read_times(columns: pd.DataFrame, time_format: str | None, groups: np.ndarra
         if _mostly(cells, r"\d+:\d\d\.\d+"):
             cells = "0:" + cells  # Stopwatches write minutes, seconds and a fraction.
         found = np.where(cells == "", np.nan, dates.time_of_day(cells))
+    found = pd.Series(found).groupby(groups).transform(_past_midnight).to_numpy()
     return found - np.fmin.reduce(found)
+
+
+def _past_midnight(times: pd.Series) -> Times:
+    """A step of over half a day, against the way that the others go, is one to the next day."""
+    steps = np.diff(times, prepend=times.iloc[:1])
+    way = 1 if (steps > 0).sum() >= (steps < 0).sum() else -1
+    passed = (way * steps < -dates.DAY / 2) & (times.max() < dates.DAY)
+    return times.to_numpy() + way * dates.DAY * np.cumsum(passed)
 
 
 def _from_numbers(column: pd.Series, values: Times) -> Times:
@@ -162,9 +172,15 @@ def shifted(
             return list(cell + later)
         if time_format is not None:
             moments = pd.to_datetime(cell, format=time_format) + later
-            if "%f" not in time_format and any(moments.microsecond):
-                time_format = time_format.replace("%S", "%S.%f")
-            return list(moments.strftime(time_format))
+            finer = (time_format + x for x in ("", " %H:%M:%S", ":%S", " %H:%M:%S.%f", ":%S.%f"))
+            exact = time_format.replace("%S", "%S.%f") if "%f" not in time_format else time_format
+            for each in (next(finer), exact, *finer):
+                with contextlib.suppress(ValueError, re.error):  # A field may not come twice.
+                    texts = moments.strftime(each)
+                    if (
+                        abs(pd.to_datetime(texts, format=each) - moments) < pd.Timedelta(1, "us")
+                    ).all():
+                        return list(texts)
     except (OverflowError, ValueError):
         pass
     return [""] * len(offsets)

@@ -7,35 +7,16 @@ import contextlib
 import datetime
 import math
 import re
-import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.tables import limits
+from filterfm_jax.tables import dates, limits
 
 
-@contextlib.contextmanager
-def _parsing(kind: str) -> Iterator[None]:
-    """These libraries raise errors of any type on a damaged file. Ours are plain ValueErrors."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    except Exception as error:
-        if type(error) is ValueError or isinstance(error, ImportError):
-            raise
-        raise ValueError(f"it is a damaged {kind} ({type(error).__name__}: {error}).") from error
-
-
-def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
-
-
-@_parsing(".npy file")
 def read_array(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
         old = np.lib.format.read_magic(file) == (1, 0)
@@ -46,11 +27,10 @@ def read_array(path: Path) -> pd.DataFrame:
     columns = math.prod(shape[1:]) * len(dtype.names or "1")
     limits.check_size(shape[0], columns, math.prod(shape) * dtype.itemsize)
     array = np.load(path, allow_pickle=False)
-    table = _numbered(pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False)))
+    table = pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
     return table if array.dtype.names else table.rename(columns=lambda i: f"column{i + 1}")
 
 
-@_parsing("Parquet file")
 def read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet, types
 
@@ -65,7 +45,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     # One long string, repeated, is then held once.
     texts = [f.name for f in schema if types.is_string(f.type) or types.is_large_string(f.type)]
     stored = parquet.read_table(path, read_dictionary=texts)
-    table = stored.to_pandas(integer_object_nulls=True)
+    table = stored.to_pandas(integer_object_nulls=True, date_as_object=False)
     for name in set(texts) & set(table.columns):
         table[name] = table[name].astype(object)
     for name, column in table.items():
@@ -80,7 +60,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
     if timed and index.name is None and "time" not in table.columns:
         table = table.rename_axis("time")
     kept = any(table.index.names) or timed or kind not in "iu"
-    return _numbered(table.reset_index(drop=not kept).rename(columns=str))
+    kept = kept and not set(table.index.names) <= set(table.columns)
+    return dates.in_numpy_types(table.reset_index(drop=not kept).rename(columns=str))
 
 
 def _cell_text(value: object, number_format: str | None) -> str:
@@ -97,17 +78,24 @@ def _cell_text(value: object, number_format: str | None) -> str:
     return "" if value is None else str(value)
 
 
-@_parsing("workbook")
-def read_sheet(path: Path) -> pd.DataFrame:
-    """The first sheet's cells as text, indexed by row from zero."""
+def sheet_names(path: Path) -> list[str]:
+    """The hidden ones come last."""
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
         limits.check_size(0, 0, sum(member.file_size for member in archive.infolist()))
+    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, keep_links=False)) as book:
+        return [x.title for x in sorted(book.worksheets, key=lambda x: x.sheet_state != "visible")]
+
+
+def read_sheet(path: Path, name: str) -> pd.DataFrame:
+    """Its cells as text, indexed by row from zero."""
+    import openpyxl
+
     rows, width = {}, 0
     book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
     with contextlib.closing(book):
-        sheet = book.worksheets[0]
+        sheet = book[name]
         sheet.reset_dimensions()  # Some programs write them wrongly.
         for index, row in enumerate(sheet.rows):
             limits.check_size(index, 1)
@@ -122,7 +110,6 @@ def read_sheet(path: Path) -> pd.DataFrame:
     return table.reindex(range(max(rows) + 1), fill_value="") if width == 1 else table
 
 
-@_parsing("GPX file")
 def read_track(path: Path, encoding: str) -> pd.DataFrame:
     """The points of the tracks; or else of the routes; or else the waypoints."""
     import gpxpy.gpx
@@ -141,4 +128,4 @@ def read_track(path: Path, encoding: str) -> pd.DataFrame:
         for x in points
     ]
     table = pd.DataFrame(rows, columns=["track", "time", "latitude", "longitude", "elevation"])
-    return _numbered(table.dropna(axis=1, how="all").iloc[:, int(len(paths) == 1) :])
+    return table.dropna(axis=1, how="all").iloc[:, int(len(paths) == 1) :]

@@ -23,6 +23,15 @@ CLOCK_NAME = re.compile(
 TIME_WORD = re.compile(r"\b(?:\w*(?:time|stamp)s?|clock|epoch|elapsed|micros|millis|secs?|date)\b")
 """Such a column holds times if it runs one way, and may otherwise be a measured duration."""
 STAMP_PART = re.compile(r".*stamp(?: n?secs?| nanosecs?)?|.*\b(?:nsecs?|nanosecs?)")
+RATE_NAME = re.compile(
+    r"(?:sampl(?:e|ing) ?|frame |data )?rate(?: hz)?|sampl(?:e|ing) freq(?:uency)?|fs|srate"
+    r"|trajectories|model outputs"
+)
+"""Beside a number, it states the rows a second. Motion capture puts that under the table's kind."""
+STEP_NAME = re.compile(
+    r"(?:x ?)?increment|delta [xt]|dt|(?:sampl(?:e|ing)|time) (?:interval|period|step)"
+)
+START_NAME = re.compile(r"start|x ?0|t ?0|x origin")
 RANGE_END = re.compile(r"start|stop")
 """A query's range, which databases repeat on every row."""
 DATE_PARTS = {
@@ -31,6 +40,7 @@ DATE_PARTS = {
     "day": "day|dy|dd|da",
     "day of year": "doy|day of year|do y|jday|yday",
     "hour": "hour|hr|hh",
+    "hour and minute": "hhmm|hour|hr|hour ?min(?:ute)?|time",
     "minute": "minute|min|mn|mm|mi",
     "second": "second|sec|ss",
 }
@@ -60,8 +70,12 @@ ZONES = {
 }
 """Hours east of Greenwich. Only a change of zone matters, so a name is the one that has a twin."""
 
-COUNTER_NAME = re.compile(r"(?:.* )?(?:seq|sequence|frame|frame (?:no|num|number|index))")
-IDENTIFIER_NAME = re.compile(r"(?:.* )?(?:id|no|cd|code|serial)|table|station|site")
+COUNTER_NAME = re.compile(
+    r"(?:.* )?(?:seq|sequence|frame|(?:frame|sample) (?:no|num|number|index))"
+)
+IDENTIFIER_NAME = re.compile(
+    r"(?:.* )?(?:id|no|cd|code|serial)|table|station|site|(?:spare|reserved|unused)(?: ?\d+)?"
+)
 SERIES_NAME = re.compile(r"entity id|field|site no|(?:sensor|device|station|series) (?:id|name)")
 """Two values in such a column are two series."""
 SERIES_HINT = re.compile(
@@ -70,7 +84,7 @@ SERIES_HINT = re.compile(
 )
 """Two values in such a column are two series if their rows take turns."""
 NO_READING = re.compile(
-    r"unavailable|unknown|undefined|missing|(?-i:MM?)|nil|err(?:or)?|bad|ovf|no ?data|\*+",
+    r"unavailable|unknown|undefined|missing|(?-i:MM?)|nil|err(?:or)?|bad|no ?data|\*+",
     re.IGNORECASE,
 )
 """These may mean no reading, and so do not make a column text. `--na-values` has to confirm it."""
@@ -83,19 +97,19 @@ UNIT = re.compile(
     re.IGNORECASE,
 )
 """A cell of a row of units, or of formats, under the header."""
+QUANTITY = re.compile(
+    r"(?!\d+s$)(.*\d) ?(°[CF]?|%(?:RH|H)?|dBm?|pp[mb]|rpm|deg[CF]?|psi|km/h|m/s|mph|lx|lux"
+    r"|(?:[nµumkMh]?)(?:[VAWNJsgmLlK]|Wh|VA|Pa|Hz|bar|Ω))"
+)
+"""A number with its unit after it. 15s is a column's format, in a river gauge's file."""
+PREFIXES = {"n": 1e-9, "µ": 1e-6, "u": 1e-6, "m": 1e-3, "h": 1e2, "k": 1e3, "M": 1e6}
 NAMING_ROWS = ("bodyparts", "individuals", "name")
 """A header row with one of these labels joins the names below it, if it spans several columns."""
 SKIPPED_ROWS = ("scorer", "id", "type", "parent")
 
 OTHER_FORMATS = {
-    "a MATLAB file": (b"MATLAB ", ".mat"),
-    "an HDF5 file": (b"\x89HDF", ".h5 .hdf5 .nwb"),
     "a NetCDF file": (b"CDF\x01 CDF\x02", ".nc"),
     "an Arrow or Feather file": (b"ARROW1 FEA1", ".arrow .feather"),
-    "a ROS bag": (b"#ROSBAG", ".bag"),
-    "an MCAP file": (b"\x89MCAP", ".mcap"),
-    "a TDMS file": (b"TDSm", ".tdms"),
-    "a ULog file": (b"ULog\x01", ".ulg"),
     "an SQLite database": (b"SQLite", ".db .db3 .sqlite"),
     "a pickle": (b"\x80\x02 \x80\x03 \x80\x04 \x80\x05", ".pkl .pickle"),
     "an old Excel (.xls) workbook": (b"\xd0\xcf\x11\xe0", ".xls"),
@@ -110,9 +124,7 @@ OTHER_FORMATS = {
     "a PDF document": (b"%PDF", ".pdf"),
     "a PNG image": (b"\x89PNG", ".png"),
     "a JPEG image": (b"\xff\xd8\xff", ".jpg .jpeg"),
-    "a WAV or other RIFF file": (b"RIFF", ".wav"),
-    "an EDF or BDF recording": (b"", ".edf .bdf"),
-    "a C3D file": (b"", ".c3d"),
+    "a RIFF file other than WAV": (b"RIFF", ".avi"),
     "a FIT file": (b"", ".fit"),
 }
 """How each starts, and what it is called. Both list their choices with spaces between."""

@@ -15,6 +15,10 @@ _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _CHAINS = (
     ("year", "month", "day", *_SECONDS),
     ("year", "day of year", *_SECONDS),
+    ("year", "month", "day", "hour and minute", "second"),
+    ("year", "day of year", "hour and minute", "second"),
+    ("day of year", *_SECONDS),
+    ("day of year", "hour and minute", "second"),
     tuple(_SECONDS),
 )
 
@@ -22,6 +26,11 @@ _CHAINS = (
 def _fits(column: pd.Series, part: str) -> bool:
     values = numbers.parse(column)[0]
     known = values[np.isfinite(values)]
+    if part == "hour and minute":  # As in 1330.
+        hours, minutes = np.divmod(known, 100)
+        return len(known) > 0 and bool(
+            ((hours >= 0) & (hours <= 24) & np.isin(minutes, range(60))).all()
+        )
     whole = part in ("hour", "second", "day of year") or (known % 1 == 0).all()
     within = ((known >= 0) & (known <= _LARGEST.get(part, 61))).all()
     return bool(2 * len(known) > len(values) and whole and within)
@@ -60,7 +69,9 @@ def joined(table: pd.DataFrame, parts: dict[str, Hashable]) -> tuple[Times, Time
     total, ones = np.zeros(len(table)), np.ones(len(table))
     if "year" in values:
         days = dates.day_numbers(values["year"], values.get("month", ones), values.get("day", ones))
-        total = 86_400 * (days + values.get("day of year", ones) - 1)
+        total = 86_400 * days
+    hours, minutes = np.divmod(values.get("hour and minute", 0 * ones), 100)
+    total = total + 86_400 * (values.get("day of year", ones) - 1) + 3600 * hours + 60 * minutes
     for part, size in _SECONDS.items():
         total = total + size * values.get(part, 0)
     return np.floor(total), total % 1 + values.get("nanosecond", 0) / 1e9

@@ -1,6 +1,7 @@
 """Dates and times of day, written as text, as seconds from the earliest of them."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,7 +30,19 @@ _ZONE = re.compile(
 )
 _HOURS_EAST = {name: x for x, names in conventions.ZONES.items() for name in names.split()}
 _ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1, 2)}
-_DAY = 86_400
+DAY = 86_400
+
+
+def in_numpy_types(table: pd.DataFrame) -> pd.DataFrame:
+    """Arrow's dates and durations lack much of what pandas gives its own."""
+    table = table.copy(deep=False)
+    for index, kind in enumerate(table.dtypes):
+        if isinstance(kind, pd.ArrowDtype) and kind.kind in "Mm":
+            import pyarrow
+
+            column = pyarrow.array(table.iloc[:, index]).to_pandas(date_as_object=False)
+            table.isetitem(index, column.array)
+    return table
 
 
 def seconds(moments: pd.Series) -> Times:
@@ -83,7 +96,7 @@ def time_of_day(cells: pd.Series) -> Times:
     )
     half = parts[5].str.lower().to_numpy()
     hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
-    found = np.where(parts[1] == "-", -1, 1) * (days * _DAY + hours * 3600 + minutes * 60 + rest)
+    found = np.where(parts[1] == "-", -1, 1) * (days * DAY + hours * 3600 + minutes * 60 + rest)
     if (other := np.isnan(found)).any():
         moments = _parsed("2000-01-01 " + texts[other], "mixed")
         found[other] = (moments - pd.Timestamp("2000-01-01", tz="UTC")).dt.total_seconds()
@@ -94,9 +107,19 @@ def _parsed(cells: pd.Series, time_format: str) -> pd.Series:
     return pd.to_datetime(cells, format=time_format, errors="coerce", utc=True)
 
 
+def without_zone_code(time_format: str) -> str:
+    return re.sub(" ?%[Zz]", "", time_format)
+
+
 def with_format(cells: pd.Series, time_format: str) -> Times:
+    """A zone after the time is applied, whether or not the format has a %Z for it."""
     try:
-        return seconds(_parsed(cells, time_format))
+        found = seconds(_parsed(cells, time_format))
+        if not np.isnan(found).any():
+            return found
+        local, offsets = _local(cells)
+        zoneless = _from_earliest(seconds(_parsed(local, without_zone_code(time_format))) - offsets)
+        return zoneless if np.isnan(zoneless).sum() < np.isnan(found).sum() else found
     except (re.error, ValueError) as error:
         raise ValueError(f"--time-format {time_format!r} is not valid: {error}") from error
 
@@ -107,21 +130,38 @@ def read(cells: pd.Series, groups: np.ndarray) -> Times:
         found = seconds(_parsed(cells, "ISO8601"))
         if not np.isnan(found).any():
             return found
+    cells, offsets = _local(cells)
+    fields = cells.str.extract(f"^{_THREE_PARTS}$")
+    if 2 * fields[0].notna().sum() <= len(cells):
+        return _from_earliest(seconds(_parsed(cells, "mixed")) - offsets)
+    within = time_of_day(fields[3]) - offsets
+    readings = {
+        order: _from_earliest(_from_earliest(days) * DAY + within) for order, days in _days(fields)
+    }
+    return _settle(readings, fields, groups, cells.iloc[0])
+
+
+def _local(cells: pd.Series) -> tuple[pd.Series, Times | int]:
+    """The cells without their zones, and those in seconds."""
     local, zones = zip(*map(without_zone, cells), strict=True)
     if (unknown := {x for x in zones if isinstance(x, str)}) and len(set(zones)) > 1:
         raise ValueError(
             f"The time zone changes, and {min(unknown)} is not one that is known; "
             "write offsets such as +02:00 in its place, or use --no-time."
         )
-    offsets, cells = 0 if unknown else np.array(zones), pd.Series(local, dtype=object)
-    fields = cells.str.extract(f"^{_THREE_PARTS}$")
-    if 2 * fields[0].notna().sum() <= len(cells):
-        return _from_earliest(seconds(_parsed(cells, "mixed")) - offsets)
-    within = time_of_day(fields[3]) - offsets
-    readings = {
-        order: _from_earliest(_from_earliest(days) * _DAY + within) for order, days in _days(fields)
-    }
-    return _settle(readings, fields, groups, cells.iloc[0])
+    return pd.Series(local, dtype=object), 0 if unknown else np.array(zones)
+
+
+def _format_of(example: str, order: str) -> str:
+    """The example's own marks, with a code for each of its fields."""
+    pieces = re.split(r"(\d+|(?i:[ap]m$)|[A-Za-z]{3})", example)
+    half, codes = pieces[-2].lower() in ("am", "pm"), ["", "", ""]
+    year, month, day = _ORDERS[order]
+    codes[year] = "%Y" if len(pieces[2 * year + 1]) > 2 else "%y"
+    codes[month], codes[day] = "%m" if pieces[2 * month + 1].isdigit() else "%b", "%d"
+    codes += ["%I" if half else "%H", "%M", "%S", "%f"][: max(len(pieces) // 2 - 3 - half, 0)]
+    pieces[1 : 2 * (len(codes) + half) : 2] = codes + ["%p"] * half
+    return "".join(pieces)
 
 
 def _from_earliest(times: Times) -> Times:
@@ -157,9 +197,8 @@ def _settle(
         if yearly or np.fmax.reduce(first) <= np.fmax.reduce(others[0]):
             return first
     if any(not np.array_equal(first, other, equal_nan=True) for other in others):
-        suggestion = "%y-%b-%d" if named else "%d/%m/%Y %H:%M"
+        choices = (f"--time-format {shlex.quote(_format_of(example, x))} for {x}" for x in best)
         raise ValueError(
-            f"Dates such as {example!r} could be {' or '.join(best)}; "
-            f"say which with --time-format, for example '{suggestion}'."
+            f"Dates such as {example!r} could be {' or '.join(best)}; pass {', or '.join(choices)}."
         )
     return first

@@ -38,7 +38,11 @@ def joined(rows: Sequence[Cells], filled: Collection[int]) -> Cells:
         counts = collections.Counter(names)
         doubled = any(counts[names[i]] > 1 and names[i] for i in filled)
         gaps = spans and any(row[i] and not names[i] for i in filled) and any(row[1:])
-        words = any(row) and not row[0].startswith("#") and not all(map(numbers.is_number, row))
+        words = (
+            any(row) and not row[0].startswith(("#", "%")) and not all(map(numbers.is_number, row))
+        )
+        axes = [i for i in filled if spread[i]]  # A lone marker's name, above its axes.
+        doubled |= not row[0] and len(axes) > 1 and all(names[i].lower() in "xyzw" for i in axes)
         if not (words and (naming or doubled or gaps)):
             break
         # The leading columns, with the frame and the time, lie under the rows' labels.

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from filterfm_jax.tables import limits, numbers
+from filterfm_jax.tables.conventions import NO_READING
 
 _PAIR = re.compile(r"[\s,;]*([^\W\d][^:=,;\t]{0,80}?) ?[:=] *([^\s,;:=]+)(?=[\s,;]|$)")
 
@@ -32,7 +33,11 @@ def cells_of(line: str) -> dict[str, str] | None:
     cells, end, line = {}, 0, line.rstrip(" \t\r\n,;")
     while end < len(line) and (pair := _PAIR.match(line, end)):
         cells[pair[1]], end = pair[2], pair.end()
-    return cells if end == len(line) and any(map(numbers.is_number, cells.values())) else None
+    read = (
+        numbers.is_number(x) or numbers.is_missing(x) or NO_READING.fullmatch(x)
+        for x in cells.values()
+    )
+    return cells if end == len(line) and any(read) else None
 
 
 def is_keyed(lines: Sequence[str]) -> bool:

@@ -3,11 +3,13 @@
 import collections
 import csv
 import dataclasses
+import itertools
 import re
 from _csv import Reader
 from collections.abc import Sequence
 
 from filterfm_jax.tables import conventions, headers, limits, numbers
+from filterfm_jax.tables.names import flag
 
 SAMPLE_LINES = 400
 _SAMPLE_CELLS = 200_000
@@ -19,6 +21,19 @@ Cells = Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
+class Spelling:
+    """What the user says of a file. None leaves it to be read off the contents."""
+
+    encoding: str = "utf-8-sig"
+    separator: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    data_line: int | None = None
+    names: Sequence[str] = ()
+    table: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Layout:
     """Column names, the index of the first row of data, and the columns that hold values."""
 
@@ -26,9 +41,21 @@ class Layout:
     first_row: int
     has_header: bool
     valued: list[int]
+    indented: bool = False
 
     def is_data(self, row: Cells) -> bool:
         return _is_data(row, self.valued)
+
+    def is_setting(self, row: Cells) -> bool:
+        """It has a word in the first column, where the table has values or is indented."""
+        word = row and row[0].strip() and not (_is_value(row[0]) or numbers.is_missing(row[0]))
+        apart = len(self.names) > 1 and (0 in self.valued or self.indented)
+        return bool(
+            word
+            and apart
+            and not self.is_data(row)
+            and not conventions.NO_READING.fullmatch(row[0].strip())
+        )
 
     def is_comment(self, row: Cells) -> bool:
         """A row of data may start with #, if its first column is text or it is #N/A."""
@@ -57,14 +84,17 @@ def find_separator(lines: Sequence[str]) -> str:
         return ";"  # One named column: any commas in it are decimal commas.
     for separator in _SEPARATORS:
         rows = (split([line], separator)[0] for line in body)
-        cut = [len(row) > 1 and any(map(numbers.is_number, row)) for row in rows]
+        cut = [
+            len(row) > 1 and any(numbers.is_number(x) or numbers.quantity(x) for x in row)
+            for row in rows
+        ]
         if sum(cut) > len(body) / 2:
             return separator
     return max(",;\t", key="".join(filled).count)
 
 
 def _is_value(cell: str) -> bool:
-    return numbers.is_number(cell) or bool(_DATE.match(cell))
+    return numbers.is_number(cell) or bool(_DATE.match(cell) or numbers.quantity(cell))
 
 
 def _filled(row: Cells) -> int:
@@ -97,11 +127,40 @@ def _header_row(rows: Sequence[Cells], start: int, first: int, used: int) -> int
     return above[-1] if above else None
 
 
-def find_layout(rows: Sequence[Cells], header_row: int | None = None) -> Layout:
-    """Skips titles above the header and units below it. `header_row` settles which is which."""
+def _completed(names: list[str], rows: Sequence[Cells]) -> list[str]:
+    """A header that is one name short lacks the first, as R's does, unless that one is a time's."""
+    if conventions.CLOCK_NAME.fullmatch(names[0]) or conventions.TIME_WORD.search(
+        conventions.words(names[0])
+    ):
+        return [*names, ""]
+    firsts = [row[0].strip() for row in rows]
+    if not all(map(numbers.is_number, firsts)):
+        return ["", *names]
+    values = [float(numbers.respelled(x, numbers.evident_mark(x) or ".")) for x in firsts]
+    steps = [b - a for a, b in itertools.pairwise(values)]
+    if len(steps) > 1 and 0 < max(steps) < 2 * min(steps):
+        return ["" if set(steps) == {1} else "time", *names]
+    choices = (flag("names", x) for x in (["first", *names], [*names, "last"]))
+    raise ValueError(f"its header is one name short; pass {' or '.join(choices)}.")
+
+
+def find_layout(rows: Sequence[Cells], spelling: Spelling) -> Layout:
+    """Skips titles above the header and units below it, unless `spelling` says which is which."""
+    found = _found_layout(rows, spelling)
+    if spelling.names and len(spelling.names) < max(found.valued, default=0) + 1:
+        raise ValueError(f"--names needs {max(found.valued) + 1} names, one for each column.")
+    names = [*spelling.names, *[""] * (len(found.names) - len(spelling.names))]
+    return dataclasses.replace(found, names=names, has_header=True) if spelling.names else found
+
+
+def _found_layout(rows: Sequence[Cells], spelling: Spelling) -> Layout:
+    header_row, data_row = (
+        None if x is None else x - 1 for x in (spelling.header_line, spelling.data_line)
+    )
     # A file has one preamble, or one of its own and one of its first segment's.
     ends = [i for i, x in enumerate(rows) if x and conventions.PREAMBLE_END.fullmatch(x[0].strip())]
-    start = ends[:2][-1] + 1 if ends else 0
+    ends = [x for x in ends[:2] if not any(row and _is_value(row[0]) for row in rows[ends[0] : x])]
+    start = ends[-1] + 1 if ends else 0
     filled = [row for row in rows[start:] if _filled(row)]
     if not filled:
         raise ValueError("The table is empty.")
@@ -113,37 +172,50 @@ def find_layout(rows: Sequence[Cells], header_row: int | None = None) -> Layout:
     columns = [[row[i] for row in body if i < len(row) and row[i].strip()] for i in range(width)]
     valued = [i for i, cells in enumerate(columns) if 2 * sum(map(_is_value, cells)) > len(cells)]
 
-    def is_first(row: Cells) -> bool:
-        """pandas names columns 0, 1, 2."""
+    def is_first(index: int) -> bool:
+        """pandas names columns 0, 1, 2. A lone number above rows of words is a setting."""
+        row, after = rows[index], next(filter(_filled, rows[index + 1 : index + 4]), None)
+        if _filled(row) == 1 < len(valued) and after and not any(map(_is_value, after)):
+            return False
         cells = [cell.strip() for cell in row if cell.strip()]
         numbered = row is filled[0] and len(cells) > 1 and cells == [*map(str, range(len(cells)))]
         return not numbered and _is_data(row, valued)
 
     below = range(start if header_row is None else header_row + 1, len(rows))
-    first = next((i for i in below if is_first(rows[i])), None)
-    if first is None:
+    first = next(filter(is_first, below), None)
+    if first is None or (data_row or 0) >= len(rows):
         raise ValueError("No rows of numbers were found.")
     settled = header_row is not None
     if header_row is None:
         header_row = _header_row(rows, start, first, sum(map(bool, columns)))
+    first = first if data_row is None else data_row
     if header_row is None:
-        first = next((i for i in range(start, first) if _is_missing_row(rows[i])), first)
+        above = range(start, first if data_row is None else 0)
+        first = next((i for i in above if _is_missing_row(rows[i])), first)
         return Layout([f"column{i + 1}" for i in range(width)], first, False, valued)
-    below = range(header_row + 1, first + 1)
-    first = next(i for i in below if any(map(_is_value, rows[i])) or _is_missing_row(rows[i]))
+    below = range(header_row + 1, first if data_row is None else 0)
+    first = next(
+        (i for i in below if any(map(_is_value, rows[i])) or _is_missing_row(rows[i])), first
+    )
 
     names = [cell.strip() for cell in rows[header_row]] or [""]
     if len(names) == width + 1 and names[0] in ("#", "%") and len(rows[first]) == width:
         names = names[1:]  # numpy.savetxt comments its header out.
     names[0] = re.sub(r"^#\s+(?=\S)", "", names[0])
+    whole = [row for row in body if len(row) == width and row[-1].strip()]
+    if len(names) == width - 1 and all(names) and 2 * len(whole) > len(body) and not spelling.names:
+        names = _completed(names, whole)
     size = max(width, len(names))
     top = header_row if settled and len(set(names)) == len(names) else start
     block = [[cell.strip() for cell in row[:size]] for row in (*rows[top:header_row], names)]
     padded = [row + [""] * (size - len(row)) for row in block]
-    names = headers.joined(padded, {i for i, cells in enumerate(columns) if cells})
+    indented = 4 * len(columns[0]) < len(body)
+    names = headers.joined(
+        padded, {i for i, cells in enumerate(columns) if cells and (i or not indented)}
+    )
     if not names[0] and first > header_row + 1 and _filled(rows[first - 1]) == 1:
         names[0] = rows[first - 1][0].strip()  # pandas gives the index's name a row of its own.
-    return Layout(names, first, True, valued)
+    return Layout(names, first, True, valued, indented)
 
 
 def _is_below_header(row: Cells, previous: Cells) -> bool:

@@ -1,7 +1,18 @@
-"""Finds the columns that a user or a fine-tuned model names."""
+"""Finds the columns that a user or a fine-tuned model names, and spells them for a flag."""
 
+import csv
 import difflib
-from collections.abc import Hashable, Sequence
+import io
+import shlex
+from collections.abc import Hashable, Iterable, Sequence
+
+
+def flag(name: str, items: Iterable[object]) -> str:
+    """A flag and its list, ready to paste into a shell."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    text = line.getvalue()
+    return f"--{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 def _folded(name: Hashable) -> str:

@@ -1,14 +1,18 @@
 """Numbers as instruments and spreadsheets spell them."""
 
+import itertools
 import re
+import statistics
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from filterfm_jax.tables.conventions import PREFIXES, QUANTITY
+
 MISSING = frozenset(
-    {"", "-", "--", "---", "?", "na", "n/a", "nan", "-nan", "nat", "none", "null", "<na>"}
+    {"", "-", "--", "---", "?", "na", "n/a", "nan", "-nan", "nat", "none", "null", "<na>", "ovf"}
     | {"#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
 )
 MARK = "decimal mark"
@@ -47,6 +51,30 @@ def respelled(cell: str, mark: str) -> str:
         return cell
     dropped = _GROUPING + ("," if mark == "." else ".")
     return text.translate(str.maketrans(mark + "\u2212", ".-", dropped))
+
+
+def quantity(cell: str) -> tuple[float, str] | None:
+    """A number and the unit after it. 1,234 W could be either of two, and is none."""
+    found = QUANTITY.fullmatch(cell.strip()[:100])
+    if not found or not is_number(found[1]):
+        return None
+    mark = evident_mark(found[1]) or "." * ("," not in found[1])
+    return (float(respelled(found[1], mark)), found[2]) if mark else None
+
+
+def _in_one_unit(cells: np.ndarray) -> list[float] | None:
+    """In the commonest of their units, if those differ by no more than a prefix."""
+    found = list(itertools.takewhile(bool, (quantity(str(cell)) for cell in cells)))
+    if not found or len(found) < len(cells):
+        return None
+    units = [x[1] for x in found if x]
+    kinds = {
+        x: (x[1:], PREFIXES[x[0]]) if x[0] in PREFIXES and x[1:] else (x, 1.0) for x in set(units)
+    }
+    if len({base for base, _ in kinds.values()}) > 1:
+        return None
+    usual = kinds[statistics.mode(units)][1]
+    return [x[0] * (kinds[x[1]][1] / usual) for x in found if x]
 
 
 def mostly_numbers(column: pd.Series) -> bool:
@@ -89,5 +117,7 @@ def parse(
                 values[row] = float(spelled.replace("_", "x"))  # Python alone reads 1_0 as 10.
             except ValueError:
                 text[row] = not is_missing(spelled) and spelled.strip() not in na_values
+        if 2 * text.sum() > np.isfinite(values).sum() and (found := _in_one_unit(cells[text])):
+            values[text], text = found, np.zeros_like(text)
     values[np.isin(values, sentinels)] = np.nan
     return values, text

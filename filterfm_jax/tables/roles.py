@@ -107,6 +107,10 @@ def reason_to_leave(column: pd.Series, values: Values, series: Series) -> str:
     whole = bool((known % 1 == 0).all())
     steps = np.concatenate([np.diff(values[rows]) for rows in series])
     counts = (steps == 1).all() or (np.diff(values) == 1).all()
+    wraps = steps[steps != 1]  # A counter of a few bits starts again.
+    counts |= 0 < 30 * len(wraps) < len(steps) and bool(
+        np.isin(1 - wraps, 2 ** np.arange(6, 33)).all()
+    )
     if whole and ((len(steps) > 1 and counts) or conventions.COUNTER_NAME.fullmatch(spelled)):
         return "row counter"
     if holds_times(column.name, values):

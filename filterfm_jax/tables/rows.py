@@ -4,7 +4,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from decimal import Decimal
 
 import numpy as np
@@ -21,9 +21,9 @@ from filterfm_jax.tables import (
     limits,
     numbers,
 )
-from filterfm_jax.tables.delimited import Spelling
-from filterfm_jax.tables.names import matches
-from filterfm_jax.tables.selection import Choices, Selection, flag, select
+from filterfm_jax.tables.layout import Spelling
+from filterfm_jax.tables.names import flag, matches
+from filterfm_jax.tables.selection import Choices, Selection, missing_marks, select
 
 Line = tuple[int, str]
 
@@ -59,7 +59,9 @@ def _up_to_whole_row(lines: Iterator[Line], separator: str, width: int) -> list[
     for line in itertools.islice(lines, _MOST_GARBLED_AT_START + 1):
         taken.append(line)
         cells = _fields(line[1], separator, width)
-        valued = any(map(numbers.is_number, cells)) or any(map(numbers.is_missing, cells))
+        valued = any(
+            numbers.is_number(x) or numbers.is_missing(x) or numbers.quantity(x) for x in cells
+        )
         if len(cells) == width and valued:
             return taken
     if not taken:
@@ -93,10 +95,16 @@ def _delimited_start(
     names = [name.strip() for name in _fields(first[1], separator)]
     limits.check_size(0, len(names))
     if not any(map(numbers.is_number, names)):
+        names = list(spelling.names or names)
         return separator, names, _up_to_whole_row(lines, separator, len(names)), lines
     width = len(layout.split([first[1]], separator)[0])
     rest = itertools.chain(_up_to_second_row(lines, separator, width), lines)
-    return separator, [f"column{index + 1}" for index in range(width)], [first], rest
+    return (
+        separator,
+        [*spelling.names, *(f"column{n + 1}" for n in range(len(spelling.names), width))][:width],
+        [first],
+        rest,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +144,11 @@ class RowReader:
             # M alone is as often a label.
             word = cell.strip() != "M" and conventions.NO_READING.fullmatch(cell.strip())
             absent = word or numbers.is_missing(cell)
-            return "0" if name in asked or absent or cell in choices.na_values else cell
+            return (
+                "0"
+                if name in asked or absent or cell in missing_marks(choices.na_values, name)
+                else cell
+            )
 
         cells = [numbers.respelled(stand_in(*item), mark) for item in first.items()]
         sample = pd.DataFrame([cells], columns=names, index=[taken[-1][0]], dtype=object)
@@ -173,7 +185,7 @@ class RowReader:
         for name in self.names if mark == "," else map(str, used):
             by_name[name] = numbers.respelled(by_name[name], mark)
         chosen = [by_name[str(name)] for name in valued]
-        values, text = numbers.parse(pd.Series(chosen, dtype=object), self.choices.na_values)
+        values, text = self._values(valued, chosen)
         cells = list(by_name.values())
         if fault:
             return Row(cells, values * np.nan, None, fault)
@@ -185,6 +197,23 @@ class RowReader:
         if selection.time_columns and now is None:
             fault = fault or "has no readable time"
         return Row(cells, values, now, fault)
+
+    def _values(self, names: list[Hashable], cells: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """A cell with a unit is read beside the first row's, which sets the column's unit."""
+        marks = self.choices.na_values
+        firsts = [self.first[str(name)] for name in names]
+        if not any("=" in x for x in marks) and not any(map(numbers.quantity, (*firsts, *cells))):
+            return numbers.parse(pd.Series(cells, dtype=object), marks)
+        found = [
+            numbers.parse(pd.Series([first, cell], dtype=object), missing_marks(marks, name))
+            for name, first, cell in zip(names, firsts, cells, strict=True)
+        ]
+        return np.array([x[0][1] for x in found]), np.array([x[1][1] for x in found])
+
+    @property
+    def tells_time_of_day(self) -> bool:
+        stamp = " ".join(self.first[str(name)].strip() for name in self.selection.time_columns)
+        return bool(re.fullmatch(r"(?:[01]?\d|2[0-3]):\d\d:\d\d\S*(?: [APap][Mm])?", stamp))
 
     def _require_one_series(self, by_name: dict[str, str]) -> None:
         for name in map(str, self.selection.left_alone if self.choices.group is None else ()):
@@ -217,9 +246,11 @@ class RowReader:
             found = dates.time_of_day(pd.Series(["0:" + text if stopwatch else text]))[0]
             # Stored streams count a time of day from the first midnight of 2000.
             return Decimal(f"{found:.9f}") + 946_684_800 if np.isfinite(found) else None
-        if time_format is None:
+        if time_format is None or "%z" not in time_format:
             text, zone = dates.without_zone(text)
             offset = Decimal(0 if isinstance(zone, str) else zone)
+            time_format = time_format and dates.without_zone_code(time_format)
+        if time_format is None:
             # Only a month's name beside a whole year leaves no doubt about the order.
             named = re.search("[a-z]{2}", text) and re.search(r"\b\d{4}\b", text)
             time_format = "mixed" if named and re.fullmatch(dates.DATE, text) else "ISO8601"

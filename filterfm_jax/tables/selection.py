@@ -1,10 +1,7 @@
 """Decides which columns of a table are time, which are channels, and which are left alone."""
 
-import csv
 import dataclasses
-import io
-import shlex
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -12,9 +9,11 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, roles
-from filterfm_jax.tables.names import matches, resolved
+from filterfm_jax.tables.conventions import words as words_of
+from filterfm_jax.tables.names import flag, matches, resolved
 
 _MOST_WORDS = 12
+_HEADER_ROWS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +34,12 @@ class Choices:
     learned: Sequence[str] = ()
 
 
+def missing_marks(na_values: Sequence[str], name: Hashable) -> list[str]:
+    """Those for every column, and those given for this one as NAME=CELL."""
+    pairs = (mark.rpartition("=") for mark in na_values)
+    return [cell for column, _, cell in pairs if not column or matches([name], column)]
+
+
 @dataclasses.dataclass(frozen=True)
 class Selection:
     """`series` lists each group's row positions, in the order in which they are filtered."""
@@ -50,16 +55,10 @@ class Selection:
     inputs: Float[np.ndarray, "rows inputs"]
 
 
-def flag(name: str, items: Iterable[object]) -> str:
-    """A flag and its list, ready to paste into a shell."""
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(items)
-    text = line.getvalue()
-    return f"--{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
-
-
 def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
     names = list(table.columns)
+    for column, _, _ in (mark.rpartition("=") for mark in choices.na_values):
+        resolved(names, [column] * bool(column))
     if choices.columns is None and choices.learned:
         if absent := [name for name in choices.learned if not matches(names, name)]:
             raise ValueError(
@@ -106,7 +105,7 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     for name, column in table.items():
         if name in skipped:
             continue
-        values, text = numbers.parse(column, choices.na_values)
+        values, text = numbers.parse(column, missing_marks(choices.na_values, name))
         if name in choices.inputs:
             inputs[name] = values
             words |= {name: column[text]} if text.any() else {}
@@ -120,13 +119,19 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
             labels[name] = pd.Series(values)
         reason = "" if wanted else "not chosen"
         if wanted and name not in asked:
-            reason = "times" if name in parts else _reason(column, values, text, series)
+            copied = len(time_columns) == 1 and column.equals(table[time_columns[0]])
+            reason = (
+                "times"
+                if name in parts
+                or (copied and words_of(name).startswith(words_of(time_columns[0])))
+                else _reason(column, values, text, series)
+            )
         if reason:
             left_alone[name] = reason
         else:
             channels[name] = values
 
-    doubts = [_about_words(words, choices.na_values)] if words else []
+    doubts = [_about_words(words, choices.na_values, int(table.index[0]))] if words else []
     if choices.group is None or choices.group:
         signal = next((x for name, x in channels.items() if name not in labels), None)
         signal = next(reversed(channels.values()), codes * 1.0) if signal is None else signal
@@ -196,12 +201,22 @@ def _reason(column: pd.Series, values: np.ndarray, text: np.ndarray, series: rol
     return roles.reason_to_leave(column, values, series) if np.isfinite(values).any() else "empty"
 
 
-def _about_words(words: dict[Hashable, pd.Series], known: Sequence[str]) -> str:
+def _about_words(words: dict[Hashable, pd.Series], known: Sequence[str], first_row: int) -> str:
     name, cells = next(iter(words.items()))
     found = dict.fromkeys(str(cell).strip() for each in words.values() for cell in each)
     start = (
         f"Column {name!r} is not numeric: row {cells.index[0]} holds {str(cells.iloc[0])[:80]!r}"
     )
+    row = cells.index[0]
+    across = {str(x[row]).strip() for x in words.values() if row in x.index}
+    if len(across) > 1 and not any(map(conventions.NO_READING.fullmatch, across)):
+        last = max(x.index[-1] for x in words.values())
+        advice = (
+            f"pass --data-line {last + 1}"
+            if last < first_row + _HEADER_ROWS
+            else "split the file there"
+        )
+        return f"{start}, among other words, as a header does; {advice}."
     if len(found) > _MOST_WORDS or max(map(len, found)) > 80:
         return f"{start}, among many other words; list them in --na-values, or leave it out."
     return f"{start}; if that means no reading, pass {flag('na-values', [*known, *found])}."

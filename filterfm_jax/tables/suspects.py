@@ -1,22 +1,61 @@
-"""Warnings for readings that are probably not what they seem."""
+"""Readings that are not what they seem: treated where the evidence is clear, and else warned of."""
 
+import dataclasses
 import os
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax.tables import conventions, roles
-from filterfm_jax.tables.selection import Selection, flag
+from filterfm_jax.tables.hints import Hints
+from filterfm_jax.tables.names import flag, resolved
+from filterfm_jax.tables.selection import Selection
 
 _USUAL_SENTINELS = (99, 999, 9999, 99999, 999999, 999.9, 9999.9, 32767, 32768, 65535, 9.9e37)
+_TURNS = {"deg": 360, "rad": 2 * np.pi}
 
 
-def warnings_about(
-    selection: Selection, angles: Collection[int] = (), in_quaternions: Collection[int] = ()
-) -> list[str]:
-    """The other arguments number the channels that the user has already explained."""
-    found: list[str] = []
+def _numbers(selection: Selection, names: Iterable[Hashable]) -> list[int]:
+    return [selection.channels.index(x) for x in resolved(selection.channels, list(names))]
+
+
+def without_sentinels(selection: Selection) -> tuple[Selection, list[str]]:
+    """Also says what was taken for no reading."""
+    readings, notes = selection.readings, []
+    for index, name in enumerate(selection.channels):
+        for value, count in [x[:2] for x in _sentinels(readings[:, index]) if x[2]]:
+            readings = readings.copy() if readings is selection.readings else readings
+            readings[readings[:, index] == value, index] = np.nan
+            notes.append(f"{value:g} in {count} rows of {name!r} means no reading")
+    return dataclasses.replace(selection, readings=readings), notes
+
+
+@np.errstate(all="ignore")
+def with_rotations(selection: Selection, hints: Hints) -> tuple[Hints, list[str]]:
+    """Adds the angles and the quaternions that are seen to wrap or flip, and says so."""
+    named = (*hints.angles, *(x for group in (*hints.quaternions, *hints.same) for x in group))
+    taken, angles, groups, notes = set(_numbers(selection, named)), {}, [], []
+    for members in _quaternions(selection, taken):
+        rows = selection.readings[:, members]
+        if ((rows[1:] * rows[:-1]).sum(1) < -0.9).any():
+            groups.append([selection.channels[n] for n in members])
+            notes.append(f"{', '.join(map(str, groups[-1]))} are a quaternion")
+            taken |= set(members)
+    for index, name in enumerate(selection.channels):
+        for unit, clear in () if index in taken else _wraps(selection.readings[:, index]):
+            if clear:
+                angles[name] = 2 * np.pi / _TURNS[unit]
+                notes.append(f"{name!r} is an angle in {unit}")
+    return dataclasses.replace(
+        hints, angles={**hints.angles, **angles}, quaternions=[*hints.quaternions, *groups]
+    ), notes
+
+
+def warnings_about(selection: Selection, hints: Hints | None = None) -> list[str]:
+    """None about what `hints` explain."""
+    found, hints = list[str](), hints or Hints()
+    angles = _numbers(selection, hints.angles)
     with np.errstate(all="ignore"):
         for index, name in enumerate(selection.channels):
             values, leading = selection.readings[:, index], index == 0 and selection.times is None
@@ -30,18 +69,24 @@ def warnings_about(
                     f"pass {flag('time', [name])} or {flag('exclude', [name])}."
                 )
             found += suspicions(name, values, index in angles)
-        first = 0
-        while first + 4 <= len(selection.channels):
-            names, members = selection.channels[first : first + 4], range(first, first + 4)
-            taken = any(member in in_quaternions for member in members)
-            if not taken and _is_quaternion(names, selection.readings[:, members]):
-                found.append(
-                    f"Columns {', '.join(map(str, names))} look like a quaternion, whose sign can "
-                    f"flip; if they are one, pass {flag('quaternion', names)}."
-                )
-                first += 3
-            first += 1
+        rotating = [n for group in hints.quaternions for n in _numbers(selection, group)]
+        for members in _quaternions(selection, rotating):
+            names = [selection.channels[n] for n in members]
+            found.append(
+                f"Columns {', '.join(map(str, names))} look like a quaternion, whose sign can "
+                f"flip; if they are one, pass {flag('quaternion', names)}."
+            )
     return found
+
+
+def _quaternions(selection: Selection, taken: Collection[int]) -> Iterator[range]:
+    first = 0
+    while first + 4 <= len(selection.channels):
+        names, members = selection.channels[first : first + 4], range(first, first + 4)
+        if set(taken).isdisjoint(members) and _is_quaternion(names, selection.readings[:, members]):
+            yield members
+            first += 3
+        first += 1
 
 
 def _ticks(values: Float[np.ndarray, "rows"]) -> bool:
@@ -64,26 +109,52 @@ def _is_quaternion(names: list[Hashable], rows: Float[np.ndarray, "rows 4"]) -> 
     return bool(named or ((rows.std(0) > 0.02).all() and (rows % 1 != 0).any()))
 
 
-def suspicions(name: Hashable, readings: Float[np.ndarray, "rows"], wraps: bool) -> Iterator[str]:
+@np.errstate(all="ignore")
+def _sentinels(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[float, int, bool]]:
+    """Each extreme that stands apart, its count, and whether it is clearly no reading.
+
+    That is so for a logger's usual marks, and for a negative that recurs among positives. A zero
+    may be a machine at rest, and 99 a full battery.
+    """
     values = readings[np.isfinite(readings)]
     distinct = np.unique(values)
     if len(distinct) < 6:
         return
     for extreme, nearest in ((distinct[0], distinct[1]), (distinct[-1], distinct[-2])):
         rest, count = values[values != extreme], int((values == extreme).sum())
-        repeated = extreme % 1 == 0 and count > 1
-        apart = abs(extreme - nearest) > 3 * rest.std()
-        if (apart and (repeated or abs(extreme) in _USUAL_SENTINELS)) or (
+        repeated, gap = extreme % 1 == 0 and count > 1, abs(extreme - nearest)
+        usual = bool(np.isclose(abs(extreme), _USUAL_SENTINELS, rtol=1e-7).any())
+        negative = (
             repeated and extreme < 0 <= nearest and -extreme > np.median(np.diff(distinct)) * 1.5
-        ):
-            yield (
-                f"Column {name!r} holds {extreme:g} in {count} rows, apart from its other values; "
-                f"if that means no reading, pass --na-values={extreme:g}."
-            )
+        )
+        if (gap > 3 * rest.std() and (repeated or usual)) or negative:
+            clear = (usual and gap > 6 * rest.std()) or (negative and -extreme > 0.5 * rest.std())
+            yield float(extreme), count, bool(clear)
             values = rest
-    for unit, turn in (("deg", 360), ("rad", 2 * np.pi)):
+
+
+def _wraps(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[str, bool]]:
+    """A unit in which it wraps, and whether that makes its leaps as small as its other steps."""
+    values = readings[np.isfinite(readings)]
+    for unit, turn in _TURNS.items() if len(np.unique(values)) >= 6 else ():
         low, high = values.min(), values.max()
         within = high - low <= 1.1 * turn and low >= -0.6 * turn and high <= 1.1 * turn
         steps = np.abs(np.diff(values))
-        if not wraps and within and steps.max() > 0.85 * turn and np.median(steps) < 0.1 * turn:
-            yield f"Column {name!r} seems to wrap; for an angle, pass --angles '{name}:{unit}'."
+        if within and steps.max() > 0.85 * turn and np.median(steps) < 0.1 * turn:
+            leaps = steps > 0.75 * turn
+            yield (
+                unit,
+                bool(np.median(np.abs(steps[leaps] - turn)) <= 2 * np.quantile(steps[~leaps], 0.9)),
+            )
+
+
+def suspicions(name: Hashable, readings: Float[np.ndarray, "rows"], wraps: bool) -> Iterator[str]:
+    for value, count, _ in _sentinels(readings):
+        yield (
+            f"Column {name!r} holds {value:g} in {count} rows, apart from its other values; "
+            f"if that means no reading, pass {flag('na-values', [f'{name}={value:.15g}'])}."
+        )
+        readings = readings[readings != value]
+    for unit, _ in () if wraps else _wraps(readings):
+        advice = flag("angles", [f"{name}:{unit}"])
+        yield f"Column {name!r} seems to wrap; for an angle, pass {advice}."

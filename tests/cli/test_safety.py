@@ -95,14 +95,17 @@ def test_json_lines_and_dates_in_parts_are_read_live(piped):
     assert "several series" in piped((CASES / "home_history.csv").read_text(), status=1).err
 
 
-def test_quaternions_draw_a_warning_or_are_followed_through_their_flips(capsys):
+def test_quaternions_are_followed_through_their_flips(capsys):
     names, path = ["qx", "qy", "qz", "qw"], str(SIGNALS / "quaternion_flips.csv")
-    assert main(["inspect", path]) == 0
+    assert main(["inspect", path, "--as-is"]) == 0
     assert "pass --quaternion qx,qy,qz,qw" in capsys.readouterr().out
     flags = ["--columns", ",".join(names), "--quaternion", "QX,QY,QZ,QW"]
     assert main(["filter", path, "-o", "out.csv", *flags]) == 0
     assert "warning" not in capsys.readouterr().err
     found = pd.read_csv("out.csv")
+    assert main(["filter", path, "-o", "untold.csv", *flags[:2]]) == 0
+    assert "qx, qy, qz, qw are a quaternion" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(pd.read_csv("untold.csv"), found)
     ours, truth = (Rotation.from_quat(found.filter(regex=x).to_numpy()) for x in ("_est$", "^x_"))
     assert np.degrees(np.mean((ours * truth.inv()).magnitude() ** 2) ** 0.5) < 1
 
@@ -129,6 +132,55 @@ def test_after_a_kill_every_answered_row_is_in_the_file_once(piped, resent):
     piped("t,a\n" + "".join(ROWS[resent:]), *flags[1:])
     assert Path("out.csv").read_text() == piped(Path("in.csv").read_text()).out
     assert "other columns" in piped("t,a\n9,1\n", *flags[1:], "--rate", status=1).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--state", "state"]])
+def test_a_restart_with_no_state_keeps_the_log_and_carries_on_from_it(piped, flags):
+    piped("t,a\n" + "".join(ROWS[:60]), "-o", "out.csv", *flags)
+    Path("state").unlink(missing_ok=True)
+    Path("out.csv").write_text(Path("out.csv").read_text().rstrip())
+    piped("t,a\n" + "".join(ROWS[50:]), "-o", "out.csv", *flags)
+    assert Path("out.csv").read_text() == piped(Path("in.csv").read_text()).out
+    assert "other columns" in piped("t,a\n9,1\n", "-o", "in.csv", status=1).err
+    assert lines_in("in.csv") == 91
+
+
+@pytest.mark.parametrize("rotation", ["truncate", "rename"])
+def test_a_live_log_refuses_other_writers_and_survives_a_rotation(piped, capsys, rotation):
+    flags, log = ["-o", "out.csv", "--state", "state"], Path("out.csv")
+    with subprocess.Popen([*COMMAND, "-", *flags], stdin=subprocess.PIPE, text=True) as process:
+        process.stdin.write("t,a\n" + "".join(ROWS[:40]))
+        process.stdin.flush()
+        wait_for(lambda: lines_in("out.csv") == 41)
+        assert "out.csv is in use" in piped("t,a\n9,1\n", *flags[:2], status=1).err
+        assert main(["filter", "in.csv", *flags[:2]]) == 1
+        assert "out.csv is in use" in capsys.readouterr().err
+        rotated = log.read_text()
+        os.truncate(log, 0) if rotation == "truncate" else log.rename("old.csv")
+        process.stdin.write("".join(ROWS[40:70]))
+    piped("t,a\n" + "".join(ROWS[70:]), *flags)
+    header, rest = log.read_text().split("\n", 1)
+    assert rotated.startswith(header)
+    assert rotated + rest == piped(Path("in.csv").read_text()).out
+
+
+def test_what_a_killed_run_left_is_swept_up_and_a_living_ones_is_not():
+    program = """
+import sys
+from filterfm_jax.atomic import staged
+with staged("big.csv") as scratch:
+    scratch.write_text("half")
+    print(flush=True)
+    sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:
+        process.stdout.readline()
+        assert main(["example", "-o", "out.csv"]) == 0
+        assert len(list(Path().glob(".partial-*.csv"))) == 1
+        process.kill()
+    assert main(["example", "-o", "out.csv"]) == 0
+    assert sorted(os.listdir()) == ["in.csv", "out.csv"]
 
 
 def test_an_idle_stream_is_saved_and_its_notes_are_under_the_checksum(monkeypatch, piped):

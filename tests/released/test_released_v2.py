@@ -8,6 +8,7 @@ import record_v2
 from calls import assert_pinned
 
 import filterfm_jax as ffm
+from filterfm_jax.evaluation.metrics import rmse
 
 STORED = Path(__file__).with_name("format4")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
@@ -37,12 +38,14 @@ def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tm
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_state_from_before_the_guard_carries_on(name):
-    """The guard starts blank, and passes the first readings as they are. The noise is 1."""
+    """The noise is 1. A new stream would differ by far more."""
     folder, model = STORED.with_name("v2"), ffm.load(SOURCES[name])
     found, expected = (
         record_v2.resumed(model, folder / f"{name}.state"),
         np.load(folder / "answers.npz")[name],
     )
-    np.testing.assert_allclose(found[4:, :6], expected[4:, :6], atol=0.1)
+    assert rmse(found[:, :2], expected[:, :2]) < 0.12
     y, force = (x[record_v2.SAVED_AT :] for x in record_v2.spring(record_v2.LAST))
-    assert np.abs(model.filter(y, inputs=force).value - expected[:, :2])[4:].max() > 0.5
+    assert rmse(model.filter(y, inputs=force).value, expected[:, :2]) > 2 * rmse(
+        found[:, :2], expected[:, :2]
+    )

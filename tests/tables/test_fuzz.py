@@ -36,7 +36,7 @@ def binary_samples():
     return [(suffix, file.getvalue()) for suffix, file in files.items()]
 
 
-CASES = sorted(Path(__file__).with_name("cases").iterdir())
+CASES = sorted(Path(__file__).with_name("cases").rglob("*.*"))
 SAMPLES = [(path.suffix, path.read_bytes()) for path in CASES] + binary_samples()
 
 

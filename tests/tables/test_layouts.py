@@ -284,13 +284,11 @@ def test_a_very_wide_file(read):
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [
-        ("a.dat", b"\x89HDF\r\n\x1a\n\0\0", "HDF5"),
-        ("a.mat", b"MATLAB 5.0 MAT-file\0", "MATLAB"),
+        ("a.dat", b"CDF\x01\0\0", "NetCDF"),
         ("a.csv.gz", b"\x1f\x8b\x08\0", "gzip"),
         ("a.xls", b"\xd0\xcf\x11\xe0\0", "old Excel"),
         ("a.ods", b"PK\x03\x04\0", "OpenDocument"),
         ("a.csv", b"\x80\x04K\x01.", "pickle"),
-        ("a.bag", b"#ROSBAG V2.0\n", "ROS bag"),
         ("a.kml", b'<?xml version="1.0"?>\n<kml></kml>', r"XML or HTML \(kml"),
         ("a.json", b'[{"a": 1}, {"a": 2}]', "one JSON document"),
         ("a.json", b'{"t": [1, 2, 3], "a": [4, 5, 7]}', "one JSON document"),

@@ -135,9 +135,9 @@ def test_sentinels_and_wraps_draw_a_warning_and_ordinary_data_none():
     values = np.random.default_rng(0).normal(900, 100, 300).round()
     assert not list(suspicions("v", values, False))
     (warning,) = suspicions("v", np.where(np.arange(300) % 50 < 4, -200, values), False)
-    assert "--na-values=-200" in warning
+    assert "--na-values v=-200" in warning
     heading = np.arange(0, 900, 7.0) % 360
-    assert "--angles 'v:deg'" in next(suspicions("v", heading, False))
+    assert "--angles v:deg" in next(suspicions("v", heading, False))
     assert not list(suspicions("v", heading, True))
 
 

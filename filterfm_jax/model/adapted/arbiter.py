@@ -13,8 +13,9 @@ from jaxtyping import Float
 from filterfm_jax.arrays import Numbers, is_traced, namespace
 from filterfm_jax.model.backends.protocol import Answer
 
-Evidence = Float[Numbers, "*steps 2 2 channels"]
+Evidence = Float[Numbers, "2 2 channels"]
 """For each regression, the fading sums of its products and its squares, in noise variances."""
+ByRow = Float[Numbers, "steps 2 2 channels"]
 
 _KEPT = 1 - 1 / 300
 _FIRST_SHARE, _HABIT = 0.6, 5.0  # The first share counts as so much evidence.
@@ -26,7 +27,7 @@ def blank(channels: int) -> Evidence:
     return np.zeros((2, 2, channels), np.float32)
 
 
-def _sums(start: Evidence, news: Evidence) -> Evidence:
+def _sums(start: Evidence, news: ByRow) -> ByRow:
     """After each row."""
     if is_traced(start, news):
         return sys.modules["jax"].lax.scan(lambda x, new: (_KEPT * x + new,) * 2, start, news)[1]
@@ -39,7 +40,7 @@ def _sums(start: Evidence, news: Evidence) -> Evidence:
     return sums
 
 
-def _news(y: Numbers, ours: Answer, plain: Answer) -> Evidence:
+def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
     xp, told = namespace(y, ours, plain), plain.accepted(y) & (plain.noise > 0)
     assert ours.prior is not None and plain.prior is not None and plain.prior_width is not None
     told &= plain.prior_width > 0

@@ -19,7 +19,14 @@ def hull(y: Curve, ahead: Answer, back: Answer, wraps: bool) -> tuple[Curve, Cur
     level = np.where(np.isnan(ahead.value), back.value, ahead.value)
     offsets = [_short_way(np.asarray(x) - level, wraps) for x in (level, back.value, y)]
     slack = np.fmax(ahead.upper - ahead.lower, back.upper - back.lower)
-    return level, np.fmin.reduce(offsets) - slack, np.fmax.reduce(offsets) + slack
+    # Where readings mostly repeat, one that either pass has kept as it is stays so.
+    steps = np.diff(y[np.isfinite(y)])
+    apart = np.fmin(np.abs(offsets[2]), np.abs(offsets[2] - offsets[1]))
+    kept = (apart <= 1e-6 * np.abs(steps).max(initial=0)) & (
+        10 * np.count_nonzero(steps) < len(steps)
+    )
+    room = np.fmin.reduce(offsets) - slack, np.fmax.reduce(offsets) + slack
+    return level, np.where(kept, offsets[2], room[0]), np.where(kept, offsets[2], room[1])
 
 
 def _shift(
@@ -56,7 +63,9 @@ def limit(answer: Answer, y: Curve, allowed: tuple[Curve, Curve, Curve], wraps: 
     least = SUDDEN * np.maximum.reduce(
         [usual, 0.7 * noise, 0 * usual + np.median(np.abs(seen)) / 2]
     )
-    jumped = (np.minimum(np.abs(seen), np.abs(rise)) > least)[gap]
+    jumped = (
+        (np.minimum(np.abs(seen), np.abs(rise)) > least) & (lengths <= 4 * np.median(lengths))
+    )[gap]
     rows, before, rise = rows[jumped], read[gap[jumped]], rise[gap[jumped]]
     value[rows], rate[rows] = value[before], 0
     lower[rows], upper[rows] = lower[before] + rise.clip(max=0), upper[before] + rise.clip(0)

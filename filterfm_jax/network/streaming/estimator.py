@@ -79,7 +79,7 @@ def _guarded(carry: Carry, anchors: Anchors, out: Output) -> tuple[Carry, Output
         return carry, out
     claims = guard.Claim._make([*out.posterior, out.rate, out.acceleration, out.rejected])
     cues, known_of_rows = anchors.cues, (out.origin, out.residue, out.prior[1], out.noise_std)
-    rows = guard.Setting(*known_of_rows, cues.hint, cues.dt, anchors.habits)
+    rows = guard.Setting(*known_of_rows, cues.hint, cues.dt, cues.present, anchors.habits)
     state, found = guard.run(carry.watch.guard, claims, rows, carry.front_end.wraps)
     return carry._replace(watch=carry.watch._replace(guard=state)), out._replace(
         posterior=jnp.stack(found[:3]),

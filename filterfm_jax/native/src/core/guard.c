@@ -158,7 +158,8 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
 }
 
 INLINE float guard_silence(const Guard *p, GuardState *s, float reading, float model, float dt,
-                           float stride) {
+ const Sample *sample) {
+  const float stride = sample->stride;
   const float strides = s->elapsed / stride;
   const float drift = bounded(p->overshoot * s->rate * s->elapsed);
   const float wander =
@@ -176,7 +177,7 @@ INLINE float guard_silence(const Guard *p, GuardState *s, float reading, float m
            (between(level, trend, s->mean, 0) - level);
   const float roaming = s->longest / (stride * (s->roughness.changes + 1));
   const float caution = p->caution[0] * ramp(roaming, p->caution[1] / 2, p->caution[1]) *
-                        ramp(strides, 0, p->caution[2]);
+                        ramp(strides, p->caution[2] / 4, p->caution[2]) * (1 - sample->held);
   level += caution * (s->level + square(s->frontier) * (trend - s->level) / 2 - level);
   const float stands = flag(s->glitches.open > 0) * ramp(strides, p->silence, 2 * p->silence);
   return level + stands * (reading - level);
@@ -200,7 +201,7 @@ INLINE void guard(const Guard *p, GuardState *s, const Token *token, float wraps
     for (int i = 0; i < 2; i++) sides[i] += (1 - share) * most(plain - sides[i], 0);
     level = s->level, out->rate = s->rate, out->rejected *= share;
   } else {
-    level = guard_silence(p, s, reading, model, token->cues.dt, sample->stride);
+    level = guard_silence(p, s, reading, model, token->cues.dt, sample);
     sides[0] = most(sides[0], level - model), sides[1] = most(sides[1], model - level);
     out->rate = s->rate + s->agreed * (bounded(known(out->rate)) - s->rate);
   }
