@@ -49,7 +49,7 @@ def main() -> None:
     alone_on_cpu = platform == "cpu" and jax.device_count() == 1 and not COORDINATOR.value
     processes = workers.available(config.cpu_workers) if alone_on_cpu else 1
     devices = processes * jax.device_count()
-    config = plan.fit_to_devices(config, platform, devices)
+    config = plan.fit_to_devices(config, devices, plan.has_bfloat16(jax.local_devices()[0]))
     task = plan.make_task(config)
     plan.starting_params(config)  # Refuses a wrong init_from before any work.
     if DRY_RUN.value:

@@ -56,10 +56,8 @@ STRIDE_SPAN = 6.0  # Likewise for the time between its readings.
 BRIEF_HOLD = 10.5  # In periods. A value that stands for longer is a level, unless it trends.
 LONGEST_HOLD = 1024.0  # In readings.
 HOLD_SLACK = 0.1  # How much a slow sensor's holds may differ.
-TRENDING = (
-    0.15,
-    0.0,
-)  # The mean likeness of successive changes, to begin and to go on. Noise has -0.3.
+# The mean likeness of successive changes, to begin and to go on. Noise has -0.3.
+TRENDING = (0.15, 0.0)
 SLOWER_SIGNAL = 1.1  # The usual change over the usual distance from the mean. Noise alone has 1.4.
 SLOW = 1.5  # In periods. With readings further apart, some phases may never get one.
 ROWS_PER_PACE = 8.0  # The trend filters suit a sensor that reads at least every so many periods.
@@ -75,10 +73,8 @@ WILD_INPUT = (4.0, 32.0, 30.0)
 ROUGHNESS_SPAN = 48.0
 YOUNG = 12.0  # Until this many changes, the first ones may have been a device's start.
 STEEPEST_FALL = (12.0, 32.0)  # A usual size is at most so many times the latest: young, and later.
-STAIRS = (
-    4.0,
-    0.6,
-)  # After so many equal stairs, a reading may be off by this share of one.
+# After so many equal stairs, a reading may be off by this share of one.
+STAIRS = (4.0, 0.6)
 SUDDEN = 5.0  # In usual misses: where a jump begins.
 SLIGHT = 9.0  # Likewise. So much of a jump costs nothing, whichever way it is judged.
 JUMP_MEMORY = 8.0  # The jumps over which their costs are averaged.
@@ -86,11 +82,8 @@ BENEFIT_OF_DOUBT = 0.07  # A jump is doubted if this share of it outweighs the s
 PATIENCE = (2.0, 6.0)  # The readings for which it is doubted: as a rule, and among many spikes.
 FREQUENT = 0.04  # The share of the readings that counts as many.
 LEAVING = (1.5, 3.0)  # A next reading that is this many times as far off shows a new trend.
-REGULAR = (
-    0.08,
-    0.2,
-    2.0,
-)  # Jumps this alike in interval and size, so often running, are real.
+# Jumps this alike in interval and size, so often running, are real.
+REGULAR = (0.08, 0.2, 2.0)
 ALLOWANCE = (5.0, 30.0)  # A correction is at most a + b / readings times the noise.
 SKILL_SPAN = 500.0
 SKILL = (0.2, 0.2)  # Corrections count from squared misses of 1 + a times the plain ones, to 1 - b.

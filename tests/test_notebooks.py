@@ -28,14 +28,20 @@ def test_runs_at_a_small_size(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", MADE)
-def test_a_gpu_gets_its_plug_in_and_a_warning_if_unused(name, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("device", "plugin", "added"),
+    [("gpu T4", True, []), ("cpu cpu", True, ["jax[cuda13]"]), ("cpu cpu", None, ["jax[cuda12]"])],
+)
+def test_a_plug_in_is_added_only_if_jax_misses_the_gpu(
+    name, device, plugin, added, monkeypatch, capsys
+):
     commands, done = [], subprocess.CompletedProcess([], 0)
     monkeypatch.setenv("FILTERFM_CHECKOUT", str(ROOT))
     monkeypatch.setattr("shutil.which", lambda program: program)
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    monkeypatch.setattr("importlib.util.find_spec", {"jax_cuda13_plugin": plugin}.get)
     monkeypatch.setattr("subprocess.run", lambda command, **_: commands.append(command) or done)
-    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: "cpu cpu")
+    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: device)
     notebook = json.loads((ROOT / f"docs/notebooks/{name}.ipynb").read_text(encoding="utf-8"))
     exec("".join(notebook["cells"][1]["source"]), {})
-    assert "jax[cuda12]" in commands[-1]
-    assert "runs on: cpu cpu\nWARNING" in capsys.readouterr().out
+    assert [x for command in commands for x in command if "cuda" in str(x)] == added
+    assert ("WARNING" in capsys.readouterr().out) == bool(added)

@@ -32,7 +32,9 @@ class _OutOfTimeError(Exception):
 
 def _cells(study: GpuStudy, ledger: Ledger, device: str, score_now: bool) -> Iterator[Cell]:
     deadline = STARTED + study.time_limit
-    fitted = plan.fit_to_devices(study.train, jax.default_backend(), jax.device_count())
+    fitted = plan.fit_to_devices(
+        study.train, jax.device_count(), plan.has_bfloat16(jax.local_devices()[0])
+    )
     configs = {
         name: paper_model.changed(fitted, normalisation=name) for name in study.normalisations
     }

@@ -37,7 +37,9 @@ class Trained:
 def trained(config: TrainConfig) -> Trained:
     """Trains or resumes `config` in this process, unless that is done."""
     jax.clear_caches()  # A few runs' programs would use up the memory maps that Linux allows.
-    config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
+    config = plan.fit_to_devices(
+        config, jax.device_count(), plan.has_bfloat16(jax.local_devices()[0])
+    )
     task, folder = plan.make_task(config), cache_root() / "runs" / digest(workdir.identity(config))
     progress = loop.train(config, task, folder)
     if not loop.finished(config, task, progress):

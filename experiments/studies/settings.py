@@ -27,11 +27,7 @@ REVISED_CHANGES: dict[str, dict[str, object]] = {
     "no pooling": {"variable_interaction": False},
 }
 """What it can do to revision 2 as well."""
-FORMER_CHANGES: dict[str, dict[str, object]] = {
-    f"no {name}": {"muted_experts": (name,)} for name in ("field", "lattice", "analogues", "peers")
-}
-"""Released names, which still work."""
-ALL_CHANGES = CHANGES | REVISED_CHANGES | FORMER_CHANGES
+ALL_CHANGES = CHANGES | REVISED_CHANGES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -77,7 +77,9 @@ def shipped_preset(workdir: Path | None) -> Iterator[Row]:
 
 def _paper_step(config: TrainConfig, channels: int) -> tuple[Trainer, Batch, np.ndarray]:
     """The trainer, and the arguments of its first step in the bucket of `channels`."""
-    config = plan.fit_to_devices(config, jax.default_backend(), jax.device_count())
+    config = plan.fit_to_devices(
+        config, jax.device_count(), plan.has_bfloat16(jax.local_devices()[0])
+    )
     task = plan.make_task(config)
     batches = (task.batch(step, range(config.batch_size)) for step in range(task.total_steps))
     batch = next(batch for batch in batches if batch["states"].shape[-1] == channels)

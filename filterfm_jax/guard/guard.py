@@ -206,7 +206,8 @@ def _unread(
     stride = row.habits.stride
     rough, last, strides = state.roughness, state.level, state.elapsed / stride
     drift = bounded(c.OVERSHOOT * state.rate * state.elapsed)
-    wander = bounded(state.errors[5] * strides * jnp.minimum(c.WANDER[0] * strides, c.WANDER[1]))
+    miss = jnp.minimum(state.errors[5], 4 * rough.recent)  # A channel at rest stays so.
+    wander = bounded(miss * strides * jnp.minimum(c.WANDER[0] * strides, c.WANDER[1]))
     level = last + state.agreed * between(model - state.model, 0, drift, wander)
 
     margin = c.RANGE_MARGIN * (state.highest - state.lowest) + 3 * rough.most_noise

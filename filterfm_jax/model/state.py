@@ -26,7 +26,9 @@ from filterfm_jax.settings import from_dict
 FORMAT_VERSION = 4
 _REFERENCE = "quaternion_reference"
 _INNOVATIONS = "centring/unit", "gate/variances"
-_GUARD: dict[str, float | tuple[float, ...]] = {  # As for a model that does well on white noise, in the innovations' size.
+_GUARD: dict[
+    str, float | tuple[float, ...]
+] = {  # As for a model that does well on white noise, in the innovations' size.
     "errors": (1.4, 1.4, 1.4, 1, 1, 1),
     "roughness/first": 1.13,
     "roughness/second": 1.95,
@@ -120,7 +122,8 @@ def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
         unit, variances = (stored.arrays[f"{prefix}front_end/{x}"] for x in _INNOVATIONS)
         size, guard = unit * np.sqrt(variances[1]), f"{prefix}watch/guard/"
         added |= {
-            guard + name: np.multiply.outer(np.array(x, np.float32), size) for name, x in _GUARD.items()
+            guard + name: np.multiply.outer(np.array(x, np.float32), size)
+            for name, x in _GUARD.items()
         }
         added[guard + "roughness/changes"] = np.float32(ROUGHNESS_SPAN) * (size > 0)
     arrays = added | stored.arrays

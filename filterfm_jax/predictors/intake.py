@@ -61,6 +61,8 @@ def _changed(state: IntakeState, change: Lanes) -> tuple[IntakeState, Flags]:
     jitter = jnp.minimum(jitter, 8 * jnp.maximum(size, jnp.abs(state.change)))
     alike = likeness(change, state.change) - state.turning
     turning = state.turning + alike / jnp.minimum(count + 4, c.CHANGE_SPAN)
+    undone = jnp.abs(change + state.change) < 1e-3 * size  # As by a switch, and by no sensor.
+    turning = jnp.where(undone, jnp.minimum(turning, -c.TRENDING[0]), turning)
     offset = (state.offset + change) * (1 - 1 / jnp.minimum(count + 2, 4 * c.CHANGE_SPAN))
     spread = state.spread + gain * (jnp.abs(offset) - state.spread)
 

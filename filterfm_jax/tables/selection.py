@@ -34,10 +34,15 @@ class Choices:
     learned: Sequence[str] = ()
 
 
+def _column_and_cell(mark: str) -> tuple[str, str]:
+    column, equals, cell = mark.partition("=")
+    return (column, cell) if equals and column else ("", mark)
+
+
 def missing_marks(na_values: Sequence[str], name: Hashable) -> list[str]:
     """Those for every column, and those given for this one as NAME=CELL."""
-    pairs = (mark.rpartition("=") for mark in na_values)
-    return [cell for column, _, cell in pairs if not column or matches([name], column)]
+    pairs = map(_column_and_cell, na_values)
+    return [cell for column, cell in pairs if not column or matches([name], column)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Selection:
 
 def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
     names = list(table.columns)
-    for column, _, _ in (mark.rpartition("=") for mark in choices.na_values):
+    for column, _ in map(_column_and_cell, choices.na_values):
         resolved(names, [column] * bool(column))
     if choices.columns is None and choices.learned:
         if absent := [name for name in choices.learned if not matches(names, name)]:
@@ -219,7 +224,8 @@ def _about_words(words: dict[Hashable, pd.Series], known: Sequence[str], first_r
         return f"{start}, among other words, as a header does; {advice}."
     if len(found) > _MOST_WORDS or max(map(len, found)) > 80:
         return f"{start}, among many other words; list them in --na-values, or leave it out."
-    return f"{start}; if that means no reading, pass {flag('na-values', [*known, *found])}."
+    marks = [f"{name}={word}" if "=" in word[1:] else word for word in found]
+    return f"{start}; if that means no reading, pass {flag('na-values', [*known, *marks])}."
 
 
 def _about_order(times: np.ndarray, series: roles.Series, column: pd.Series) -> list[str]:

@@ -13,6 +13,7 @@ from filterfm_jax.tables.names import flag, resolved
 from filterfm_jax.tables.selection import Selection
 
 _USUAL_SENTINELS = (99, 999, 9999, 99999, 999999, 999.9, 9999.9, 32767, 32768, 65535, 9.9e37)
+_NEGATIVE_MARKS = (-1, -9, -127, -200)
 _TURNS = {"deg": 360, "rad": 2 * np.pi}
 
 
@@ -113,8 +114,7 @@ def _is_quaternion(names: list[Hashable], rows: Float[np.ndarray, "rows 4"]) -> 
 def _sentinels(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[float, int, bool]]:
     """Each extreme that stands apart, its count, and whether it is clearly no reading.
 
-    That is so for a logger's usual marks, and for a negative that recurs among positives. A zero
-    may be a machine at rest, and 99 a full battery.
+    That is so only for a logger's usual marks: a zero may be a machine at rest.
     """
     values = readings[np.isfinite(readings)]
     distinct = np.unique(values)
@@ -128,7 +128,9 @@ def _sentinels(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[float, int
             repeated and extreme < 0 <= nearest and -extreme > np.median(np.diff(distinct)) * 1.5
         )
         if (gap > 3 * rest.std() and (repeated or usual)) or negative:
-            clear = (usual and gap > 6 * rest.std()) or (negative and -extreme > 0.5 * rest.std())
+            clear = (usual and gap > 6 * rest.std()) or (
+                negative and (usual or extreme in _NEGATIVE_MARKS) and -extreme > 0.5 * rest.std()
+            )
             yield float(extreme), count, bool(clear)
             values = rest
 

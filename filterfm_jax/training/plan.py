@@ -22,7 +22,13 @@ from filterfm_jax.training.windows_task import WindowsTask
 _log = logging.getLogger(__name__)
 
 
-def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainConfig:
+def has_bfloat16(device: object) -> bool:
+    """NVIDIA's cards have it, and cuDNN's fused attention, from compute capability 8."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return major.isdigit() and int(major) >= 8
+
+
+def fit_to_devices(config: TrainConfig, devices: int, bfloat16: bool) -> TrainConfig:
     """Rounds the batch up to what the devices can share, and picks the number format."""
     multiple = devices * config.accumulation
     batch_size = -(-config.batch_size // multiple) * multiple
@@ -33,7 +39,7 @@ def fit_to_devices(config: TrainConfig, platform: str, devices: int) -> TrainCon
         )
     if isinstance(config.model, BaselineConfig):
         return dataclasses.replace(config, batch_size=batch_size)
-    half = platform == "gpu" and config.gpu_bfloat16
+    half = bfloat16 and config.gpu_bfloat16
     head_size = config.model.width // config.model.heads
     model = dataclasses.replace(
         config.model,

@@ -173,6 +173,18 @@ def test_a_clear_sentinel_and_a_clear_wrap_are_treated_unless_overruled(capsys):
     assert "pass --na-values level=-9999" in said
 
 
+def test_max_rate_and_on_change_have_flags():
+    name = written(
+        "t,a,setpoint", lambda i: "{i}," + ("900" if 5 <= i <= 8 else "{a}") + f",{17 + i % 2 * 4}"
+    )
+    assert (
+        main(["filter", name, "-o", "out.csv", "--max-rate", "a=2", "--on-change", "setpoint"]) == 0
+    )
+    found = pd.read_csv("out.csv")
+    assert found["a_est"].max() < 25
+    np.testing.assert_allclose(found["setpoint_est"], found["setpoint"])
+
+
 def test_the_first_visible_sheet_is_the_default(capsys):
     book = openpyxl.Workbook()
     book.active.sheet_state, book.active.title = "hidden", "old"

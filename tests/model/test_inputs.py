@@ -113,6 +113,18 @@ def test_an_index_of_times_is_the_clock(model):
     assert not np.allclose(model.filter(y.to_numpy()).rate, expected.rate)
 
 
+@pytest.mark.parametrize("kind", ["<f8", ">f8", ">f4", "<i2", "f2", "g"])
+def test_any_real_array_works_whatever_its_byte_order_or_stride(model, kind):
+    """scipy.io.loadmat and h5py spell the byte order out, even where it is the machine's."""
+    plain = np.round(100 * Y)
+    given = plain.astype(np.dtype(kind).newbyteorder(kind[0] if kind[0] in "<>" else "="))
+    expected = model.filter(plain, inputs=plain[::-1].copy(), noise_std=np.ones(400)).value
+    found = model.filter(given.repeat(2)[::2], inputs=given[::-1], noise_std=np.ones_like(given))
+    np.testing.assert_array_equal(found.value, expected)
+    np.testing.assert_array_equal(model.filter(given).value, model.filter(plain).value)
+    assert model.step(model.init(2), given[5:7])[1].value.tolist() == plain[5:7].tolist()
+
+
 def test_booleans_as_angles_are_a_mask(model):
     y = np.stack([7 * np.sign(Y), 5 * TIMES % (2 * np.pi), Y], axis=1)
     expected = model.filter(y, angles=[1]).value

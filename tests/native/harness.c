@@ -45,6 +45,11 @@ static void try_shape(int channels, int inputs, int steps) {
   EXPECT(ffm_init(f, state, bytes - 4, NULL, NAN) == FFM_WRONG_ARGUMENT);
   EXPECT(ffm_init(f, state, bytes, NULL, -1) == FFM_WRONG_ARGUMENT);
   EXPECT(ffm_init(f, state, bytes, NULL, NAN) == FFM_OK);
+  double max_rate[20] = {-1};
+  const unsigned char on_change[20] = {0, 0, 0, 0, 1};
+  EXPECT(ffm_tell(f, state, bytes, max_rate, NULL) == FFM_WRONG_ARGUMENT);
+  for (int c = 0; c < 20; c++) max_rate[c] = c == 3 ? 0.5 : NAN;
+  EXPECT(ffm_tell(f, state, bytes, max_rate, on_change) == FFM_OK);
   EXPECT(ffm_process(f, state, bytes, spoilt, 8, NULL, NULL) == FFM_WRONG_ARGUMENT);
   EXPECT(feed(f, state, channels, steps, 0) == FFM_OK);
   EXPECT(ffm_check(f, state, bytes - 4) == FFM_DAMAGED_STATE);

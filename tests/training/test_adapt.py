@@ -113,6 +113,16 @@ def test_equations_that_do_not_fit_lose_their_say(model, adapted):
     assert rmse(found, x[200:]) < 1.05 * rmse(blank, x[200:])
 
 
+@pytest.mark.parametrize("size", [1, 0.1])
+def test_on_another_system_it_is_no_worse_than_zero_shot(model, adapted, size):
+    """At a tenth of the size, the equations take the noise for ten times what it is."""
+    rng, rows = np.random.default_rng(4), np.arange(1200)[:, None]
+    x = size * 2 * np.sin(rows / [15, 23]) + [OFFSET, 0]
+    y, force = x + size * NOISE * rng.standard_normal(x.shape), rng.standard_normal(1200)
+    found, blank = (each.filter(y, inputs=force).value for each in (adapted, model))
+    assert rmse(found, x) < 1.02 * rmse(blank, x)
+
+
 def test_a_stream_gives_the_same_answer_across_a_restart(adapted, tmp_path):
     _, (y,), (force,) = spring(1, 5)
     y[:3, 1], y[40:50], y[60, 0] = np.nan, np.nan, 0

@@ -110,6 +110,20 @@ def test_beyond_what_it_was_taught_it_is_as_good_as_the_frozen_model(model):
     assert coverage(found, x[600:]) > 0.6
 
 
+def test_its_band_widens_outside_what_it_was_taught(tuned):
+    y = recording(7, series=1)[1][0]
+    inside, outside = (tuned.filter(z) for z in (y, y + 3 * np.ptp(y)))
+    assert np.median(outside.upper - outside.lower) > 10 * np.median(inside.upper - inside.lower)
+
+
+def test_taught_on_a_fall_it_is_no_worse_than_the_sensor_on_a_rise(model):
+    rng, rows = np.random.default_rng(0), np.arange(1200)
+    x = np.where(rows < 520, -145 - rows / 26, np.minimum(-153 + (rows - 520) / 26, -139))
+    noise = signal.lfilter([1.4], [1, -0.5], rng.standard_normal(1200))
+    tuned = ffm.finetune(model, (x + noise + 3)[:600], x[:600])
+    assert rmse(tuned.filter((x + noise + 3)[600:]).value, x[600:]) < rmse(noise[600:], 0)
+
+
 def test_the_fallback_takes_over_only_past_the_taught_values_or_rates():
     def evidence(value, rate, age=100):
         value, rate = (np.reshape(x, (-1, 1, 1)).astype(np.float32) for x in (value, rate))
@@ -119,7 +133,7 @@ def test_the_fallback_takes_over_only_past_the_taught_values_or_rates():
     line = np.linspace(-1, 1, 101)
     taught = evidence(line, line)
     sizes = {"spread": np.ones(1), "pace": np.ones(1)}
-    own = fallback.fallback_of(taught, taught.value + 2, sizes)
+    own = fallback.fallback_of(taught, taught.value + 2, sizes, 32.0)
     sevens = np.full((3, 4, 1, 1), 7, np.float32)
     met = [0.9, 10, 0, np.nan], [-0.9, 0, -10, np.nan]
     (lower, value, _), rate = fallback.faded(own, evidence(*met), sevens, sevens[0])

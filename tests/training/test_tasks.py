@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import jax
 import numpy as np
@@ -92,7 +93,7 @@ def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
     monkeypatch.setattr(f"{cudnn}.check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(f"{cudnn}.check_compute_capability", lambda *_: True)
     monkeypatch.setattr(f"{cudnn}.is_cuda_compute_capability_equal", lambda *_: False)
-    config = plan.fit_to_devices(dataclasses.replace(recipe.smoke(), remat=True), "gpu", 1)
+    config = plan.fit_to_devices(dataclasses.replace(recipe.smoke(), remat=True), 1, True)
     task = plan.make_task(config)
     trainer = Trainer(task, make_optimizer(config))
     state = jax.eval_shape(lambda key: trainer.init(task.init_params(key)), jax.random.key(0))
@@ -151,3 +152,11 @@ def test_revision_2_learns_from_windows_and_streams_as_it_filters(windows, tmp_p
     for row in y:
         stream, now = model.step(stream, row)
     np.testing.assert_allclose(now.value, model.filter(y).value[-1], atol=0.01)
+
+
+def test_only_ampere_and_later_cards_get_bfloat16():
+    cards = [types.SimpleNamespace(compute_capability=x) for x in ("7.5", "8.0", "12.0", "gfx90a")]
+    found = [plan.has_bfloat16(device) for device in (*cards, jax.devices("cpu")[0])]
+    assert found == [False, True, True, False, False]
+    fitted = plan.fit_to_devices(main.smoke(), 1, False).model
+    assert (fitted.precision, fitted.fused_attention) == ("float32", False)

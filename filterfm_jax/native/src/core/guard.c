@@ -158,12 +158,12 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
 }
 
 INLINE float guard_silence(const Guard *p, GuardState *s, float reading, float model, float dt,
- const Sample *sample) {
+                           const Sample *sample) {
   const float stride = sample->stride;
   const float strides = s->elapsed / stride;
   const float drift = bounded(p->overshoot * s->rate * s->elapsed);
-  const float wander =
-      bounded(s->errors[LEVEL] * strides * least(p->wander[0] * strides, p->wander[1]));
+  const float wander = bounded(least(s->errors[LEVEL], 4 * s->roughness.recent) * strides *
+                               least(p->wander[0] * strides, p->wander[1]));
   const float margin = p->margin * (s->highest - s->lowest) + 3 * most_noise(&s->roughness);
   float level = s->level + s->agreed * between(model - s->model, 0, drift, wander);
   const float lasting = square(most(s->frontier * sign(drift), 0));

@@ -55,6 +55,7 @@ INLINE int note_change(const Intake *p, IntakeState *s, float change) {
   s->jitter += gain * ((s->changes > 0 ? least(size, 4 * s->jitter) : size) - s->jitter);
   s->jitter = least(s->jitter, 8 * most(size, fabsf(s->change)));
   s->turning += (likeness(change, s->change) - s->turning) / least(s->changes + 4, p->span);
+  if (fabsf(change + s->change) < 1e-3f * size) s->turning = least(s->turning, -p->trending[0]);
   s->offset = (s->offset + change) * (1 - 1 / least(s->changes + 2, 4 * p->span));
   s->spread += gain * (fabsf(s->offset) - s->spread);
 
