@@ -84,7 +84,9 @@ class Treatment:
             raise ValueError("A channel that is logged on_change cannot be in a group of same.")
         if found.same and weights.description.preset == "adapted":
             raise ValueError("An adapted model does not support same.")
-        asked = {name: x or None for name, x in vars(found).items() if name != "channels"}
+        asked = {
+            name: x or None for name, x in dataclasses.asdict(found).items() if name != "channels"
+        }
         weights.backend_for(len(found.filtered), inputs).check(0, **asked | {"bounds": None})
         return found
 
