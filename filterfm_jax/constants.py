@@ -72,11 +72,11 @@ WILD_INPUT = (4.0, 32.0, 30.0)
 # The guard, in guard/. Its spans count readings, and a stride is the usual time between them.
 ROUGHNESS_SPAN = 48.0
 YOUNG = 12.0  # Until this many changes, the first ones may have been a device's start.
-STEEPEST_FALL = (12.0, 32.0)  # A usual size is at most so many times the latest: young, and later.
+STEEPEST_FALL = (24.0, 32.0)  # A usual size is at most so many times the latest: young, and later.
 # After so many equal stairs, a reading may be off by this share of one.
 STAIRS = (4.0, 0.6)
-SUDDEN = 5.0  # In usual misses: where a jump begins.
-SLIGHT = 9.0  # Likewise. So much of a jump costs nothing, whichever way it is judged.
+SUDDEN = 5.5  # In usual misses: where a jump begins.
+SLIGHT = 10.0  # Likewise. So much of a jump costs nothing, whichever way it is judged.
 JUMP_MEMORY = 8.0  # The jumps over which their costs are averaged.
 BENEFIT_OF_DOUBT = 0.07  # A jump is doubted if this share of it outweighs the steps so far.
 PATIENCE = (2.0, 6.0)  # The readings for which it is doubted: as a rule, and among many spikes.

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from filterfm_jax.arrays import Numbers, namespace, scan_rows, with_columns
-from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.constants import BAND_DEVIATIONS, MOST_COUNTED
 from filterfm_jax.model.backends.protocol import Answer, Rows
 
 Groups = tuple[tuple[int, ...], ...]
@@ -36,6 +36,7 @@ class FusionState(NamedTuple):
         shock: The largest recent surprise.
         stuck: One if the latest reading repeated the one before.
         blame: While the two disagree: one if this sensor is at fault, or minus one if the other.
+        age: The rows since its last reading.
     """
 
     offset: PerSensor
@@ -45,6 +46,7 @@ class FusionState(NamedTuple):
     shock: PerSensor
     stuck: PerSensor
     blame: PerSensor
+    age: PerSensor
 
 
 class Fused(NamedTuple):
@@ -85,7 +87,7 @@ class Fusion:
 
     def _step(self, state: FusionState, *row: PerSensor) -> tuple[FusionState, FusionState]:
         xp, first = namespace(state, row), self._references
-        apart, doubt, surprise, repeat, present, company, width = row
+        apart, doubt, surprise, repeat, present, company = row
         # A new value counts for as long as it repeats, until another sensor can speak to it.
         stuck = xp.where(present > 0, repeat * xp.maximum(state.stuck, company), state.stuck)
         shock = xp.maximum(_SHOCK_KEPT * state.shock, surprise)
@@ -100,8 +102,9 @@ class Fusion:
         moving = stuck + stuck[:, first] == 0
         blame *= moving  # One that is stuck is left out anyway, and must not frame the other.
 
-        # The one with the wider band may have slept through a change, unless it reads now.
-        read = xp.where(width > width[:, first], present, present[:, first]) > 0
+        # The one that has waited longer may have slept through a change, unless it reads now.
+        own, other = state.age, state.age[:, first]
+        read = ((present > 0) | (own < other)) & ((present[:, first] > 0) | (other < own))
         agreed = (deviations <= _APART) | (state.rows <= _LEAST_ROWS)
         calm = xp.maximum(shock, shock[:, first]) < _APART
         learn = calm & known & read & agreed & (blame == 0) & moving
@@ -116,6 +119,7 @@ class Fusion:
             shock=shock,
             stuck=stuck,
             blame=blame,
+            age=(1 - present) * xp.minimum(state.age + 1, MOST_COUNTED),
         )
         updated = FusionState._make(x.astype(np.float32) for x in updated)
         return updated, updated
@@ -138,7 +142,6 @@ class Fusion:
             alone.repeat,
             1.0 * present,
             company,
-            deviation,
         )
         by_row = [xp.nan_to_num(x).swapaxes(0, 1) for x in parts]
         state, by_time = scan_rows(self._step, state, *by_row)
@@ -153,6 +156,9 @@ class Fusion:
         failed |= (found.stuck > 0) & (in_group(xp.isfinite(alone.value) - found.stuck) > 0)
         noise = xp.where(xp.isfinite(rows.noise_std), rows.noise_std, alone.noise)
         used, reach = present & ~failed, _LEASH * xp.hypot(deviation, found.scatter)
+        # A reference whose guard keeps its reading as it is has nothing to gain.
+        moved = xp.nan_to_num(xp.abs(alone.value - rows.y))
+        reach = xp.where(is_first, xp.minimum(reach, 100 * _LEASH * moved), reach)
         witness = self._surest(alone.value - offset, xp.where(used, reach, np.inf))
         return state, Fused(*self._combined(rows.y - offset, noise, used, alone), *witness)
 

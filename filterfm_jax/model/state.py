@@ -117,7 +117,11 @@ def _from_format_3(weights: Weights, stored: _Stored) -> _Stored:
     if stored.metadata["weights"] != weights.fingerprint:
         return stored
     blank = _blank(weights, from_dict(Treatment, json.loads(stored.metadata["treatment"])))
-    added = {name: x for name, x in blank.items() if "carry/watch/" in name or name == "arbiter"}
+    added = {
+        name: x
+        for name, x in blank.items()
+        if "carry/watch/" in name or name in ("arbiter", "fusion/age")
+    }
     for prefix in (x for x in ("carry/", "sensors/carry/") if f"{x}watch/guard/errors" in blank):
         unit, variances = (stored.arrays[f"{prefix}front_end/{x}"] for x in _INNOVATIONS)
         size, guard = unit * np.sqrt(variances[1]), f"{prefix}watch/guard/"

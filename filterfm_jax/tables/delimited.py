@@ -37,12 +37,8 @@ def read(path: Path, spelling: Spelling, sample: list[str]) -> pd.DataFrame:
     with path.open(encoding=spelling.encoding, newline="") as file:
         lines = itertools.islice(file, above.line_num, None)
         text = io.BytesIO()
-        text.writelines(
-            line.encode()
-            for line in _without_settings(
-                _data_lines(lines, found, separator, headers), found, separator
-            )
-        )
+        kept = _without_settings(_data_lines(lines, found, separator, headers), found, separator)
+        text.writelines(line.encode() for line in kept)
     text.seek(0)
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # It warns as it drops fields.
@@ -87,9 +83,8 @@ def _data_lines(
         if not quoted and (line.startswith("#") or line.strip() in headers):
             cells = layout.split([line], separator)[0]
             repeated = line.strip() in headers and not found.is_data(cells)
-            if (
-                repeated and not conventions.PREAMBLE_END.fullmatch(cells[0].strip())
-            ) or found.is_comment(cells):
+            ends = conventions.PREAMBLE_END.fullmatch(cells[0].strip())
+            if (repeated and not ends) or found.is_comment(cells):
                 line = _DROPPED + "\n"
         quoted ^= line.count('"') % 2 == 1
         # pandas can read past its buffer where a bare carriage return is followed by a space.

@@ -127,19 +127,22 @@ def _header_row(rows: Sequence[Cells], start: int, first: int, used: int) -> int
     return above[-1] if above else None
 
 
-def _completed(names: list[str], rows: Sequence[Cells]) -> list[str]:
-    """A header that is one name short lacks the first, as R's does, unless that one is a time's."""
-    if conventions.CLOCK_NAME.fullmatch(names[0]) or conventions.TIME_WORD.search(
-        conventions.words(names[0])
-    ):
-        return [*names, ""]
-    firsts = [row[0].strip() for row in rows]
-    if not all(map(numbers.is_number, firsts)):
-        return ["", *names]
-    values = [float(numbers.respelled(x, numbers.evident_mark(x) or ".")) for x in firsts]
+def _steps(rows: Sequence[Cells], column: int) -> list[float]:
+    """A column's steps, if it holds numbers that rise about evenly."""
+    cells = [row[column] for row in rows if numbers.is_number(row[column])]
+    values = [float(numbers.respelled(x, numbers.evident_mark(x) or ".")) for x in cells]
     steps = [b - a for a, b in itertools.pairwise(values)]
-    if len(steps) > 1 and 0 < max(steps) < 2 * min(steps):
-        return ["" if set(steps) == {1} else "time", *names]
+    return steps if len(steps) > 1 and 0 < max(steps) < 2 * min(steps) else []
+
+
+def _completed(names: list[str], rows: Sequence[Cells]) -> list[str]:
+    """A header that is one name short lacks the first, as R's does, unless its clock says not."""
+    spelled, steps = conventions.words(names[0]), _steps(rows, 0)
+    if conventions.CLOCK_NAME.fullmatch(names[0]) or conventions.TIME_WORD.search(spelled):
+        timed_second = _steps(rows, 1) or _DATE.match(rows[0][1])
+        return ["", *names] if set(steps) == {1} and timed_second else [*names, ""]
+    if steps or not any(numbers.is_number(row[0]) for row in rows):
+        return ["time" if set(steps) - {1} else "", *names]
     choices = (flag("names", x) for x in (["first", *names], [*names, "last"]))
     raise ValueError(f"its header is one name short; pass {' or '.join(choices)}.")
 

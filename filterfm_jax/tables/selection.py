@@ -9,7 +9,6 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, roles
-from filterfm_jax.tables.conventions import words as words_of
 from filterfm_jax.tables.names import flag, matches, resolved
 
 _MOST_WORDS = 12
@@ -124,13 +123,9 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
             labels[name] = pd.Series(values)
         reason = "" if wanted else "not chosen"
         if wanted and name not in asked:
-            copied = len(time_columns) == 1 and column.equals(table[time_columns[0]])
-            reason = (
-                "times"
-                if name in parts
-                or (copied and words_of(name).startswith(words_of(time_columns[0])))
-                else _reason(column, values, text, series)
-            )
+            again = (x for x in time_columns if str(name).startswith(f"{x}_"))  # As LabVIEW's X.
+            timed = name in parts or any(column.equals(table[x]) for x in again)
+            reason = "times" if timed else _reason(column, values, text, series)
         if reason:
             left_alone[name] = reason
         else:

@@ -88,6 +88,7 @@ SEGMENT = "Channels\t1\nSamples\t6\n***End_of_Header***\t\nX_Value\ta\n"
         ("doy,hour,a", lambda i: f"{60 + i // 4},{i % 4 * 6},{{a}}", "", 21600),
         ("X_Value\ta\tX_Value", lambda i: "{i}.5\t{a}\t{i}.5", "", 1),
         (SEGMENT[:-1], lambda i: f"\n{SEGMENT}" * (i == 6) + "{i}.5\t{a}", "", 1),
+        ("time,a", lambda i: f"{i + 1},{i / 2},{{a}}", "", 0.5),
         ("a,note", lambda i: "row{i},{a},x", "", None),
         ("# Sampling rate: 2 kHz\na,note", lambda i: "{a},x", "", 5e-4),
         (

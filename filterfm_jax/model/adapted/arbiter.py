@@ -20,6 +20,7 @@ ByRow = Float[Numbers, "steps 2 2 channels"]
 _KEPT = 1 - 1 / 300
 _FIRST_SHARE, _HABIT = 0.6, 5.0  # The first share counts as so much evidence.
 _FAVOUR = 1.2  # Anything under twice the best share still gains.
+_ALIKE = 0.5  # The correlation of the two estimates' errors.
 _BLOCK = 1024
 
 
@@ -63,8 +64,16 @@ def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
     return xp.stack([xp.stack(pair, 1) for pair in pairs], 1)
 
 
+def _side(share: Numbers, ours: Numbers, plain: Numbers) -> Numbers:
+    """Of a mixture's band. The two errors partly cancel."""
+    ours, plain = share * ours, (1 - share) * plain
+    xp, total = namespace(ours, plain), ours + plain
+    part = ours / xp.where(total > 0, total, 1)
+    return total * xp.sqrt(1 - 2 * (1 - _ALIKE) * part * (1 - part))
+
+
 def mixed(evidence: Evidence, y: Numbers, ours: Answer, plain: Answer) -> tuple[Evidence, Answer]:
-    """For rows of one series. A channel's share is drawn towards that of them all."""
+    """For rows of one series."""
     xp, news = namespace(evidence, y, ours, plain), _news(y, ours, plain)
     if xp is not np:
         news = sys.modules["jax"].lax.stop_gradient(news)
@@ -72,7 +81,12 @@ def mixed(evidence: Evidence, y: Numbers, ours: Answer, plain: Answer) -> tuple[
     # The second regression must not see the noise of the very row that it weighs.
     known = xp.stack([sums[:, 0], xp.concatenate([evidence[None], sums[:-1]])[:, 1]], 1)
     products, squares = known[:, :, 0], known[:, :, 1]
-    pooled = _HABIT * _FIRST_SHARE + products.sum(2, keepdims=True)
-    pooled /= _HABIT + squares.sum(2, keepdims=True)
-    share = (_FAVOUR * ((_HABIT * pooled + products) / (_HABIT + squares)).min(1)).clip(0, 1)
-    return sums[-1].astype(np.float32), plain.mapped(lambda a, b: a + share * (b - a), ours)
+    best = (_HABIT * _FIRST_SHARE + products) / (_HABIT + squares)
+    share = (_FAVOUR * best.min(1)).clip(0, 1)
+    answer = plain.mapped(lambda a, b: a + share * (b - a), ours)
+    below, above = (
+        _side(share, xp.abs(getattr(ours, x) - ours.value), xp.abs(getattr(plain, x) - plain.value))
+        for x in ("lower", "upper")
+    )
+    band = {"lower": answer.value - below, "upper": answer.value + above}
+    return sums[-1].astype(np.float32), answer._replace(**band)
