@@ -265,4 +265,4 @@ def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[
 
 
 def run(state: GuardState, claims: Claim, rows: Setting, wraps: Flags) -> tuple[GuardState, Claim]:
-    return scan_steps(functools.partial(_step, wraps), state, claims, rows, remat=True)
+    return scan_steps(functools.partial(_step, wraps), state, claims, rows)

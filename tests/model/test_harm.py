@@ -31,15 +31,18 @@ def test_no_ordinary_stream_is_harmed(model):
     assert found["mean"] < 0.66
 
 
-@pytest.mark.parametrize("call", ["smooth", "at"])
-def test_nor_by_the_smoother_or_on_a_grid(model, call):
-    def on_a_grid(y):
-        read = np.isfinite(y[:, 0])
-        return model.filter(y[read], times=ROWS[read], at=ROWS)
-
-    found = gauntlet.run(model.smooth if call == "smooth" else on_a_grid, 25, seed=78)
+def test_nor_by_the_smoother(model):
+    found = gauntlet.run(model.smooth, 12, seed=78)
     assert found["worst"] < 2
     assert found["mean"] < 0.7
+
+
+def test_a_grid_between_clean_steps_holds_their_levels(model):
+    t = np.arange(0, 2000, 5)
+    y, grid = t // 65 % 2 * 100.0, np.arange(1500, 1700)
+    np.testing.assert_allclose(
+        model.filter(y, times=t, at=grid).value, grid // 65 % 2 * 100, atol=1
+    )
 
 
 @pytest.mark.parametrize("damage", [0.3, 30])

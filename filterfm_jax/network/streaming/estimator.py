@@ -70,7 +70,7 @@ def _taken_in(carry: Carry, rows: Sample) -> tuple[Carry, Sample]:
 
     if carry.watch is None:
         return carry, rows
-    watch, rows = scan_steps(step, carry.watch, rows, remat=True)
+    watch, rows = scan_steps(step, carry.watch, rows)
     return carry._replace(watch=watch), rows
 
 
