@@ -59,7 +59,7 @@ HOLD_SLACK = 0.1  # How much a slow sensor's holds may differ.
 # The mean likeness of successive changes, to begin and to go on. Noise has -0.3.
 TRENDING = (0.15, 0.0)
 SLOWER_SIGNAL = 1.1  # The usual change over the usual distance from the mean. Noise alone has 1.4.
-SLOW = 1.5  # In periods. With readings further apart, some phases may never get one.
+SLOW = 1.51  # In periods. With readings further apart, some phases may never get one.
 ROWS_PER_PACE = 8.0  # The trend filters suit a sensor that reads at least every so many periods.
 RECENT_SHARE = 0.33  # A slower one has few readings, so its scores span only this share of them.
 RATE_SLACK = 4.0  # In usual changes: what noise may add to the most that `max_rate` allows.

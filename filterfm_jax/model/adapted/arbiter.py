@@ -81,7 +81,8 @@ def mixed(evidence: Evidence, y: Numbers, ours: Answer, plain: Answer) -> tuple[
     # The second regression must not see the noise of the very row that it weighs.
     known = xp.stack([sums[:, 0], xp.concatenate([evidence[None], sums[:-1]])[:, 1]], 1)
     products, squares = known[:, :, 0], known[:, :, 1]
-    best = (_HABIT * _FIRST_SHARE + products) / (_HABIT + squares)
+    habit = (_HABIT * _FIRST_SHARE + products) / (_HABIT + squares)  # It gives way early.
+    best = (_HABIT * habit + products) / (_HABIT + squares)
     share = (_FAVOUR * best.min(1)).clip(0, 1)
     answer = plain.mapped(lambda a, b: a + share * (b - a), ours)
     below, above = (
