@@ -1,7 +1,7 @@
-"""The streaming preset with one part changed at a time.
+"""The first network with one part changed at a time, for 1,000 steps and three seeds each.
 
-Variants: `:v2` gives each change to that architecture 1,000 steps. The others change `v1`'s:
-`:cpu` gives each 4 minutes, and `:smoke` checks the pipeline.
+Variants: `:v2` is the same, `:doubtful` takes only the three parts of least worth, and `:smoke`
+checks the pipeline.
 """
 
 import dataclasses
@@ -10,28 +10,15 @@ from ml_collections import ConfigDict
 
 from configs import pretrain
 from configs.recipe import choose
-from experiments.studies.settings import CHANGES, REVISED_CHANGES, Departures
+from experiments.studies.settings import CHANGES, Departures
 
 
 def full() -> Departures:
-    base = dataclasses.replace(
-        pretrain.shipped(), steps=10**6, restarts=(), max_seconds=1800, validate_every=10**6
-    )
-    return Departures(base=base, changes=tuple(CHANGES))
-
-
-def cpu() -> Departures:
-    """Two buckets, of long and of wide streams, use every expert and compile much faster."""
-    buckets = ((3, 576, 4, 0.7), (64, 192, 1, 0.3))
-    base = dataclasses.replace(full().base, max_seconds=240, buckets=buckets, batch_size=2)
-    return dataclasses.replace(full(), base=base)
-
-
-def revision_2() -> Departures:
     """Three shapes of stream use every predictor: long, wide and driven."""
     shapes = ((3, 1024, 32, 0.6, 0), (32, 384, 8, 0.2, 0), (1, 1536, 48, 0.2, 1))
     base = dataclasses.replace(
-        pretrain.revision_2(),
+        pretrain.first_network(),
+        data=pretrain.postfilter().data,
         buckets=shapes,
         shards_kept=2 * len(shapes),
         shard_steps=100,
@@ -40,8 +27,12 @@ def revision_2() -> Departures:
         restarts=(),
         validate_every=1000,
     )
-    kept = ("no Autoregression", "no LearnedDynamics", "no CrossChannelRegression")
-    return Departures(base=base, changes=("none", *kept, *REVISED_CHANGES, "half the width"))
+    return Departures(base=base, changes=tuple(CHANGES), seeds=3)
+
+
+def doubtful() -> Departures:
+    changes = "none", "no Autoregression", "no LaggedRegression", "no Stacking"
+    return dataclasses.replace(full(), changes=changes)
 
 
 def smoke() -> Departures:
@@ -50,4 +41,4 @@ def smoke() -> Departures:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": full, "cpu": cpu, "v2": revision_2, "smoke": smoke}, variant)
+    return choose({"": full, "v2": full, "doubtful": doubtful, "smoke": smoke}, variant)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from configs.recipe import choose
 from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems.corpus import CorpusSize
-from filterfm_jax.training.config import TrainConfig
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict

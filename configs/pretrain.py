@@ -1,9 +1,10 @@
-"""The streaming preset, whose weights ship with the package.
+"""The shipped weights, in two steps: the first network, and then the post-filter above it.
 
-    python -m experiments.train --config=configs/pretrain.py:v2
+    python -m experiments.train --config=configs/pretrain.py
+    python -m experiments.train --config=configs/pretrain.py:v3 --config.init_from=runs/pretrain/model
 
-Variants: `:v2` is the recipe of the default weights, and none is that of `v1`. `:gpu` is a larger
-model like `v1`; `:smoke` checks the pipeline in about two minutes on 2 cores.
+The first step alone, also `:v2`, makes `v2`, which `:v3` builds on by default. `:gpu` is a wider
+first network; `:smoke` checks the pipeline in about two minutes on 2 cores.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from ml_collections import ConfigDict
 from configs.recipe import choose
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.network.streaming.finishing import Finishing
+from filterfm_jax.postfilter.network import Postfilter
 from filterfm_jax.predictors.autoregression import Autoregression
 from filterfm_jax.predictors.centring import Centring
 from filterfm_jax.predictors.config import FrontEndConfig
@@ -26,45 +28,9 @@ from filterfm_jax.predictors.learned_plant import LearnedPlant
 from filterfm_jax.predictors.long_memory import LongMemory
 from filterfm_jax.predictors.stacking import Stacking
 from filterfm_jax.predictors.trend_filters import TrendFilters
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems.streams import PoolSize
-from filterfm_jax.training.config import TrainConfig
-
-# channels, steps, series per batch row, share of the batches
-BUCKETS = (
-    (1, 512, 16, 0.09),
-    (3, 192, 12, 0.27),
-    (4, 192, 8, 0.12),
-    (3, 768, 4, 0.10),
-    (12, 384, 2, 0.09),
-    (40, 448, 1, 0.05),
-    (64, 192, 1, 0.28),
-)
-
-
-def shipped() -> TrainConfig:
-    return TrainConfig(
-        preset="streaming",
-        model=StreamingConfig(),
-        data=PoolSize(),
-        buckets=BUCKETS,
-        batch_size=4,
-        steps=78_000,
-        restarts=(10_000, 32_000),
-        optimizer="muon",
-        learning_rate=2.5e-3,
-        final_learning_rate=2e-5,
-        schedule="linear",
-        warmup_steps=50,
-        weight_decay=0.02,
-        prior_weight=0.3,
-        validate_every=10_000,
-        validation_batches=24,
-        checkpoint_every=200,
-        log_every=100,
-        cpu_workers=2,
-    )
-
 
 # channels, steps, series per shard, share of the windows, known inputs
 SHARDS = (
@@ -80,7 +46,7 @@ SHARDS = (
 )
 
 
-def revision_2() -> TrainConfig:
+def first_network() -> TrainConfig:
     kalman = JointKalman(forcing=0.04, roughness=0.024, relevance=(0.7, 0.95), caution=20.0)
     front_end = FrontEndConfig(
         centring=Centring(patience=6),
@@ -100,8 +66,8 @@ def revision_2() -> TrainConfig:
     )
     parts = {"revision": 2, "front_end": front_end, "finishing": Finishing()}
     layers = {"cross_scale": False, "pool_width": 32, "ffn_width": 192}
-    return dataclasses.replace(
-        shipped(),
+    return TrainConfig(
+        preset="streaming",
         model=replaced(StreamingConfig(), {**layers, **parts}),
         data=PoolSize(flow_systems=2400, flow_steps=8192),
         buckets=SHARDS,
@@ -109,23 +75,65 @@ def revision_2() -> TrainConfig:
         batch_size=8,
         steps=136_292,
         restarts=(11_700, 28_100, 29_500, 59_058, 89_669, 90_585, 116_404),
+        optimizer="muon",
+        learning_rate=2.5e-3,
+        final_learning_rate=2e-5,
+        schedule="linear",
+        warmup_steps=50,
+        weight_decay=0.02,
+        prior_weight=0.3,
         validate_every=4000,
         validation_batches=30,
         checkpoint_every=500,
-        cpu_workers=1,
+        log_every=100,
+    )
+
+
+# channels, steps, series per shard, shards
+LOGS = (
+    (1, 240, 512, 36),
+    (1, 960, 512, 84),
+    (1, 3072, 512, 36),
+    (1, 9216, 128, 12),
+    (3, 192, 170, 12),
+    (3, 1536, 170, 18),
+    (12, 960, 42, 4),
+    (64, 192, 8, 12),
+)
+
+
+def postfilter() -> TrainConfig:
+    return TrainConfig(
+        preset="postfilter",
+        model=dataclasses.replace(first_network().model, postfilter=Postfilter()),
+        data=PoolSize(benchmark_trajectories=100, flow_systems=600, flow_steps=4096),
+        init_from="v2",
+        buckets=LOGS,
+        batch_size=96,
+        steps=60_000,
+        optimizer="muon",
+        learning_rate=3e-3,
+        final_learning_rate=2e-5,
+        schedule="linear",
+        warmup_steps=100,
+        weight_decay=0.05,
+        validate_every=4000,
+        validation_batches=60,
+        checkpoint_every=2000,
+        log_every=500,
     )
 
 
 def gpu() -> TrainConfig:
-    model = StreamingConfig(width=192, ffn_width=512, heads=4, slots=8, patch_blocks=2)
-    longer = dataclasses.replace(shipped(), steps=100_000, restarts=(), learning_rate=2e-3)
-    return dataclasses.replace(longer, model=model, batch_size=16, cpu_workers=1)
+    model = dataclasses.replace(first_network().model, width=192, ffn_width=512, pool_width=64)
+    longer = dataclasses.replace(first_network(), steps=100_000, restarts=(), learning_rate=2e-3)
+    return dataclasses.replace(longer, model=model, batch_size=16)
 
 
 def smoke() -> TrainConfig:
     return dataclasses.replace(
-        shipped(),
-        model=StreamingConfig(width=16, ffn_width=32),
+        first_network(),
+        model=dataclasses.replace(first_network().model, width=16, ffn_width=32),
         data=PoolSize(
             systems=("selkov", "hopf"),
             benchmark_trajectories=32,
@@ -133,7 +141,9 @@ def smoke() -> TrainConfig:
             flow_steps=400,
             max_founders=3,
         ),
-        buckets=((3, 96, 4, 1.0),),
+        buckets=((2, 192, 8, 1.0, 1),),
+        shards_kept=2,
+        shard_steps=20,
         steps=200,
         restarts=(),
         batch_size=2,
@@ -141,9 +151,11 @@ def smoke() -> TrainConfig:
         validation_batches=4,
         checkpoint_every=50,
         log_every=10,
-        cpu_workers=1,
     )
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": shipped, "v2": revision_2, "gpu": gpu, "smoke": smoke}, variant)
+    return choose(
+        {"": first_network, "v2": first_network, "v3": postfilter, "gpu": gpu, "smoke": smoke},
+        variant,
+    )

@@ -7,7 +7,7 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
-from configs import studies
+from configs import main, pretrain, studies
 from configs.recipe import choose
 from experiments.studies.settings import Runtime
 
@@ -18,6 +18,7 @@ _PARTS = (
     "scaling",
     "memory",
     "start",
+    "jit",
     "peers",
     "pretrain",
     "main",
@@ -28,8 +29,14 @@ _METHODS = ("filterfm", "trend", "autoregression", *(f"{name}_paper" for name in
 
 def full() -> Runtime:
     methods = (*_METHODS, "paper_oracle", *studies.LEARNED[:-1], "llmfilter_windows")
-    study = dataclasses.replace(studies.full(), methods=methods, untrained=True, weights="v2")
-    return Runtime(parts=(*_PARTS, "table5"), study=study)
+    study = dataclasses.replace(studies.full(), methods=methods, untrained=True)
+    return Runtime(
+        parts=(*_PARTS, "table5"),
+        study=study,
+        pretraining=pretrain.first_network(),
+        paper=main.full(),
+        colab=main.colab(),
+    )
 
 
 def cpu() -> Runtime:
@@ -39,7 +46,6 @@ def cpu() -> Runtime:
         studies.cpu(),
         methods=methods,
         untrained=True,
-        weights="v2",
         trajectories=2,
         learning=dataclasses.replace(learning, trajectories=8),
     )
@@ -49,7 +55,7 @@ def cpu() -> Runtime:
 def smoke() -> Runtime:
     methods = ("filterfm", "ekf_paper", "enkf_paper", "mestimator")
     study = dataclasses.replace(studies.smoke(), methods=methods, untrained=True)
-    return Runtime(parts=("step", "table5"), study=study)
+    return dataclasses.replace(full(), parts=("step", "table5"), study=study)
 
 
 def get_config(variant: str = "") -> ConfigDict:

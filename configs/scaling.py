@@ -7,10 +7,10 @@ from ml_collections import ConfigDict
 from configs import main
 from configs.recipe import choose
 from experiments.studies.settings import Scaling
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
-from filterfm_jax.training.config import TrainConfig
 
 
 def _on(config: TrainConfig, data: LongSize, batch_size: int, **changes: object) -> TrainConfig:

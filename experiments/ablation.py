@@ -10,11 +10,11 @@ from experiments.studies import cells, figures, paper_model, runs
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import scored_pairs
 from experiments.studies.settings import Ablation
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
+from filterfm_jax.research.training import workdir
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import from_dict
 from filterfm_jax.systems import corpus
-from filterfm_jax.training import workdir
-from filterfm_jax.training.config import TrainConfig
 
 SWITCHES = {
     "intra_embeddings": "no intra-patch embeddings",

@@ -15,7 +15,7 @@ from experiments.scores import recorded
 from experiments.scores.simulated import fitted
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import coverage, geometric_mean, normalised_rmse, rmse
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import benchmarks, corpus, signals
 
 _SYSTEMS = benchmarks.names()[:-1]

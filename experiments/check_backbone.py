@@ -8,8 +8,8 @@ import torch
 import transformers
 
 import filterfm_jax as ffm
-from filterfm_jax.baselines.llama import Llama
-from filterfm_jax.baselines.prompts import prompt_for
+from filterfm_jax.research.baselines.llama import Llama
+from filterfm_jax.research.baselines.prompts import prompt_for
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
 """Whether each part of the streaming preset pays, at an equal training budget.
 
-python -m experiments.departures --config=configs/departures.py[:v2]
+python -m experiments.departures --config=configs/departures.py
 """
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -11,23 +12,17 @@ import filterfm_jax as ffm
 from experiments import launch
 from experiments.scores import sensors, simulated
 from experiments.studies import paper_model, runs
-from experiments.studies.ledger import Cell, Ledger, shown
-from experiments.studies.settings import ALL_CHANGES, Departures
-from filterfm_jax.evaluation.report import markdown_table
-from filterfm_jax.network.config import StreamingConfig
+from experiments.studies.ledger import Cell, Ledger
+from experiments.studies.settings import CHANGES, Departures
+from filterfm_jax.research.report import markdown_table
+from filterfm_jax.research.training import workdir
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import from_dict
-from filterfm_jax.training import workdir
-from filterfm_jax.training.config import TrainConfig
-
-
-def _takes_inputs(config: TrainConfig) -> bool:
-    return isinstance(config.model, StreamingConfig) and config.model.front_end.inputs is not None
 
 
 def _measure(config: TrainConfig) -> Cell:
     run = runs.trained(config)
     model = ffm.load(run.model)
-    driven = {"inputs": sensors.driven_error(model, "validation")} if _takes_inputs(config) else {}
     return {
         "validation": float(np.exp(run.progress.best_score or 0)),
         "flows": next(simulated.unseen_flows(model, "validation"))[1],
@@ -35,7 +30,7 @@ def _measure(config: TrainConfig) -> Cell:
         "mixtures": next(simulated.many_channels(model, "validation"))[1],
         **dict(simulated.long_signals(model, "validation")),
         "delays": simulated.delayed_copies(model, "validation"),
-        **driven,
+        "inputs": sensors.driven_error(model, "validation"),
         **run.budget,
     }
 
@@ -44,17 +39,25 @@ def main() -> None:
     departures = from_dict(Departures, launch.CONFIG.value.to_dict())
     ledger, rows = Ledger(launch.workdir()), []
     keys = ["validation", "flows", "long flows", *simulated.LONG_SIGNALS, "delays", "mixtures"]
-    keys += ("inputs", "minutes") if _takes_inputs(departures.base) else ("minutes",)
+    keys += "inputs", "minutes"
     for name in departures.changes:
-        config = paper_model.changed(departures.base, **ALL_CHANGES[name])
-        labels = {"change": name, "protocol": "causal", "setting": "tuned"}
-        cell = ledger.cell(labels, workdir.identity(config), functools.partial(_measure, config))
-        rows.append([name, *(shown(cell, key) for key in keys), cell.get("steps", "")])
+        cells = []
+        for seed in range(departures.seeds):
+            config = paper_model.changed(
+                dataclasses.replace(departures.base, seed=seed), **CHANGES[name]
+            )
+            labels = {"change": name, "seed": seed, "protocol": "causal", "setting": "tuned"}
+            cells.append(
+                ledger.cell(labels, workdir.identity(config), functools.partial(_measure, config))
+            )
+        values = np.array([[cell.get(key, np.nan) for key in keys] for cell in cells], float)
+        pairs = zip(values.mean(0), np.ptp(values, axis=0) / 2, strict=True)
+        rows.append([name, *(f"{mean:.3f} ± {reach:.3f}" for mean, reach in pairs)])
     ledger.finish(
         "Validation and inputs are error / noise, on the training mix and on driven plants. "
         "Mixtures is error / that of each channel alone. The rest is error / fitted trend. "
-        "Validation data, and one seed.\n",
-        markdown_table(["change", *keys, "steps"], rows),
+        f"Validation data; the mean of {departures.seeds} seed(s), and half their range.\n",
+        markdown_table(["change", *keys], rows),
     )
 
 

@@ -12,7 +12,7 @@ from experiments.scores import recorded
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import coverage, rmse
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import corpus
 
 # the system, the channels that are read, and the RMSE to reach; None is 1.5 times the EKF's

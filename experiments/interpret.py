@@ -13,12 +13,12 @@ from experiments.studies import catalogue, cells, figures, paper_model, runs
 from experiments.studies.ledger import Cell, Ledger
 from experiments.studies.settings import Study
 from filterfm_jax.contract import Params
-from filterfm_jax.evaluation.report import markdown_table
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network.paper.network import PaperNetwork
-from filterfm_jax.network.paper.normalisation import scalings
+from filterfm_jax.research.paper.network import PaperNetwork
+from filterfm_jax.research.paper.normalisation import scalings
+from filterfm_jax.research.report import markdown_table
+from filterfm_jax.research.training import workdir
 from filterfm_jax.settings import from_dict
-from filterfm_jax.training import workdir
 
 
 def _maps(study: Study, system: str) -> Cell:

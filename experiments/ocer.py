@@ -6,7 +6,7 @@ from experiments import launch
 from experiments.studies import catalogue, cells, figures
 from experiments.studies.ledger import Ledger, shown
 from experiments.studies.settings import Study
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.settings import from_dict
 
 

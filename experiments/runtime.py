@@ -22,7 +22,7 @@ from experiments.studies.method import Method
 from experiments.studies.settings import Runtime, Study
 from experiments.timing import core, inference, peers, training
 from experiments.timing.stopwatch import Row, seconds
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.settings import from_dict
 
 
@@ -75,10 +75,13 @@ def _measure(runtime: Runtime, folder: Path) -> None:
         "scaling": functools.partial(inference.scaling, model),
         "memory": inference.memory,
         "start": inference.cold_start,
+        "jit": functools.partial(inference.under_jit, model),
         "peers": peers.against_cuthbert,
-        "pretrain": functools.partial(training.shipped_preset, Path(earlier) if earlier else None),
-        "main": training.paper_preset,
-        "gpu-memory": training.paper_memory,
+        "pretrain": functools.partial(
+            training.shipped_preset, runtime.pretraining, Path(earlier) if earlier else None
+        ),
+        "main": functools.partial(training.paper_preset, runtime.paper),
+        "gpu-memory": functools.partial(training.paper_memory, runtime.colab),
     }
     if unknown := sorted(set(runtime.parts) - {*parts, "table5"}):
         raise ValueError(f"parts must be among {', '.join(parts)} and table5, not {unknown[0]}.")

@@ -11,12 +11,12 @@ from experiments.studies import figures, paper_model
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import scored_pairs
 from experiments.studies.settings import Scaling
-from filterfm_jax.evaluation import power_law
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research import power_law
+from filterfm_jax.research.report import markdown_table
+from filterfm_jax.research.training import workdir
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import from_dict, replaced
 from filterfm_jax.systems import corpus
-from filterfm_jax.training import workdir
-from filterfm_jax.training.config import TrainConfig
 
 _DEPTHS = ("summary_layers", "patch_blocks", "intra_blocks", "reconstruction_blocks")
 _MEASURES = ("normalised_mean", "normalised_median", "raw_mean", "raw_median")

@@ -3,14 +3,14 @@
 import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import filterfm_jax as ffm
-from experiments.scores import derivatives, events, gauntlet, recorded, sensors, simulated
+from experiments.scores import colour, derivatives, events, gauntlet, recorded, sensors, simulated
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import benchmarks
 
 Summary = Callable[[list[float]], float]
@@ -20,6 +20,21 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("gauntlet, worst harm", "filter: worst", max, 0, 2.0),
     ("gauntlet, share with harm over 1.1", "filter: over_1.1", max, 0, 0.02),
     ("gauntlet, the smoother's worst harm", "smooth: worst", max, 0, 2.0),
+    ("gauntlet, mean harm", "filter: mean", max, 0, 0.58),
+    ("gauntlet, under coloured noise", "filter: coloured", max, 0, 0.58),
+    ("gauntlet, share whose band holds", "filter: band_60_to_95", max, 0.92, 1.0),
+    ("real sensors, error spread / raw", ": error spread / raw", geometric_mean, 0, 0.52),
+    ("the same, worst", ": error spread / raw", max, 0, 1.02),
+    ("the same, smoothed", "smoothed spread / raw", geometric_mean, 0, 0.42),
+    ("their median coverage, bias aside", "coverage, bias aside", median, 0.65, 0.9),
+    ("low-passed noise / hindsight trend", "noise: / hindsight trend", max, 0, 0.9),
+    ("the same, smoothed / Butterworth", "hindsight Butterworth", max, 0, 0.95),
+    ("sensors' noise at rest / hindsight trend", "at rest: / hindsight trend", max, 0, 0.88),
+    ("coloured noise within 25%, share", "noise is within 25%", max, 0.8, 1.0),
+    ("80% band in gaps of 50 rows", "gaps of 50 rows", max, 0.7, 0.9),
+    ("80% band in gaps of 200 rows", "gaps of 200 rows", max, 0.7, 0.9),
+    ("80% band on a straight ramp", "straight ramp", max, 0.7, 0.9),
+    ("the rate's 80% band", "coverage of the rate", max, 0.7, 0.9),
     ("13 benchmark systems, error / fitted trend", "error / fitted trend", geometric_mean, 0, 0.84),
     ("13 benchmark systems, worst", "error / fitted trend", max, 0, 1.05),
     ("unseen flows, error / fitted trend", "flows: error / fitted trend", max, 0, 0.72),
@@ -109,12 +124,14 @@ def main() -> None:
     parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
     parts += [events.sudden_changes, events.oscillations, events.noise_hint]
     parts += [sensors.noise_estimate, sensors.fusion, sensors.looking_ahead]
-    parts += [simulated.assessed_flows]
+    parts += [simulated.assessed_flows, colour.simulated]
     if model.description.settings.get("revision", 1) > 1:
         parts += [sensors.known_inputs, derivatives.on_flows]
         for path in (path for path in paths if "pendulum" in path.stem):
             found = derivatives.on_recording(model, recorded.read(path)[1])
             scores.update((f"{path.stem} at {name}", value) for name, value in found)
+    if options.recordings:
+        scores.update(colour.real(model, options.recordings))
     if not options.quick:
         scores.update(simulated.long_flows(model, v1, options.split))
     for part in parts if options.quick else [*parts, simulated.long_run, gauntlet.worst_cases]:

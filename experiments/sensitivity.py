@@ -14,9 +14,9 @@ import jax
 import filterfm_jax as ffm
 from experiments.scores import simulated
 from filterfm_jax.evaluation.metrics import geometric_mean, normalised_rmse
-from filterfm_jax.evaluation.report import markdown_table
 from filterfm_jax.network.config import StreamingConfig
 from filterfm_jax.predictors.config import FrontEndConfig
+from filterfm_jax.research.report import markdown_table
 from filterfm_jax.settings import Settings, replaced
 
 _FACTORS = (0.5, 2.0)

@@ -12,7 +12,7 @@ import numpy as np
 from experiments import paper_figures
 from experiments.studies.ledger import Cell, read_cells, shown
 from filterfm_jax.evaluation.metrics import geometric_mean
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 
 _NAMES = {
     "raw": "readings",

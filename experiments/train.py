@@ -9,9 +9,9 @@ import jax
 from absl import flags
 
 from experiments import launch, workers
-from filterfm_jax.training import loop, plan
-from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.workdir import check_settings
+from filterfm_jax.research.training import loop, plan
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.workdir import check_settings
 
 DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print the run's size as JSON, and train nothing.")
 DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join the processes of a Slurm or MPI job.")

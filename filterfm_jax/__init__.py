@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from filterfm_jax import filters, systems
     from filterfm_jax.contract import StateSpaceModel
     from filterfm_jax.estimate import Estimate
+    from filterfm_jax.learn.adaptation import adapt
+    from filterfm_jax.learn.finetuning import finetune
+    from filterfm_jax.learn.fitting import fit
     from filterfm_jax.model.assessment import assess
     from filterfm_jax.model.model import Model, load
     from filterfm_jax.systems import System
-    from filterfm_jax.training.adaptation import adapt
-    from filterfm_jax.training.finetune import finetune
 
 __all__ = [
     "Estimate",
@@ -22,6 +23,7 @@ __all__ = [
     "assess",
     "filters",
     "finetune",
+    "fit",
     "load",
     "systems",
 ]
@@ -33,8 +35,9 @@ _HOMES = {
     "load": "model.model",
     "assess": "model.assessment",
     "System": "systems",
-    "adapt": "training.adaptation",
-    "finetune": "training.finetune",
+    "adapt": "learn.adaptation",
+    "finetune": "learn.finetuning",
+    "fit": "learn.fitting",
 }
 
 

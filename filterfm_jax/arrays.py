@@ -2,9 +2,9 @@
 
 import datetime
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 import numpy.typing as npt
@@ -32,14 +32,8 @@ class _Offset(Protocol):
     def nanos(self) -> int: ...
 
 
-State = TypeVar("State")
-Parts = TypeVar("Parts", bound=tuple)
 Duration = npt.ArrayLike | datetime.timedelta | _Offset
 """A number in the unit of the times, or a duration, which counts in seconds."""
-
-
-def is_array(x: object) -> bool:
-    return hasattr(x, "__array__") or is_traced(x)
 
 
 def is_traced(*trees: object) -> bool:
@@ -61,21 +55,6 @@ def with_columns(x: Numbers, columns: Sequence, parts: Numbers) -> Numbers:
     copy = np.array(x)
     copy[..., columns] = parts
     return copy
-
-
-def scan_rows(
-    step: Callable[..., tuple[State, Parts]], state: State, *rows: Numbers
-) -> tuple[State, Parts]:
-    """Runs `step(state, *row)` down the leading axis. Its result is a named tuple of arrays."""
-    if is_traced(state, rows):
-        return sys.modules["jax"].lax.scan(lambda kept, row: step(kept, *row), state, rows)
-    for index, row in enumerate(zip(*rows, strict=True)):
-        state, result = step(state, *row)
-        if index == 0:
-            stacks = [np.empty((len(rows[0]), *x.shape), x.dtype) for x in result]
-        for stack, x in zip(stacks, result, strict=True):
-            stack[index] = x
-    return state, type(result)(*stacks)
 
 
 def as_floats(x: object, name: str) -> Numbers:

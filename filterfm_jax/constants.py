@@ -98,3 +98,15 @@ OVERSTAYING = (1.0, 2.0)  # Over the longest stay out there: where only the mean
 # The share a of its motion is then taken off, from c strides on.
 CAUTION = (0.5, 0.1, 64.0)
 SILENCE = 4.0  # In strides. From there to twice that, a reading in doubt comes to stand.
+
+# Named tones, in predictors/tones.py.
+MOST_TONES = 4
+HARMONICS = 8
+TONE_MEMORY = (10.0, 50.0)  # An amplitude is averaged over a cycles, and at least b readings.
+TONE_DOUBT = 4.0  # In usual misses. A reading within a pulse of this size counts for half.
+TONE_RIDGE = 0.004  # Keeps a harmonic whose alias is very slow from being learned.
+TONE_CHANCE = 6.0  # A squared amplitude below this many of its variances is taken for none.
+TONE_DRIFT = 0.05  # The most that a frequency is off, as a share of it.
+SLOWEST_ALIAS = 0.004  # In cycles per reading.
+
+RIPPLE = 0.15  # The share of what a `bandwidth` takes off that is still in the estimate.

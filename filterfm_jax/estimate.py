@@ -7,24 +7,37 @@ import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax import pytrees
-from filterfm_jax.arrays import Numbers, is_array
+from filterfm_jax.arrays import Numbers
 
 QUANTILES = (0.1, 0.5, 0.9)
+VERDICTS = (
+    ("", 1),
+    ("", 2),
+    ("", 9),
+    ("spike", 3),
+    ("noisy", 3),
+    ("drift", 3),
+    ("offset", 4),
+    ("stuck", 4),
+)
+"""Each one's fault and QARTOD code: good, unknown, missing, suspect or failed."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
     """A filter's answer, for one step or for a sequence with time as a leading axis.
 
+    A field that a filter lacks is NaN.
+
     Attributes:
         value: The estimate of the state, in its units.
-        lower: The state's 0.1 quantile.
-        upper: The state's 0.9 quantile.
-        rate: The state's change per unit of time.
+        lower: The state's 0.1 quantile, and `upper` its 0.9 quantile.
+        rate: The state's change per unit of time, with `rate_lower` and `rate_upper` likewise.
         surprise: Each reading against the prior, signed, in standard deviations; NaN where
             there was no reading.
-        acceleration: The rate's change per unit of time; NaN from a filter that has none.
-        noise: The estimated deviation of each channel's noise, in its units; NaN likewise.
+        acceleration: The rate's change per unit of time.
+        noise: The estimated deviation of each channel's noise, in its units.
+        verdict: With `health=True`, each reading's place in `VERDICTS`; see `health` and `fault`.
     """
 
     value: Float[Numbers, "*steps states"]
@@ -32,20 +45,43 @@ class Estimate:
     upper: Float[Numbers, "*steps states"]
     rate: Float[Numbers, "*steps states"]
     surprise: Float[Numbers, "*steps channels"]
-    acceleration: Float[Numbers, "*steps states"] = None  # type: ignore[assignment]
-    noise: Float[Numbers, "*steps channels"] = None  # type: ignore[assignment]
+    acceleration: Float[Numbers, "*steps states"]
+    noise: Float[Numbers, "*steps channels"]
+    rate_lower: Float[Numbers, "*steps states"]
+    rate_upper: Float[Numbers, "*steps states"]
+    verdict: Float[Numbers, "*steps channels"] | None = None
 
-    def __post_init__(self) -> None:
-        """Every estimate has all its leaves, so that any two can meet in a `cond` or a `scan`."""
-        for name, like in (("acceleration", self.rate), ("noise", self.surprise)):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, like * np.nan if is_array(like) else like)
+    def _looked_up(self, column: int) -> np.ndarray:
+        if self.verdict is None:
+            raise AttributeError("This estimate has no health; pass health=True.")
+        places = np.nan_to_num(self.verdict, nan=VERDICTS.index(("", 9))).astype(int)
+        return np.array([x[column] for x in VERDICTS])[places]
+
+    @property
+    def health(self) -> np.ndarray:
+        """Each reading's QARTOD code."""
+        return self._looked_up(1)
+
+    @property
+    def fault(self) -> np.ndarray:
+        """The name of each reading's fault, or an empty string."""
+        return self._looked_up(0)
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Estimate))
 pytrees.register(Estimate, FIELDS)
 
 
+def of_levels(
+    value: Numbers, lower: Numbers, upper: Numbers, rate: Numbers, surprise: Numbers
+) -> Estimate:
+    """For a filter that finds nothing more."""
+    return Estimate(
+        value, lower, upper, rate, surprise, *(np.nan * x for x in (rate, surprise, rate, rate))
+    )
+
+
 def mapped(function: Callable[..., Numbers], *estimates: Estimate) -> Estimate:
     """`jax.tree.map`, for callers that have not loaded JAX."""
-    return Estimate(*(function(*(getattr(x, name) for x in estimates)) for name in FIELDS))
+    fields = zip(*(vars(x).values() for x in estimates), strict=True)
+    return Estimate(*(None if x[0] is None else function(*x) for x in fields))  # type: ignore[arg-type]

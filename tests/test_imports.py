@@ -9,8 +9,8 @@ import pytest
 
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
 LAYERS = (
-    *("tables", "evaluation", "filters", "systems", "predictors", "guard"),
-    *("network", "baselines", "native", "model", "training", "cli"),
+    *("tables", "evaluation", "filters", "systems", "predictors", "guard", "postfilter"),
+    *("network", "store", "native", "stages", "model", "learn", "research", "cli"),
 )
 COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemExit: pass"
 
@@ -42,6 +42,8 @@ def test_only_what_is_needed_is_loaded(program, needed, tmp_path):
 
 
 def test_a_folder_imports_only_from_those_above_it():
+    for path in (Path(__file__).parents[1] / "experiments").rglob("*.py"):
+        assert "from configs" not in path.read_text(encoding="utf-8"), path
     for rank, layer in enumerate(LAYERS):
         for path in (Path(__file__).parents[1] / "filterfm_jax" / layer).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -20,8 +20,8 @@ from experiments.gpu.settings import GpuStudy, from_flags
 from experiments.studies import paper_model
 from experiments.studies.ledger import Cell, Ledger
 from filterfm_jax.caches import use_compilation_cache
-from filterfm_jax.training import loop, plan, workdir
-from filterfm_jax.training.step import Trainer, make_optimizer
+from filterfm_jax.research.training import loop, pipeline, plan, workdir
+from filterfm_jax.research.training.step import Trainer, make_optimizer
 
 STARTED = time.monotonic()
 
@@ -61,7 +61,9 @@ def _cells(study: GpuStudy, ledger: Ledger, device: str, score_now: bool) -> Ite
 
     def trained(name: str) -> Cell:
         trainer, task = compiled(name)
-        progress = loop.train(configs[name], task, ledger.folder / name, trainer, deadline)
+        progress = loop.train(
+            configs[name], task, ledger.folder / name, trainer, deadline, pipeline.in_turn
+        )
         if not loop.finished(configs[name], task, progress):
             raise _OutOfTimeError
         return {"steps": progress.step, "minutes": progress.stepping_seconds / 60}

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import Params
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.paper import network as paper
-from filterfm_jax.network.paper.normalisation import scalings
+from filterfm_jax.research.paper import network as paper
+from filterfm_jax.research.paper.normalisation import scalings
 
 Runs = Float[Array, "runs steps width"]
 
@@ -64,4 +64,4 @@ class Padded:
             part = (z[first : first + self.batch] for z in inputs)
             found.append(_estimated(network, self.oracle, self.params, *part, valid))
         lower, value, upper = np.concatenate(found)[:runs, ..., :states].swapaxes(0, 1)
-        return Estimate(value, lower, upper, np.nan * value, np.nan * y)
+        return of_levels(value, lower, upper, np.nan * value, np.nan * y)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from experiments.gpu.agreement import TOLERANCE, WAYS
 from experiments.studies.ledger import Cell, shown
-from filterfm_jax.evaluation.report import markdown_table
+from filterfm_jax.research.report import markdown_table
 
 
 def sections(device: str, cells: Sequence[Cell]) -> Iterator[str]:

@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.contract import Params
-from filterfm_jax.training.paper_task import PaperTask
-from filterfm_jax.training.step import Trainer
-from filterfm_jax.training.task import Batch, Metrics
+from filterfm_jax.research.training.paper_task import PaperTask
+from filterfm_jax.research.training.step import Trainer
+from filterfm_jax.research.training.task import Batch, Metrics
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,10 @@ import runpy
 from collections.abc import Sequence
 
 from filterfm_jax.requirements import require, require_at_least
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
-from filterfm_jax.training.config import TrainConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

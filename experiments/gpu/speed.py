@@ -17,9 +17,9 @@ from experiments.studies.ledger import Cell
 from experiments.timing.flops import matmul_flops, peak_flops
 from experiments.timing.stopwatch import seconds
 from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.paper import network as paper
+from filterfm_jax.research.paper import network as paper
+from filterfm_jax.research.training.step import Trainer
 from filterfm_jax.systems import benchmarks
-from filterfm_jax.training.step import Trainer
 
 
 def inference(study: GpuStudy, network: PaperConfig, system: str) -> Cell:

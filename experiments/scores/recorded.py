@@ -118,7 +118,10 @@ def _real_sensor(
     filtered, raw = (np.nanstd(z - x, axis=0) / x.std(0) for z in (found.value, y))
     yield "error spread / raw", float(np.linalg.norm(filtered) / np.linalg.norm(raw))
     yield "worst channel's error spread / raw", float((filtered / raw).max())
+    smoothed = np.nanstd(model.smooth(y, times=times, period=period).value - x, 0) / x.std(0)
+    yield "smoothed spread / raw", float(np.linalg.norm(smoothed) / np.linalg.norm(raw))
     yield "coverage, bias included", coverage(found, x)
+    yield "coverage, bias aside", coverage(found, x + np.nanmean(found.value - x, 0))
     yield _alarms(found)
     if earlier:
         before = np.nanstd(earlier.filter(y, times=times, period=period).value - x, 0) / x.std(0)

@@ -12,14 +12,14 @@ from experiments.studies import runs
 from experiments.studies.ledger import Cell
 from experiments.studies.method import Method, Ready, bare
 from experiments.studies.settings import Learning, Study
-from filterfm_jax.baselines import kalmannet
-from filterfm_jax.baselines.base import LearnedFilter
-from filterfm_jax.baselines.config import TABLE_2, BaselineConfig, recipe
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.evaluation.metrics import rmse
+from filterfm_jax.research.baselines import kalmannet
+from filterfm_jax.research.baselines.base import LearnedFilter
+from filterfm_jax.research.baselines.config import TABLE_2, BaselineConfig, recipe
+from filterfm_jax.research.training.baseline_task import BaselineTask
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import benchmarks, corpus
-from filterfm_jax.training.baseline_task import BaselineTask
-from filterfm_jax.training.config import TrainConfig
 
 _PROCESS_SHARES = (1e-5, 1e-4, 1e-3, 1e-2)
 

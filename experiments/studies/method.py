@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from experiments.studies.ledger import Cell
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.systems.corpus import Pair
 
@@ -57,7 +57,7 @@ def source_of(name: str) -> str:
 
 def bare(value: np.ndarray) -> Estimate:
     """An estimate with no band."""
-    return Estimate(value, *[np.full(value.shape, np.nan)] * 4)
+    return of_levels(value, *[np.full(value.shape, np.nan)] * 4)
 
 
 def scored(found: Estimate, x: np.ndarray) -> Cell:

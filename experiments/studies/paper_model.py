@@ -12,15 +12,15 @@ from experiments.studies import runs
 from experiments.studies.method import Estimator, Method, Ready
 from experiments.studies.settings import Study
 from filterfm_jax.contract import Params
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.paper import network as paper
-from filterfm_jax.network.paper.normalisation import scalings
+from filterfm_jax.research.paper import network as paper
+from filterfm_jax.research.paper.normalisation import scalings
+from filterfm_jax.research.training import workdir
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import replaced
 from filterfm_jax.systems import benchmarks
-from filterfm_jax.training import workdir
-from filterfm_jax.training.config import TrainConfig
 
 
 def changed(config: TrainConfig, **model: object) -> TrainConfig:
@@ -53,7 +53,7 @@ def estimator(network: PaperConfig, params: Params) -> Estimator:
     def estimate(y: np.ndarray, x: np.ndarray) -> Estimate:
         found = [_quantiles(network, params, *pair) for pair in zip(y, x, strict=True)]
         lower, value, upper = np.swapaxes(found, 0, 1)
-        return Estimate(value, lower, upper, np.nan * value, np.nan * y)
+        return of_levels(value, lower, upper, np.nan * value, np.nan * y)
 
     return estimate
 

@@ -9,9 +9,9 @@ import jax
 
 from experiments.studies.ledger import Cell, digest
 from filterfm_jax.caches import cache_root
-from filterfm_jax.training import loop, plan, workdir
-from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.task import Task
+from filterfm_jax.research.training import loop, plan, workdir
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.task import Task
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,32 +2,24 @@
 
 import dataclasses
 
+from filterfm_jax.model.storage import SHIPPED
 from filterfm_jax.requirements import require, require_at_least
+from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
-from filterfm_jax.training.config import TrainConfig
 
+_PREDICTORS = "Autoregression LongMemory LaggedRegression LearnedPlant LearnedDynamics"
 CHANGES: dict[str, dict[str, object]] = {
     "none": {},
-    "attention within patches": {"mixer": "attention"},
-    "no LearnedDynamics": {"muted_experts": ("LearnedDynamics",)},
-    "no Autoregression": {"muted_experts": ("Autoregression",)},
-    "no NearestNeighbours": {"muted_experts": ("NearestNeighbours",)},
-    "no CrossChannelRegression": {"muted_experts": ("CrossChannelRegression",)},
-    "no signed weights": {"signed_weights": False},
-    "no patch level": {"cross_scale": False},
-    "half the width": {"width": 32, "ffn_width": 48},
-}
-"""What `experiments.departures` can do to revision 1 of the streaming preset."""
-REVISED_CHANGES: dict[str, dict[str, object]] = {
     **{
         f"no {name}": {"muted_experts": (name,)}
-        for name in ("LongMemory", "LaggedRegression", "LearnedPlant", "Stacking")
+        for name in (*_PREDICTORS.split(), "CrossChannelRegression", "Stacking")
     },
     "no pooling": {"variable_interaction": False},
+    "no signed weights": {"signed_weights": False},
+    "half the width": {"width": 32, "ffn_width": 48},
 }
-"""What it can do to revision 2 as well."""
-ALL_CHANGES = CHANGES | REVISED_CHANGES
+"""What `experiments.departures` can do to the first network."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,7 +46,7 @@ class Study:
     trajectories: int = 20
     tuning_trajectories: int = 20
     members: int = 1000
-    weights: str = "v1"
+    weights: str = SHIPPED[-1]
     learning: Learning = Learning()
     untrained: bool = False
     ratios: tuple[int, ...] = (1, 25, 50, 75, 100)
@@ -97,10 +89,12 @@ class Scaling:
 class Departures:
     base: TrainConfig
     changes: tuple[str, ...]
+    seeds: int = 1
 
     def __post_init__(self) -> None:
-        rule = f"among {', '.join(CHANGES | REVISED_CHANGES)}"
-        require(set(self.changes) <= set(ALL_CHANGES), "changes", rule, self.changes)
+        require_at_least(self, 1, "seeds")
+        rule = f"among {', '.join(CHANGES)}"
+        require(set(self.changes) <= set(CHANGES), "changes", rule, self.changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,4 +103,7 @@ class Runtime:
 
     parts: tuple[str, ...]
     study: Study
+    pretraining: TrainConfig
+    paper: TrainConfig
+    colab: TrainConfig
     pretraining_run: str = ""

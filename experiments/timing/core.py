@@ -17,11 +17,11 @@ _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-DFFM_
 
 def loop(model: ffm.Model) -> Iterator[Row]:
     """It needs `cc` on x86-64, and a model that the core runs."""
-    if model.core_parameters is None:
+    if model.network.parameters is None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         folder, program = Path(scratch, "core"), f"{scratch}/loop"
-        export.write_source(folder, model.core_parameters, model.fingerprint)
+        export.write_source(folder, model.network.parameters, model.fingerprint)
         sources = Path(__file__).with_name("core_loop.c"), folder / "weights.c"
         flags = *_FLAGS, *_LOOP_FLAGS, f"-I{folder}"
         subprocess.run(["cc", *flags, *sources, "-lm", "-o", program], check=True)

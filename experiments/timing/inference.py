@@ -23,6 +23,10 @@ _FIRST_CALL = (
     "import numpy as np, filterfm_jax as ffm; "
     "ffm.load({}, backend='jax').filter(np.random.default_rng(0).standard_normal((200, 6)))"
 )
+_FIRST_JIT = (
+    "import jax, numpy as np, filterfm_jax as ffm; "
+    "jax.block_until_ready(jax.jit(ffm.load().filter)(np.ones((200, 6))))"
+)
 
 
 def _noise(*shape: int) -> np.ndarray:
@@ -68,6 +72,45 @@ def scaling(model: ffm.Model) -> Iterator[Row]:
     ours, theirs = seconds(lambda: model.filter(y), lambda: first.filter(y))
     detail = f"{1e6 * ours / y.size:.1f} us against {1e6 * theirs / y.size:.1f} us"
     yield Row("one channel, values a second / v1's", detail, theirs / ours, least=3)
+    y, second = _noise(5000, 6), ffm.load("v2")
+    calls = (
+        functools.partial(x.filter, y, same=same)
+        for x, same in ((model, []), (second, []), (model, [(0, 1)]))
+    )
+    ours, theirs, fused = (1e6 * x / len(y) for x in seconds(*calls, repeats=5))
+    yield Row(
+        "6 channels / v2's", f"{ours:.1f} us a row against {theirs:.1f}", ours / theirs, most=1
+    )
+    yield Row("the same with two fused / without", f"{fused:.1f} us a row", fused / ours, most=2)
+
+
+def under_jit(model: ffm.Model) -> Iterator[Row]:
+    y, traced = _noise(5000, 6), jax.jit(model.filter)
+    ours, bare = seconds(lambda: traced(y), lambda: model.filter(y), repeats=5)
+    yield Row("jitted filter / bare", f"{ours:.3f} s against {bare:.3f} s", ours / bare, most=1.3)
+    full, scanned = (
+        model.advance(model.init(6), y)[0],
+        jax.jit(functools.partial(jax.lax.scan, model.step)),
+    )
+
+    def stepped() -> None:
+        state = full
+        for row in y[:_STEPS]:
+            state, _ = model.step(state, row)
+
+    ours, bare = (
+        1e6 * x / _STEPS for x in seconds(lambda: scanned(full, y[:_STEPS]), stepped, repeats=5)
+    )
+    yield Row("step in scan / bare", f"{ours:.0f} us against {bare:.0f} us", ours / bare, most=1.3)
+    programs = _FIRST_JIT, "import pandas"
+    runs = (functools.partial(subprocess.check_call, [sys.executable, "-c", x]) for x in programs)
+    ours, bare = seconds(*runs)
+    yield Row(
+        "a new process's first jitted filter / import pandas",
+        f"{ours:.2f} s against {bare:.2f} s",
+        ours / bare,
+        most=3,
+    )
 
 
 def memory() -> Iterator[Row]:

@@ -12,13 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from configs import main, pretrain
 from experiments.timing.flops import matmul_flops, peak_flops
 from experiments.timing.stopwatch import Row, seconds
-from filterfm_jax.training import plan
-from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.step import Trainer, make_optimizer
-from filterfm_jax.training.task import Batch, Task
+from filterfm_jax.research.training import plan
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.step import Trainer, make_optimizer
+from filterfm_jax.research.training.task import Batch, Task
 
 
 def _timings(workdir: Path) -> list[dict[str, float]]:
@@ -50,8 +49,7 @@ def _useful_flops(task: Task, batches: Iterable[Batch]) -> float:
         shape, filled = batch["states"].shape, batch.get("observations_valid")
         if shape not in by_shape:
             by_shape[shape] = matmul_flops(gradient, params, batch)
-        filled = np.isfinite(batch["readings"]).any(-2) if filled is None else filled
-        total += by_shape[shape] * filled.mean()
+        total += by_shape[shape] * (1 if filled is None else filled.mean())
     return total
 
 
@@ -61,10 +59,9 @@ def _share_of_peak(name: str, rate: float, least: float) -> Row:
     return Row(f"{name}, useful FLOP/s / matrix product", detail, rate / peak, least=least)
 
 
-def shipped_preset(workdir: Path | None) -> Iterator[Row]:
+def shipped_preset(config: TrainConfig, workdir: Path | None) -> Iterator[Row]:
     """Medians over the log's intervals, which leaves compiling and validating out."""
     records = _fresh_timings() if workdir is None else _timings(workdir)
-    config = pretrain.shipped()
     task, sample = plan.make_task(config), range(50)
     flops = _useful_flops(task, (task.batch(step, range(config.batch_size)) for step in sample))
     steps, elapsed = (np.diff([record[key] for record in records]) for key in ("step", "seconds"))
@@ -87,9 +84,9 @@ def _paper_step(config: TrainConfig, channels: int) -> tuple[Trainer, Batch, np.
     return trainer, batch, np.zeros(jax.device_count(), bool)
 
 
-def paper_preset() -> Iterator[Row]:
+def paper_preset(config: TrainConfig) -> Iterator[Row]:
     """One bucket, in this process: compiling and running all six would take half an hour."""
-    trainer, batch, stop = _paper_step(main.full(), 64)
+    trainer, batch, stop = _paper_step(config, 64)
     task = trainer.task
     start = jax.jit(trainer.init, out_shardings=trainer.replicated)
     states = [start(task.init_params(jax.random.key(0)))]
@@ -104,9 +101,9 @@ def paper_preset() -> Iterator[Row]:
     yield Row("main.py, making a batch / a step", detail, loading / stepping, most=0.05)
 
 
-def paper_memory() -> Iterator[Row]:
+def paper_memory(config: TrainConfig) -> Iterator[Row]:
     """XLA's plan for the widest batch on this one device. Nothing is run."""
-    trainer, batch, stop = _paper_step(main.colab(), 100)
+    trainer, batch, stop = _paper_step(config, 100)
     state = jax.eval_shape(
         lambda key: trainer.init(trainer.task.init_params(key)), jax.random.key(0)
     )

@@ -8,12 +8,12 @@ import numpy as np
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import check_new_folder
+from filterfm_jax.learn.adaptation import adapt_recordings
 from filterfm_jax.model.model import load
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import select
-from filterfm_jax.training.adaptation import adapt_recordings
 
 
 def run(options: Namespace) -> None:
@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
 
     def recording(rows: np.ndarray) -> Recording:
         times, inputs = None if found.times is None else found.times[rows], found.inputs[rows]
-        return Recording.checked(model.unadapted, found.readings[rows], times, inputs=inputs)
+        return Recording.checked(model.pretrained, found.readings[rows], times, inputs=inputs)
 
     channels, inputs = ([*map(str, x)] for x in (found.channels, found.input_columns))
     adapt_recordings(model, map(recording, found.series), channels, inputs).save(folder)

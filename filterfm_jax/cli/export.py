@@ -11,7 +11,8 @@ from filterfm_jax.native import core, export
 def run(options: Namespace) -> None:
     check_new_folder(options.c)
     model = load(options.model)
-    if not model.core_parameters or (core.IS_BUILT and model.backend != "native"):
-        raise ValueError('The native core cannot run this model. It runs the shipped weights "v2".')
-    export.write_source(options.c, model.core_parameters, model.fingerprint)
+    parameters = model.description.preset == "streaming" and model.network.parameters
+    if not parameters or (core.IS_BUILT and model.backend != "native"):
+        raise ValueError('The native core cannot run this model alone, as it does "v2" and "v3".')
+    export.write_source(options.c, parameters, model.fingerprint)
     flags.say(f"written; build it with: cmake -S {options.c} -B build && cmake --build build")

@@ -11,13 +11,16 @@ from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.estimate import Estimate, mapped
+from filterfm_jax.evaluation.diagnostics import about_tone
 from filterfm_jax.model import frames
-from filterfm_jax.model.backends.protocol import Answer
 from filterfm_jax.progress import progress_bar
+from filterfm_jax.stages.protocol import Answer
 from filterfm_jax.tables import clock, grids
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.output import write_csv
 from filterfm_jax.tables.selection import Selection, as_written_out, later_rows, select
+
+_MOST_TONES_NAMED = 4
 
 
 def run(options: Namespace) -> None:
@@ -55,10 +58,12 @@ def run(options: Namespace) -> None:
             later = later_rows(table, selection, series, choices, options.forecast, hints.period)
             parts.append(frames.with_results(later, names, forecasts[-1], fields))
     flags.say(*_findings(selection, answer, counted=grid is None))
+    if not hints.told.keys() & {"tones", "bandwidth"} and "v2" not in loaded.kinds:
+        flags.say(*_tones(selection))
 
     if options.plot:
         with staged(options.plot) as scratch:
-            _plot(scratch, source, table, selection, binding, estimate, *forecasts[:1])
+            _plot(scratch, source, table, selection, binding, fields, estimate, *forecasts[:1])
     with text_output(options.output) as file:
         for index, part in enumerate(parts):
             write_csv(part, file, header=index == 0)
@@ -73,6 +78,18 @@ def _findings(selection: Selection, answer: Answer, counted: bool) -> Iterator[s
     yield f"estimated noise: {by_channel(np.array(noise), '.3g')}"
     if counted:
         yield f"rejected as outliers: {by_channel(np.sum(answer.rejected > 0.5, axis=0), 'd')}"
+    if counted and answer.fault is not None:
+        yield from reading.faults(selection.channels, reading.fault_counts(answer.fault))
+
+
+def _tones(selection: Selection) -> Iterator[str]:
+    rows = max(selection.series, key=len)
+    dt = np.ones(1) if selection.times is None else np.diff(selection.times[rows], prepend=np.nan)
+    found: dict[str, list] = {}
+    for name, y in zip(selection.channels, selection.readings[rows].T, strict=True):
+        found.setdefault(about_tone(y, dt, "--tones {}"), []).append(name)
+    notes = [f"note: in {reading.some(names)}, {text}." for text, names in found.items() if text]
+    return iter(notes[:_MOST_TONES_NAMED])
 
 
 def _plot(
@@ -81,6 +98,7 @@ def _plot(
     table: pd.DataFrame,
     selection: Selection,
     binding: frames.Binding,
+    fields: tuple[str, ...],
     estimate: Estimate,
     forecast: Estimate | None = None,
 ) -> None:
@@ -101,10 +119,10 @@ def _plot(
             times, label = (times - times[0]) / units[unit], f"{unit} since {start}"
     title = source.name + (", first series" if len(selection.series) > 1 else "")
     names = [str(name) for name in binding.states]
-    readings = None if binding.weights.is_tuned else selection.readings[rows]
+    readings = None if binding.states is not binding.channels else selection.readings[rows]
     part = mapped(lambda x: x[rows], estimate)
     if forecast is not None:
         part = mapped(lambda *both: np.concatenate(both), part, forecast)
         if readings is not None:
             readings = np.pad(readings, ((0, more), (0, 0)), constant_values=np.nan)
-    estimate_figure(title, label, times, names, readings, part, more).savefig(path)
+    estimate_figure(title, label, times, names, readings, part, more, fields).savefig(path)

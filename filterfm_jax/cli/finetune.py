@@ -9,13 +9,14 @@ import numpy as np
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import check_new_folder
+from filterfm_jax.learn.finetuning import finetune_named
+from filterfm_jax.learn.finetuning.examples import MAX_VALUES
+from filterfm_jax.model import frames
 from filterfm_jax.model.model import load
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import resolved
 from filterfm_jax.tables.selection import Selection, select
-from filterfm_jax.training.finetune import finetune_named
-from filterfm_jax.training.tuning_data import MAX_VALUES
 
 
 def run(options: Namespace) -> None:
@@ -25,12 +26,19 @@ def run(options: Namespace) -> None:
     model = load(options.model)
     table = read_table(Path(options.input), flags.spelling(options))
     choices = flags.choices(options)
+    if "adapted" in model.kinds:
+        choices = frames.for_model(choices, model)
     states = [str(n) for n in resolved(list(table.columns), flags.listed(options.states))]
     if both := set(states) & set(choices.columns or ()):
         raise ValueError(f"Column {both.pop()!r} cannot be both a channel and a state.")
     sensors = select(table, dataclasses.replace(choices, exclude=[*choices.exclude, *states]))
     clock = dataclasses.replace(
-        choices, time=sensors.time_columns, columns=states, exclude=(), group=sensors.group_columns
+        choices,
+        time=sensors.time_columns,
+        columns=states,
+        exclude=(),
+        inputs=(),
+        group=sensors.group_columns,
     )
     truth = select(table, clock)
     (sensors, _, notes), (truth, _, more) = (
@@ -43,8 +51,11 @@ def run(options: Namespace) -> None:
     rows, filler = _by_series(sensors, max(len(sensors.channels), len(states)))
     times = None if sensors.times is None else sensors.times[rows]
     y, x = (np.where(filler[..., None], np.nan, part.readings[rows]) for part in (sensors, truth))
+    inputs = np.where(filler[..., None], np.nan, sensors.inputs[rows])
     channels = tuple(map(str, sensors.channels))
-    finetune_named(model, y, x, times, channels, tuple(states), options.steps, 0).save(folder)
+    finetune_named(model, y, x, times, channels, tuple(states), options.steps, 0, inputs).save(
+        folder
+    )
     flags.say(f"saved; use it with: filterfm filter FILE --model {folder}")
 
 

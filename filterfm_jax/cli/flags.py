@@ -4,8 +4,10 @@ import csv
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
+from filterfm_jax.model import frames
+from filterfm_jax.model.options import OPTIONS
 from filterfm_jax.tables import grids
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.layout import Spelling
@@ -62,12 +64,8 @@ def choices(options: Namespace) -> Choices:
 
 
 def fields(options: Namespace) -> tuple[str, ...]:
-    return (
-        "value",
-        "lower",
-        "upper",
-        *(name for name in ("rate", "acceleration", "surprise") if getattr(options, name)),
-    )
+    extras = (name for name in ("rate", "acceleration", "surprise") if getattr(options, name))
+    return frames.fields_of(extras, hints(options))
 
 
 def hints(options: Namespace) -> Hints:
@@ -77,23 +75,34 @@ def hints(options: Namespace) -> Hints:
         if unit not in _RADIANS:
             raise ValueError(f"--angles needs each column's unit, as in {item}:deg or {item}:rad.")
         angles[name] = _RADIANS[unit]
-    quaternions = [listed(text) for text in options.quaternion or ()]
-    if any(len(names) != 4 for names in quaternions):
-        raise ValueError("--quaternion takes four columns; repeat the flag for each rotation.")
-    same = [listed(text) for text in options.same or ()]
-    if any(len(names) < 2 for names in same):
-        raise ValueError("--same takes two or more columns; repeat the flag for each quantity.")
+    told = {
+        name: _READERS[about["kind"]](given, f"--{name.replace('_', '-')}")
+        for name, about in OPTIONS.items()
+        if name != "angles" and (given := getattr(options, name, None))
+    }
+    period = None if options.period is None else grids.interval(options.period, "--period")
     return Hints(
         noise_std=_numbers(options.noise_std, "--noise-std"),
         angles=angles,
-        quaternions=quaternions,
-        period=None if options.period is None else grids.interval(options.period, "--period"),
-        same=same,
-        keep_outliers=options.keep_outliers,
-        bounds=_bounds(options.bounds) if options.bounds else None,
-        max_rate=_numbers(options.max_rate, "--max-rate"),
-        on_change=listed(options.on_change),
+        period=period,
+        told=told,
     )
+
+
+def _groups(texts: list[str], flag: str) -> list[list[str]]:
+    groups = [listed(text) for text in texts]
+    if flag == "--quaternions" and any(len(names) != 4 for names in groups):
+        raise ValueError("--quaternion takes four columns; repeat the flag for each rotation.")
+    if any(len(names) < 2 for names in groups):
+        raise ValueError(f"{flag} takes two or more columns; repeat the flag for each quantity.")
+    return groups
+
+
+def _lines(text: str, flag: str) -> list[float]:
+    try:
+        return [float(x) for x in listed(text)]
+    except ValueError as error:
+        raise ValueError(f"{flag} must be like 50 or 50,120, but is {text!r}.") from error
 
 
 def _numbers(text: str | None, flag: str) -> float | dict[Hashable, float]:
@@ -108,7 +117,7 @@ def _numbers(text: str | None, flag: str) -> float | dict[Hashable, float]:
     return found.get("", found)
 
 
-def _bounds(text: str) -> object:
+def _bounds(text: str, flag: str) -> object:
     """One pair for all the columns, or a pair by name."""
     pairs = {}
     try:
@@ -118,5 +127,16 @@ def _bounds(text: str) -> object:
         if "" in pairs and len(pairs) > 1:
             raise ValueError("a pair with no name, among others")
     except ValueError as error:
-        raise ValueError(f"--bounds must be like A=0:,B=0:100 or 0:1, but is {text!r}.") from error
+        raise ValueError(f"{flag} must be like A=0:,B=0:100 or 0:1, but is {text!r}.") from error
     return pairs.get("", pairs)
+
+
+_READERS: dict[str, Callable[..., object]] = {
+    "switch": lambda given, flag: given,
+    "channels": lambda text, flag: listed(text),
+    "groups": _groups,
+    "bounds": _bounds,
+    "speeds": _numbers,
+    "frequencies": _numbers,
+    "lines": _lines,
+}

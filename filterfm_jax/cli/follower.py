@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from filterfm_jax.cli import loading
-from filterfm_jax.model import frames, stream
+from filterfm_jax.model import chain, frames, stream
 from filterfm_jax.model.model import Model
+from filterfm_jax.model.options import OPTIONS, Options
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
-from filterfm_jax.model.treatment import Treatment
 from filterfm_jax.tables.dates import DAY
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
@@ -43,16 +43,21 @@ class Follower:
     def _columns(self) -> str:
         """What a saved state must agree with."""
         binding, channels = self.binding, self.binding.channels
-        angles = [channels[index] for index in sorted(map(int, binding.told["angles"]))]
+        options = self._options
+        angles = [channels[index] for index in options.angles]
         columns = {"time": self.reader.selection.time_columns, "filtered": channels}
-        extras: dict = {"quaternions": binding.told["quaternions"], "period": binding.period}
-        extras |= {"inputs": self.reader.selection.input_columns, **binding.told, "angles": None}
+        extras: dict = {"quaternions": options.quaternions, "period": binding.period}
+        extras |= {"inputs": self.reader.selection.input_columns}
+        extras |= {name: getattr(options, name) for name in OPTIONS if name != "angles"}
         return json.dumps({**columns, "angles": angles, **{k: x for k, x in extras.items() if x}})
 
+    @property
+    def _options(self) -> Options:
+        inputs = len(self.reader.selection.input_columns)
+        return chain.checked(self.model, len(self.binding.channels), inputs, self.binding.told)
+
     def start(self) -> Place:
-        binding, inputs = self.binding, len(self.reader.selection.input_columns)
-        treatment = Treatment.checked(self.model, len(binding.channels), inputs, **binding.told)
-        return Place(stream.begin(self.model, treatment, binding.period))
+        return Place(stream.begin(self.model, self._options, self.binding.period))
 
     def load(self, path: Path) -> Place:
         state, notes = read_state(path, self.model)
@@ -71,7 +76,7 @@ class Follower:
         notes |= {"output": place.output, "written": str(place.written)}
         write_state(path, self.model, place.state, notes)
 
-    def advance(self, place: Place, row: Row) -> tuple[Place, np.ndarray | None, str]:
+    def advance(self, place: Place, row: Row) -> tuple[Place, list | None, str]:
         """The next place; the results, unless the row has no place in time; and any fault."""
         clock, dt, binding = place.clock, None, self.binding
         if self.reader.selection.time_columns:
@@ -86,7 +91,8 @@ class Follower:
         y, inputs = np.split(row.values, [len(binding.channels)])
         given = y * binding.factor, dt, binding.noise_std, inputs
         state, answer = stream.step(stream.owner(self.model, place.state), place.state, *given)
-        results = frames.result_values(binding.in_table_units(answer).estimate(), self.fields)
+        estimate = binding.in_table_units(answer).estimate()
+        results = [x.item() for x in frames.result_columns(estimate, self.fields)]
         rejected = tuple(np.add(place.rejected or 0, answer.rejected > 0.5).tolist())
         moved = dataclasses.replace(place, state=state, clock=clock, rejected=rejected)
         return moved, results, row.fault

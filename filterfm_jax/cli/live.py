@@ -63,6 +63,10 @@ class _Saver:
                 flags.say(f"warning: the state could not be saved ({error}); trying again.")
 
 
+def _is_blank(result: object) -> bool:
+    return isinstance(result, float) and math.isnan(result)
+
+
 def _caught_up(follower: Follower, place: Place, journal: Journal, resuming: bool) -> Place:
     """Takes in the rows that were answered after the last save, which the output still holds.
 
@@ -74,7 +78,9 @@ def _caught_up(follower: Follower, place: Place, journal: Journal, resuming: boo
         row = follower.reader.parse((cells + [""] * width)[:width])
         moved, results, _ = follower.advance(place, row)
         # A garbled row was filled out with blanks, and now only looks whole.
-        garbled = not any(cells[width:]) and results is not None and not math.isnan(results.max())
+        garbled = (
+            not any(cells[width:]) and results is not None and not any(map(_is_blank, results))
+        )
         place = place if garbled else moved
     return dataclasses.replace(place, output=str(journal.path), written=journal.size, rejected=())
 
@@ -150,8 +156,8 @@ def run(options: Namespace) -> None:
                         flags.say(f"warning: line {number} {fault}; taken as missing.")
                     if place.clock.is_stuck and not was_stuck:
                         flags.say("warning: the clock does not advance; rows are evenly spaced.")
-                    found = [math.nan] * len(added) if results is None else results.tolist()
-                    line = csv_line([*row.cells, *("" if math.isnan(x) else x for x in found)])
+                    found = [math.nan] * len(added) if results is None else results
+                    line = csv_line([*row.cells, *("" if _is_blank(x) else x for x in found)])
                     if journal:
                         journal.append(line)
                         place = dataclasses.replace(place, written=journal.size)

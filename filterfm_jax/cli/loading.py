@@ -9,7 +9,7 @@ from filterfm_jax.native import core
 
 
 def prepare(weights: Weights) -> None:
-    if weights.backend == "jax" or "correction" in weights.params:
+    if weights.backend == "jax" or weights.is_tuned or "correction" in weights.params:
         from filterfm_jax.caches import use_compilation_cache
 
         use_compilation_cache()
@@ -17,7 +17,7 @@ def prepare(weights: Weights) -> None:
 
 def model_for(options: Namespace) -> Model:
     model = load(options.model)
-    if model.unadapted.core_parameters and not core.IS_BUILT:
+    if model.network.parameters and not core.IS_BUILT:
         flags.say("note: no C compiler built the native core, so JAX runs; it is slower to start.")
     prepare(model)
     return model

@@ -7,11 +7,12 @@ import importlib.metadata
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO, cast
 
 from filterfm_jax.cli.stops import Stops
+from filterfm_jax.model.options import OPTIONS
 
 _FILE = (
     "a CSV, TSV, .xlsx, .parquet, .npy, JSON-lines, GPX, NMEA, MAT, HDF5, WAV, EDF, C3D, TDMS, "
@@ -19,20 +20,29 @@ _FILE = (
 )
 
 
+_SPELLED = {
+    "switch": {"action": "store_true"},
+    "channels": {"metavar": "A,B"},
+    "groups": {"metavar": "A,B", "action": "append"},
+    "bounds": {"metavar": "A=0:,B=0:100"},
+    "speeds": {"metavar": "R|A=R,B=R"},
+    "frequencies": {"metavar": "F|A=F,B=F"},
+    "lines": {"metavar": "F,G"},
+}
+_EXCEPTIONS = {"angles": {"metavar": "A:deg,B:rad"}, "quaternions": {"metavar": "A,B,C,D"}}
+
+
 def _add_hint_flags(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("what you know").add_argument
-    add("--angles", metavar="A:deg,B:rad", help="columns that wrap around, with their units")
-    add("--quaternion", metavar="A,B,C,D", action="append", help="four columns of one rotation")
+    add: Callable = command.add_argument_group("what you know").add_argument
     add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise")
-    add("--same", metavar="A,B", action="append", help="sensors of one quantity, to be fused")
-    add("--bounds", metavar="A=0:,B=0:100", help="the least and the most that a column can be")
-    add(
-        "--max-rate",
-        metavar="R|A=R,B=R",
-        help="the fastest change, per second or clock unit",
-    )
-    add("--on-change", metavar="A,B", help="columns whose readings each stand until the next")
-    add("--keep-outliers", action="store_true", help="believe every reading")
+    for name, about in OPTIONS.items():
+        flag = "--quaternion" if name == "quaternions" else f"--{name.replace('_', '-')}"
+        add(
+            flag,
+            dest=name,
+            help=about["help"],
+            **_SPELLED[about["kind"]] | _EXCEPTIONS.get(name, {}),
+        )
     add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
     add("--period", metavar="P", help="the usual interval: in the clock's unit, or such as 20ms")
 
@@ -96,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument
     add("input", help=_FILE)
     add("-o", "--output", type=Path, help="a CSV file; a table on standard output by default")
+    add("--smooth", action="store_true", help="give the smoother's error")
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
     add("--model", help="a model folder or a name such as v1; the newest weights by default")
     _add_hint_flags(command)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from filterfm_jax.estimate import VERDICTS
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.instruments.columns import TIME
@@ -60,3 +61,18 @@ def counts_seconds(table: pd.DataFrame, selection: Selection) -> bool:
         return bool(selection.time_columns)
     column = table[selection.time_columns[0]]
     return column.name == TIME or clock.holds_dates(column) or clock.holds_clock_times(column)
+
+
+def fault_counts(verdicts: np.ndarray) -> np.ndarray:
+    """Of [rows, channels], as [channels, verdicts]."""
+    return (verdicts[..., None] == np.arange(len(VERDICTS))).sum(0)
+
+
+def faults(channels: Iterable[object], counts: np.ndarray) -> Iterator[str]:
+    found = [
+        f"{name} {count} {fault}"
+        for name, row in zip(channels, counts, strict=True)
+        for (fault, _), count in zip(VERDICTS, row, strict=True)
+        if fault and count
+    ]
+    yield f"readings flagged: {some(found) or 'none'}"

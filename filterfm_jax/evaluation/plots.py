@@ -1,5 +1,6 @@
 """The figures that the command's `--plot` draws."""
 
+import itertools
 from collections.abc import Sequence
 
 import matplotlib
@@ -14,6 +15,8 @@ from filterfm_jax.estimate import Estimate
 MAX_PANELS = 8
 _CLOSE_UP = 150
 _MOST_POINTS = 5000
+_FAULTS = {"spike": ("x", "#c00000"), "noisy": ("+", "#b08000"), "drift": ("^", "#008060")}
+_FAULTS |= {"offset": ("s", "#c05600"), "stuck": ("D", "#8000a0")}
 _BAND = "80% band: where the noise-free reading should lie (a sensor's bias is not included)"
 
 
@@ -25,40 +28,71 @@ def estimate_figure(
     readings: Float[np.ndarray, "rows channels"] | None,
     estimate: Estimate,
     forecast_rows: int = 0,
+    fields: Sequence[str] = (),
 ) -> Figure:
-    """One row per channel: the whole record and, if it is long, a close-up.
+    """One row per channel: the whole record and, if it is long, a close-up. Its rate and
+    acceleration follow in rows of their own, if they are among the `fields`.
 
     States that no sensor reads directly have no `readings`. The close-up is of the middle or, if
     the last `forecast_rows` are a forecast, of its start.
     """
-    shown, rows = min(len(names), MAX_PANELS), len(times)
+    kinds = ["value", *(x for x in ("rate", "acceleration") if x in fields)]
+    shown, rows = min(len(names), -(-MAX_PANELS // len(kinds))), len(times)
     views = [slice(None, None, -(-rows // _MOST_POINTS))]
     if rows > 2 * _CLOSE_UP:
         first = max(rows - forecast_rows - 2 * _CLOSE_UP // 3, 0) if forecast_rows else rows // 2
         views.append(slice(first, first + _CLOSE_UP))
     if shown < len(names):
         title += f" (first {shown} of {len(names)} channels)"
+    faults = np.zeros(0) if estimate.verdict is None else estimate.fault
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        figure = Figure(figsize=(11, 1.2 + 2.1 * shown), dpi=130, layout="constrained")
+        figure = Figure(figsize=(11, 1.2 + 2.1 * shown * len(kinds)), dpi=130, layout="constrained")
         widths = [3, 2][: len(views)]
-        grid = figure.subplots(shown, len(views), squeeze=False, sharex="col", width_ratios=widths)
-        for channel, panels in enumerate(grid):
-            curves = [estimate.value, estimate.lower, estimate.upper]
-            curves += [] if readings is None else [readings]
+        grid = figure.subplots(
+            shown * len(kinds), len(views), squeeze=False, sharex="col", width_ratios=widths
+        )
+        drawn = {
+            "value": [
+                estimate.value,
+                estimate.lower,
+                estimate.upper,
+                *[readings] * (readings is not None),
+            ],
+            "rate": [estimate.rate, estimate.rate_lower, estimate.rate_upper],
+            "acceleration": [estimate.acceleration] * 3,
+        }
+        for (channel, kind), panels in zip(
+            itertools.product(range(shown), kinds), grid, strict=True
+        ):
+            curves = drawn[kind]
             for axes, view in zip(panels, views, strict=True):
                 _draw(axes, times[view], *(np.asarray(x)[view, channel] for x in curves))
+                if kind == "value" and readings is not None and estimate.verdict is not None:
+                    whole = slice(view.start, view.stop)  # Thinning must not hide a flag.
+                    _mark(axes, times[whole], readings[whole, channel], faults[whole, channel])
                 if forecast_rows:
                     last = times[-forecast_rows - 1]
                     axes.axvline(last, color="0.2", linestyle=":", label="start of the forecast")
-            panels[0].set_title(names[channel], loc="left", fontweight="bold")
+            name = names[channel] if kind == "value" else f"{names[channel]}: {kind}"
+            panels[0].set_title(name, loc="left", fontweight="bold")
             if len(views) > 1:
                 panels[0].axvspan(*times[views[1]][[0, -1]], color="0.92", zorder=0)
                 grid[0, 1].set_title("close-up of the shaded span", loc="left", color="0.35")
         for axes in grid[-1]:
             axes.set_xlabel(axis_label)
         figure.suptitle(title)
-        handles = grid[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False, markerscale=2)
+        pairs = (
+            zip(*x.get_legend_handles_labels()[::-1], strict=True) for x in grid[:: len(kinds), 0]
+        )
+        handles = dict(itertools.chain(*pairs))
+        figure.legend(
+            handles.values(),
+            handles,
+            loc="outside lower center",
+            ncols=4,
+            frameon=False,
+            markerscale=2,
+        )
     return figure
 
 
@@ -98,6 +132,20 @@ def assessment_figure(title: str, report: pd.DataFrame) -> Figure:
         grid[0].set_ylim(len(shown) - 0.5, -0.5)
         figure.suptitle(title)
     return figure
+
+
+def _mark(axes: Axes, times: np.ndarray, readings: np.ndarray, faults: np.ndarray) -> None:
+    for fault, (marker, colour) in _FAULTS.items():
+        if (rows := faults == fault).any():
+            axes.plot(
+                times[rows],
+                readings[rows],
+                marker,
+                color=colour,
+                markersize=3,
+                label=fault,
+                zorder=3,
+            )
 
 
 def _draw(axes: Axes, times: np.ndarray, *curves: np.ndarray) -> None:

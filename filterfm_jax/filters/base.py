@@ -7,35 +7,45 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, Bool, Float, PyTree
 
 from filterfm_jax import arrays
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.contract import StateSpaceModel, scan_steps
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import Estimate, of_levels
+from filterfm_jax.filters import gaussian
+from filterfm_jax.filters.gaussian import Innovation, Vector
 
-Vector = Float[Array, "_"]
-Matrix = Float[Array, "_ _"]
 Map = Callable[[Vector], Vector]
 
 
 class Observation(NamedTuple):
-    """One row. Absent channels read zero, with unit noise that is independent of the rest."""
+    """One row. Absent channels read zero, with unit noise that is independent of the rest.
+
+    `dt` is the time until the next.
+    """
 
     value: Float[Array, "channels"]
     present: Bool[Array, "channels"]
     noise_cov: Float[Array, "channels channels"]
+    dt: Float[Array, ""] | float = 1.0
 
 
 class Moments(NamedTuple):
-    """What a step found: the posterior, the reading that the prior expected, the next prior."""
+    """What a step found: the posterior, the reading that the prior expected, the next prior.
+
+    Some filters add the readings' likelihood, and the `links` that `gaussian.smoothed` takes.
+    """
 
     mean: Vector
     variance: Vector
     expected: Vector
     expected_variance: Vector
     next_mean: Vector
+    innovation: Innovation | None = None
+    links: tuple | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,12 +68,54 @@ class EquationFilter:
         return self.start()
 
     def step(
-        self, state: PyTree, y: npt.ArrayLike, inputs: npt.ArrayLike | None = None
+        self,
+        state: PyTree,
+        y: npt.ArrayLike,
+        inputs: npt.ArrayLike | None = None,
+        dt: npt.ArrayLike | None = None,
     ) -> tuple[PyTree, Estimate]:
-        return self._step(state, arrays.as_row(y, self.model.num_channels), inputs)
+        """`dt` is the time until the next reading."""
+        state, (estimate, _) = self._step(
+            state, arrays.as_row(y, self.model.num_channels), inputs, dt
+        )
+        return state, estimate
 
-    def filter(self, y: npt.ArrayLike, *, inputs: npt.ArrayLike | None = None) -> Estimate:
-        """`y` is [T], [T, M] or [B, T, M]. `inputs` starts with T, or with [B, T] for a batch."""
+    def filter(
+        self,
+        y: npt.ArrayLike,
+        *,
+        times: npt.ArrayLike | None = None,
+        inputs: npt.ArrayLike | None = None,
+    ) -> Estimate:
+        """`y` is [T], [T, M] or [B, T, M]. `times` and `inputs` start with T, or with [B, T].
+
+        With `times`, the transition also gets `dt=`, and the process noise is per unit of time.
+        """
+        return self._over(y, times, inputs, "filter")
+
+    def smooth(
+        self,
+        y: npt.ArrayLike,
+        *,
+        times: npt.ArrayLike | None = None,
+        inputs: npt.ArrayLike | None = None,
+    ) -> Estimate:
+        """Like `filter`, but also uses later rows. The extended and unscented filters have it."""
+        return self._over(y, times, inputs, "smooth")
+
+    def log_likelihood(
+        self,
+        y: npt.ArrayLike,
+        *,
+        times: npt.ArrayLike | None = None,
+        inputs: npt.ArrayLike | None = None,
+    ) -> Array:
+        """Of each series, as the filter approximates it."""
+        return self._over(y, times, inputs, "log_likelihood")
+
+    def _over(
+        self, y: npt.ArrayLike, times: npt.ArrayLike | None, inputs: npt.ArrayLike | None, call: str
+    ) -> PyTree:
         batch, shape = arrays.as_batch(y)
         self.init(batch.shape[2])
         if inputs is not None:
@@ -71,56 +123,89 @@ class EquationFilter:
             if inputs.shape[: len(leading)] != leading:
                 raise ValueError(f"inputs must start with shape {leading}, but has {inputs.shape}.")
             inputs = inputs if len(shape) == 3 else inputs[None]
-        return self._filter(batch, inputs, shape)
+        return self._run(
+            batch,
+            inputs,
+            None if times is None else _intervals(times, *batch.shape[:2]),
+            shape,
+            call,
+        )
 
     @functools.cached_property
-    def _filter(self) -> Callable[..., Estimate]:
-        def one(series: tuple[Array, Array | None]) -> Estimate:
-            return scan_steps(self._step, self.start(), *series)[1]
+    def _run(self) -> Callable[..., PyTree]:
+        def one(call: str, series: tuple[Array, Array | None, Array | None]) -> PyTree:
+            estimate, found = scan_steps(self._step, self.start(), *series)[1]
+            if call == "filter":
+                return estimate
+            if (needed := found.links if call == "smooth" else found.innovation) is None:
+                raise ValueError(f"This filter has no {call}; ekf and ukf have.")
+            if call == "log_likelihood":
+                return needed.log_likelihood(jnp.isfinite(series[0])).sum()
+            with jax.default_matmul_precision("highest"):
+                mean, cov = gaussian.smoothed(*needed)
+            reach, dt = BAND_DEVIATIONS * jnp.sqrt(jnp.diagonal(cov, 0, 1, 2).clip(0)), series[2]
+            rate = jnp.diff(mean, axis=0, append=found.next_mean[-1:]) / (
+                1 if dt is None else dt[:, None]
+            )
+            return of_levels(mean, mean - reach, mean + reach, rate, estimate.surprise)
 
-        def each(y: Array, inputs: Array | None, shape: tuple[int, ...]) -> Estimate:
+        def each(
+            y: Array, inputs: Array | None, dt: Array | None, shape: tuple[int, ...], call: str
+        ) -> PyTree:
             # One series at a time: a batch of ensembles would only fall out of the cache.
-            found = jax.lax.map(one, (y, inputs))
+            found = jax.lax.map(functools.partial(one, call), (y, inputs, dt))
+            if call == "log_likelihood":
+                return found if len(shape) == 3 else found[0]
             return jax.tree.map(lambda x: arrays.like_input(x, shape), found)
 
-        return jax.jit(each, static_argnums=2)
+        return jax.jit(each, static_argnums=(3, 4))
 
     @functools.cached_property
-    def _step(self) -> Callable[..., tuple[PyTree, Estimate]]:
+    def _step(self) -> Callable[..., tuple[PyTree, tuple[Estimate, Moments]]]:
         model = self.model
 
-        def step(state: PyTree, y: Vector, inputs: Array | None) -> tuple[PyTree, Estimate]:
+        def step(
+            state: PyTree, y: Vector, inputs: Array | None, dt: Array | None
+        ) -> tuple[PyTree, tuple[Estimate, Moments]]:
             def transition(x: Vector) -> Vector:
-                moved = model.transition(x) if inputs is None else model.transition(x, inputs)
+                moved = model.transition(
+                    x, *[inputs] * (inputs is not None), **({} if dt is None else {"dt": dt})
+                )
                 if jnp.shape(moved) != x.shape:
                     raise ValueError(
                         f"transition must return shape {x.shape}, but returns {jnp.shape(moved)}."
                     )
                 return moved
 
-            present = jnp.isfinite(y)
+            present, interval = jnp.isfinite(y), 1.0 if dt is None else dt
             noise_cov = jnp.where(
                 present & present[:, None], as_float(model.noise_cov), jnp.eye(len(y))
             )
-            reading = Observation(jnp.where(present, y, 0), present, noise_cov)
+            reading = Observation(jnp.where(present, y, 0), present, noise_cov, interval)
             with jax.default_matmul_precision("highest"):
                 state, found = self.advance(state, reading, transition)
-            reach = BAND_DEVIATIONS * jnp.sqrt(found.variance)
-            surprise = (y - found.expected) / jnp.sqrt(found.expected_variance)
-            return state, Estimate(
-                value=found.mean,
-                lower=found.mean - reach,
-                upper=found.mean + reach,
-                rate=found.next_mean - found.mean,
-                surprise=jnp.where(present, surprise, jnp.nan),
+            mean, reach = found.mean, BAND_DEVIATIONS * jnp.sqrt(found.variance)
+            surprise = jnp.where(
+                present, (y - found.expected) / jnp.sqrt(found.expected_variance), jnp.nan
             )
+            rate = (found.next_mean - mean) / interval
+            return state, (of_levels(mean, mean - reach, mean + reach, rate, surprise), found)
 
         return jax.jit(step)
 
 
-def kalman_gain(cross_cov: Matrix, innovation_cov: Matrix) -> Matrix:
-    factor = jax.scipy.linalg.cho_factor(innovation_cov, lower=True)
-    return jax.scipy.linalg.cho_solve(factor, cross_cov.T).T
+def _intervals(times: npt.ArrayLike, series: int, steps: int) -> arrays.Numbers:
+    """Until the next row. The last row's is that before it."""
+    clock = arrays.as_floats(times, "times")
+    if clock.shape not in ((steps,), (series, steps)):
+        raise ValueError(f"times must have shape ({steps},), one per row, but has {clock.shape}.")
+    xp = arrays.namespace(clock)
+    gaps = xp.diff(xp.broadcast_to(clock, (series, steps)), axis=1)
+    if xp is np and not (gaps >= 0).all():
+        raise ValueError(
+            f"times goes backwards, or is not finite, at row {np.argwhere(~(gaps >= 0))[0, 1] + 1}."
+        )
+    return xp.hstack([gaps, gaps[:, -1:] if steps > 1 else xp.ones((series, 1))])
 
 
 def as_float(x: npt.ArrayLike) -> Array:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from filterfm_jax.contract import StateSpaceModel
-from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, kalman_gain
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation
+from filterfm_jax.filters.gaussian import weighed
 from filterfm_jax.filters.sampling import (
     Cloud,
     Members,
@@ -38,10 +39,11 @@ def _ensemble_filter(
         innovation_cov = spread @ spread.T / degrees
         if sampler.paper:
             innovation_cov += _PAPER_RIDGE * jnp.eye(len(spread))
-            gain = cross_cov @ jnp.linalg.pinv(innovation_cov, hermitian=True)
+            gain, innovation = cross_cov @ jnp.linalg.pinv(innovation_cov, hermitian=True), None
         else:
             innovation_cov += reading.noise_cov
-            gain = kalman_gain(cross_cov, innovation_cov)
+            miss = jnp.where(reading.present, reading.value - clean.mean(1), 0)
+            gain, innovation = weighed(cross_cov, innovation_cov, miss)
 
         innovations = jnp.where(present, reading.value[:, None] - perturbed, 0)
         if temper is not None:
@@ -50,9 +52,11 @@ def _ensemble_filter(
         members = sampler.clipped(cloud.members + gain @ innovations)
         mean = members.mean(1)
         offsets = inflation * (members - mean[:, None])
-        ahead = sampler.moved(mean[:, None] + offsets, transition, process_key)
+        ahead = sampler.moved(mean[:, None] + offsets, transition, process_key, reading.dt)
         variance = (offsets**2).sum(1) / degrees
-        found = Moments(mean, variance, clean.mean(1), jnp.diag(innovation_cov), ahead.mean(1))
+        found = Moments(
+            mean, variance, clean.mean(1), jnp.diag(innovation_cov), ahead.mean(1), innovation
+        )
         return Cloud(ahead, key), found
 
     return EquationFilter(model, sampler.start, advance)

@@ -1,75 +1,40 @@
-"""The extended (Eqs. 10 and 11) and unscented Kalman filters.
-
-Both update the covariance in Joseph's form, a sum of squares, which stays positive in float32.
-"""
-
-import functools
-from typing import NamedTuple
+"""The extended (Eqs. 10 and 11) and unscented Kalman filters."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from filterfm_jax.contract import StateSpaceModel
-from filterfm_jax.filters.base import (
-    EquationFilter,
-    Map,
+from filterfm_jax.filters import gaussian
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, as_float
+from filterfm_jax.filters.gaussian import (
+    Gaussian,
+    Innovation,
     Matrix,
-    Moments,
-    Observation,
     Vector,
-    as_float,
-    kalman_gain,
+    linearised,
+    symmetric,
 )
-
-_SMALL = 8
-
-
-class Gaussian(NamedTuple):
-    mean: Vector
-    cov: Matrix
 
 
 def _prior(model: StateSpaceModel) -> Gaussian:
     return Gaussian(as_float(model.initial_mean), as_float(model.initial_cov))
 
 
-def _symmetric(cov: Matrix) -> Matrix:
-    return (cov + cov.T) / 2
-
-
-def _product(a: Matrix, b: Matrix) -> Matrix:
-    """Small matrices are multiplied as one fused sum, in a third of the time of a library call."""
-    if max(*a.shape, *b.shape) > _SMALL:
-        return a @ b
-    return functools.reduce(jnp.add, (a[:, k, None] * b[k] for k in range(len(b))))
-
-
-def _mapped(cov: Matrix, by: Matrix) -> Matrix:
-    return _product(_product(by, cov), by.T)
-
-
-def _linearised(function: Map, x: Vector) -> tuple[Matrix, Vector]:
-    """The Jacobian and the value, from one pass."""
-    return jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
-
-
 def ekf(model: StateSpaceModel) -> EquationFilter:
     """The extended Kalman filter, with Jacobians by automatic differentiation."""
 
     def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
-        slope, expected = _linearised(model.observe, prior.mean)
-        slope = jnp.where(reading.present[:, None], slope, 0)
-        cross_cov = _product(prior.cov, slope.T)
-        innovation_cov = _product(slope, cross_cov) + reading.noise_cov
-        gain = kalman_gain(cross_cov, innovation_cov)
-        mean = prior.mean + (gain * jnp.where(reading.present, reading.value - expected, 0)).sum(1)
-        left = jnp.eye(len(mean)) - _product(gain, slope)
-        cov = _mapped(prior.cov, left) + _mapped(reading.noise_cov, gain)
-
-        flow, moved = _linearised(transition, mean)
-        ahead = Gaussian(moved, _symmetric(_mapped(cov, flow) + as_float(model.process_cov)))
-        return ahead, Moments(mean, jnp.diag(cov), expected, jnp.diag(innovation_cov), ahead.mean)
+        slope, expected = linearised(model.observe, prior.mean)
+        miss = reading.value - expected
+        now, innovation = gaussian.updated(prior, miss, slope, reading.noise_cov, reading.present)
+        doubt = (gaussian.product(slope, prior.cov) * slope).sum(1) + jnp.diag(reading.noise_cov)
+        flow, moved = linearised(transition, now.mean)
+        ahead = gaussian.predicted(now.cov, moved, flow, reading.dt * as_float(model.process_cov))
+        links = now, ahead, gaussian.product(now.cov, flow.T)
+        return ahead, Moments(
+            now.mean, jnp.diag(now.cov), expected, doubt, moved, innovation, links
+        )
 
     return EquationFilter(model, lambda: _prior(model), advance)
 
@@ -90,25 +55,36 @@ def _unscented(belief: Gaussian, function: Map) -> tuple[Vector, Matrix, Matrix]
 
 def unscented_update(
     prior: Gaussian, reading: Observation, observe: Map
-) -> tuple[Gaussian, Vector, Vector]:
-    """The posterior, and the mean and variance of the reading that was expected."""
+) -> tuple[Gaussian, Vector, Vector, Innovation]:
+    """The posterior, the mean and variance of the reading that was expected, and how it fared."""
     expected, states, readings = _unscented(prior, observe)
     readings = jnp.where(reading.present, readings, 0)
     innovation_cov = readings.T @ readings + reading.noise_cov
-    gain = kalman_gain(states.T @ readings, innovation_cov)
-    mean = prior.mean + gain @ jnp.where(reading.present, reading.value - expected, 0)
+    miss = jnp.where(reading.present, reading.value - expected, 0)
+    gain, innovation = gaussian.weighed(states.T @ readings, innovation_cov, miss)
+    mean = prior.mean + gain @ miss
     left = states - readings @ gain.T
-    cov = _symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
-    return Gaussian(mean, cov), expected, jnp.diag(innovation_cov)
+    cov = symmetric(left.T @ left + gain @ reading.noise_cov @ gain.T)
+    return Gaussian(mean, cov), expected, jnp.diag(innovation_cov), innovation
 
 
 def ukf(model: StateSpaceModel) -> EquationFilter:
     """The unscented Kalman filter, with no negative weight."""
 
     def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
-        posterior, expected, doubt = unscented_update(prior, reading, model.observe)
-        next_mean, _, moved = _unscented(posterior, transition)
-        ahead = Gaussian(next_mean, _symmetric(moved.T @ moved + as_float(model.process_cov)))
-        return ahead, Moments(posterior.mean, jnp.diag(posterior.cov), expected, doubt, next_mean)
+        posterior, expected, doubt, innovation = unscented_update(prior, reading, model.observe)
+        next_mean, states, moved = _unscented(posterior, transition)
+        ahead = Gaussian(
+            next_mean, symmetric(moved.T @ moved + reading.dt * as_float(model.process_cov))
+        )
+        return ahead, Moments(
+            posterior.mean,
+            jnp.diag(posterior.cov),
+            expected,
+            doubt,
+            next_mean,
+            innovation,
+            (posterior, ahead, states.T @ moved),
+        )
 
     return EquationFilter(model, lambda: _prior(model), advance)

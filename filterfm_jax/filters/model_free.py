@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 from filterfm_jax import arrays
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.contract import scan_steps
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import Estimate, of_levels
 
 Scalar = Float[Array, ""]
 
@@ -74,7 +74,7 @@ class ChannelFilter:
             memory = jax.tree.map(functools.partial(jnp.where, jnp.isnan(origin)), memory, moved)
             value, reach = origin + found.value, BAND_DEVIATIONS * found.deviation
             rate = found.rate + 0 * origin
-            estimate = Estimate(value, value - reach, value + reach, rate, found.surprise)
+            estimate = of_levels(value, value - reach, value + reach, rate, found.surprise)
             return (settings, origin, memory), estimate
 
         return jax.jit(jax.vmap(channel))

@@ -47,7 +47,7 @@ def particle(
             # The spread before weighting: after it, a collapsed cloud would have none to scale.
             spread = cloud.members.std(1, keepdims=True)
             members += jitter * spread * jax.random.normal(jitter_key, members.shape)
-        ahead = sampler.moved(members, transition, process_key)
+        ahead = sampler.moved(members, transition, process_key, reading.dt)
         doubt = expected.var(1) + jnp.diag(reading.noise_cov)
         return Cloud(ahead, key), Moments(mean, variance, expected.mean(1), doubt, ahead.mean(1))
 

@@ -88,11 +88,12 @@ class Sampler:
         noise = self.noise(self.model.initial_cov)(draw_key)
         return Cloud(as_float(self.model.initial_mean)[:, None] + anomalies(noise), key)
 
-    def moved(self, members: Members, transition: Map, key: PRNGKeyArray) -> Members:
+    def moved(
+        self, members: Members, transition: Map, key: PRNGKeyArray, dt: Array | float
+    ) -> Members:
         """Eq. 15."""
-        return self.clipped(
-            each_member(transition, members) + self.noise(self.model.process_cov)(key)
-        )
+        kicks = dt**0.5 * self.noise(self.model.process_cov)(key)
+        return self.clipped(each_member(transition, members) + kicks)
 
 
 def require_positive(**settings: float) -> None:

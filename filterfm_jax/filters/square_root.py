@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from filterfm_jax.contract import StateSpaceModel, scan_steps
-from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, Vector, as_float
+from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, as_float
+from filterfm_jax.filters.gaussian import Vector
 from filterfm_jax.filters.sampling import (
     Cloud,
     Members,
@@ -61,7 +62,7 @@ def sqrt_enkf(
         mean, offsets = updated.mean(1), inflation * anomalies(updated)
         if rotate:
             offsets = offsets @ _rotation(rotation_key, members)
-        ahead = sampler.moved(mean[:, None] + offsets, transition, process_key)
+        ahead = sampler.moved(mean[:, None] + offsets, transition, process_key, reading.dt)
         expected = each_member(model.observe, cloud.members)
         doubt = expected.var(1, ddof=1) + jnp.diag(reading.noise_cov)
         found = Moments(mean, offsets.var(1, ddof=1), expected.mean(1), doubt, ahead.mean(1))

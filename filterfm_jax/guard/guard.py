@@ -7,7 +7,6 @@ last reading has. On an empty row, the last estimate moves with the model, withi
 Levels are offsets from the origin in the readings' units, and times are in periods.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -264,5 +263,11 @@ def _step(wraps: Flags, state: GuardState, claim: Claim, row: Setting) -> tuple[
     return chosen(begun, after, (state, claim))
 
 
-def run(state: GuardState, claims: Claim, rows: Setting, wraps: Flags) -> tuple[GuardState, Claim]:
-    return scan_steps(functools.partial(_step, wraps), state, claims, rows)
+def run(
+    state: GuardState, claims: Claim, rows: Setting, wraps: Flags
+) -> tuple[GuardState, tuple[Claim, Roughness]]:
+    def step(state: GuardState, claim: Claim, row: Setting) -> tuple[GuardState, tuple]:
+        state, claim = _step(wraps, state, claim, row)
+        return state, (claim, state.roughness)
+
+    return scan_steps(step, state, claims, rows)

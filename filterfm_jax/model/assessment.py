@@ -1,6 +1,9 @@
 """Whether filtering helps on a record that has no truth."""
 
+import dataclasses
+import operator
 from collections.abc import Hashable, Sequence
+from typing import Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -9,12 +12,15 @@ import pandas as pd
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.evaluation import diagnostics
 from filterfm_jax.filters.polynomial import trend_innovations
-from filterfm_jax.model.backends.protocol import Answer
+from filterfm_jax.model import chain
+from filterfm_jax.model.options import Told
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.stages.protocol import Answer
 
 _SETTLING = 8  # A series' first readings are not scored, since nothing can predict them.
 _MOST_COMPARED = 20_000  # The Kalman filter is fitted to so many of a series' last readings.
+_WHITE = 1.3  # A correlation time within this factor of the period.
 COLOURED = "the noise does not look white, or is below the signal's own roughness: error is unsure"
 
 
@@ -23,36 +29,58 @@ def assess(
     y: npt.ArrayLike,
     times: npt.ArrayLike | None = None,
     inputs: npt.ArrayLike | None = None,
+    *,
+    smooth: bool = False,
+    **told: Unpack[Told],
 ) -> pd.DataFrame:
     """One row per channel; docs/api.md describes the columns. A DataFrame's names are kept.
 
     Args:
         model: Any but a fine-tuned one, whose states are not what its sensors read.
         y: Readings as [T], [T, M] or [B, T, M].
-        times: When each row was read, as in `filter`; likewise `inputs`.
+        times: When each row was read, as in `filter`; likewise `inputs` and the other options.
+        smooth: Whether `error` is to be the smoother's.
     """
-    recording = Recording.checked(model, y, times, inputs=inputs)
-    return report([recording], list(getattr(y, "columns", range(recording.treatment.channels))))
+    recording = Recording.checked(model, y, times, inputs=inputs, **told)
+    return report(
+        [recording], list(getattr(y, "columns", range(recording.options.channels))), smooth
+    )
 
 
-def report(recordings: Sequence[Recording], names: Sequence[Hashable]) -> pd.DataFrame:
+def report(
+    recordings: Sequence[Recording], names: Sequence[Hashable], smooth: bool = False
+) -> pd.DataFrame:
     """Pools all the series of all the recordings."""
-    if recordings[0].weights.description.preset not in ("streaming", "adapted"):
-        raise ValueError("Only a streaming model that is not fine-tuned can be assessed.")
-    answers = [(np.asarray(x.rows.y), x.filtered(whole=True)) for x in recordings]
+    chain.check(recordings[0].weights, "assess")
+    answers = []
+    for recording in recordings:
+        if physics := recording.weights.physics:  # It is judged on what its sensors would read.
+            weights = dataclasses.replace(
+                recording.weights, physics=dataclasses.replace(physics, sensed=True)
+            )
+            options = dataclasses.replace(recording.options, bounds=())
+            recording = dataclasses.replace(recording, weights=weights, options=options)
+        found = recording.filtered(whole=True)
+        band = recording.smoothed() if smooth else found
+        y = np.asarray(recording.rows.y - (0 if found.tones is None else found.tones))
+        answers.append(
+            (y, np.asarray(recording.rows.dt), found._replace(lower=band.lower, upper=band.upper))
+        )
     rows = []
     for channel in range(len(names)):
-        wraps = channel in recordings[0].treatment.angles
-        rows.append(
-            _channel(
-                [
-                    (y[n, :, channel], answer.mapped(lambda x, at=(n, slice(None), channel): x[at]))
-                    for y, answer in answers
-                    for n in range(len(y))
-                ],
-                wraps,
-            )
-        )
+        lanes = [
+            (y, dt, found, (n, slice(None), channel))
+            for y, dt, found in answers
+            for n in range(len(y))
+        ]
+        series = [(y[at], found.mapped(operator.itemgetter(at))) for y, _, found, at in lanes]
+        row = _channel(series, channel in recordings[0].options.angles)
+        y, dt, _, at = max(lanes, key=lambda lane: lane[0].shape[1])
+        warnings = [
+            row["warnings"],
+            diagnostics.about_tone(y[at], dt[at[0]], "tones=[{}], or --tones {}"),
+        ]
+        rows.append(row | {"warnings": "; ".join(map(str, filter(None, warnings)))})
     return pd.DataFrame(rows, pd.Index(names, name="channel", tupleize_cols=False))
 
 
@@ -76,14 +104,21 @@ def _channel(series: list[tuple[np.ndarray, Answer]], wraps: bool) -> dict[str, 
     miss, width, noise, error = map(np.concatenate, (misses, widths, noises, errors))
     compared = [x[-_MOST_COMPARED:] for x in readings if len(x) > _SETTLING]
     read = sum(int(np.isfinite(y).sum()) for y, _ in series)
+    timed = [(x.noise_time, x.period) for _, x in series if x.noise_time is not None]
+    times, periods = np.concatenate(
+        [np.zeros((2, 0)), *(np.array(x)[:, _SETTLING:] for x in timed)], 1
+    )
+    time = float(np.median(times[known])) if (known := np.isfinite(times)).any() else np.nan
+    modelled = known.any() and not 1 / _WHITE < time / np.median(periods) < _WHITE
     held = np.abs(miss) <= np.hypot(width, BAND_DEVIATIONS * noise)
     stuck = [row for y, _ in series if (row := diagnostics.stuck_from(y)) is not None]
-    warnings = [COLOURED] * diagnostics.is_coloured(readings)
+    warnings = [COLOURED] * (diagnostics.is_coloured(readings) and not modelled)
     warnings += [f"stuck at one value from row {row}" for row in stuck[:1]]
     warnings += ["too few readings to judge"] * (len(miss) < 30)
     return {
         "noise": _rms([noise]),
         "error": _rms([np.minimum(error, 3 * noise)]),
+        "noise_time": time,
         "next_by_model": _rms([miss]),
         "next_by_kalman": _by_kalman(compared),
         "next_by_last": _rms([np.zeros(0), *(np.diff(x)[_SETTLING - 1 :] for x in compared)]),

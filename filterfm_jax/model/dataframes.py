@@ -1,7 +1,7 @@
 """`filter_frame`: a pandas or Polars table in, and the same kind out."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 import narwhals as nw
@@ -11,6 +11,7 @@ from filterfm_jax.model import frames
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.tables import dates, grids
 from filterfm_jax.tables.hints import Hints
+from filterfm_jax.tables.names import listed
 from filterfm_jax.tables.selection import Choices, select
 
 Frame = TypeVar("Frame")
@@ -32,33 +33,14 @@ class Request(NamedTuple):
     at: object
 
 
-def _listed(names: object) -> list[Hashable]:
-    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
-        return list(names)
-    return [] if names is None else [names]
-
-
 def hints(
-    noise_std: float | Mapping[Hashable, float] | None,
-    angles: object,
-    quaternions: object,
-    same: object,
-    keep_outliers: bool,
-    bounds: object,
-    max_rate: float | Mapping[Hashable, float] | None,
-    on_change: object,
-    period: object,
+    noise_std: float | Mapping[Hashable, float] | None, period: object, told: Mapping[str, object]
 ) -> Hints:
     return Hints(
         noise_std=noise_std,
-        angles=dict.fromkeys(_listed(angles), 1.0),
-        quaternions=[_listed(names) for names in _listed(quaternions)],
-        same=[_listed(names) for names in _listed(same)],
-        keep_outliers=keep_outliers,
-        bounds=bounds,
-        max_rate=max_rate,
-        on_change=_listed(on_change),
+        angles=dict.fromkeys(listed(told.get("angles")), 1.0),
         period=None if period is None else grids.interval(period, "period"),
+        told={name: x for name, x in told.items() if name != "angles"},
     )
 
 
@@ -84,7 +66,7 @@ def _filtered(
     if asked.every is not None and asked.at is not None:
         raise ValueError("every and at contradict each other.")
     # Index levels can be named like columns, and an index of times is the default clock.
-    table, times, groups = frame.copy(deep=False), _listed(roles.time), _listed(roles.group)
+    table, times, groups = frame.copy(deep=False), listed(roles.time), listed(roles.group)
     indexing = []
     for level, name in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
@@ -96,12 +78,12 @@ def _filtered(
             table[name] = values
             indexing.append(name)
     choices = Choices(time=times or None, group=None if roles.group is None else groups)
-    columns = _listed(roles.columns) or None
-    choices = dataclasses.replace(choices, columns=columns, inputs=_listed(roles.inputs))
+    columns = listed(roles.columns) or None
+    choices = dataclasses.replace(choices, columns=columns, inputs=listed(roles.inputs))
     table = dates.in_numpy_types(table.reset_index(drop=True))
     selection = select(table, frames.for_model(choices, weights))
     binding = frames.Binding.of(weights, selection.channels, told)
-    fields, grid = (*frames.BASIC_FIELDS, *asked.extras), None
+    fields, grid = frames.fields_of(asked.extras, told), None
     if asked.every is not None:
         grid = grids.regular(table, selection, grids.interval(asked.every, "every"), None)
     elif asked.at is not None:

@@ -4,7 +4,7 @@ A DataFrame, a file and a live stream each make one `Binding`, and do the rest t
 """
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,13 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from filterfm_jax.estimate import Estimate
-from filterfm_jax.model import options
-from filterfm_jax.model.backends.protocol import PER_CHANNEL, Answer
+from filterfm_jax.model import checks
+from filterfm_jax.model.options import KINDS, OPTIONS
 from filterfm_jax.model.recording import MAX_FORECAST, Recording
-from filterfm_jax.model.treatment import Told
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.stages.protocol import PER_CHANNEL, PUBLIC_FIELDS, Answer
 from filterfm_jax.tables.hints import Hints
-from filterfm_jax.tables.names import resolved
+from filterfm_jax.tables.names import listed, resolved
 from filterfm_jax.tables.selection import Choices, Selection
 
 SUFFIXES = {
@@ -28,7 +28,12 @@ SUFFIXES = {
     "rate": "rate",
     "acceleration": "acceleration",
 }
-BASIC_FIELDS = ("value", "lower", "upper")
+_OF_READINGS = ("surprise", "health", "fault")
+_BOUNDS: Callable = KINDS["bounds"]  # type: ignore[assignment]
+
+
+def fields_of(extras: Iterable[str], hints: Hints) -> tuple[str, ...]:
+    return ("value", "lower", "upper", *extras, *_OF_READINGS[1:] * bool(hints.told.get("health")))
 
 
 def for_model(choices: Choices, weights: Weights) -> Choices:
@@ -47,7 +52,7 @@ class Binding:
     factor: Float[np.ndarray, "channels"]
     noise_std: Float[np.ndarray, "channels"] | None
     period: float | None
-    told: Told
+    told: dict
 
     @classmethod
     def of(cls, weights: Weights, channels: Sequence[Hashable], hints: Hints) -> "Binding":
@@ -63,7 +68,9 @@ class Binding:
         factor = np.ones(len(channels))
         factor[numbers(hints.angles)] = list(hints.angles.values())
 
-        def by_channel(given: float | Mapping[Hashable, float] | None) -> np.ndarray | None:
+        def by_channel(
+            given: float | Mapping | None, factor: np.ndarray | int = 1
+        ) -> np.ndarray | None:
             values = np.full(len(channels), np.nan)
             if isinstance(given, Mapping):
                 values[numbers(given)] = list(given.values())
@@ -71,19 +78,22 @@ class Binding:
                 values[:] = given
             return None if np.isnan(values).all() else values * factor
 
-        rotating, same = ([numbers(x) for x in xs] for xs in (hints.quaternions, hints.same))
-        if any(len(set(factor[group])) > 1 for group in same):
-            raise ValueError("The columns of one quantity must have the same unit.")
-        binding = cls(weights, channels, factor, by_channel(hints.noise_std), hints.period, {})
-        told = Told(
-            angles=numbers(hints.angles),
-            quaternions=rotating,
-            same=same,
-            keep_outliers=hints.keep_outliers,
-            bounds=binding._bounds(hints.bounds),
-            max_rate=options.checked_max_rate(by_channel(hints.max_rate), len(channels)) or None,
-            on_change=numbers(hints.on_change),
+        binding = cls(
+            weights, channels, factor, by_channel(hints.noise_std, factor), hints.period, {}
         )
+        named: dict[str, Callable] = {
+            "channels": lambda given: numbers(listed(given)),
+            "groups": lambda given: [numbers(listed(x)) for x in listed(given)],
+            "bounds": binding._bounds,
+            "speeds": lambda given: by_channel(given, factor),
+            "frequencies": by_channel,
+        }
+        told = {"angles": numbers(hints.angles)}
+        for name, given in hints.told.items():
+            resolve = named.get(OPTIONS.get(name, {}).get("kind", ""), lambda x: x)
+            told[name] = None if given is None else resolve(given)
+        if any(len(set(factor[group])) > 1 for group in told.get("same") or ()):
+            raise ValueError("The columns of one quantity must have the same unit.")
         return dataclasses.replace(binding, told=told)
 
     @property
@@ -92,35 +102,43 @@ class Binding:
 
     def _bounds(self, given: object) -> tuple[tuple[float, ...], ...] | None:
         states = self.states
-        if given is None:
-            return None
         if isinstance(given, Mapping):
             pairs = np.full((2, len(states)), np.nan)
             for name, pair in zip(resolved(states, list(given)), given.values(), strict=True):
-                pairs[:, [states.index(name)]] = options.checked_bounds(pair, 1)
+                pairs[:, [states.index(name)]] = _BOUNDS(pair, "bounds", 1)
             given = pairs
-        limits = np.array(options.checked_bounds(given, len(states)))
-        return tuple(map(tuple, (limits * self.factor if self._rescaled else limits).tolist()))
+        limits = np.array(_BOUNDS(given, "bounds", len(states)))
+        return tuple(
+            map(tuple, (limits * self.factor if states is self.channels else limits).tolist())
+        )
 
     @property
     def states(self) -> Sequence[Hashable]:
         settings = self.weights.description.settings
-        if not self.weights.is_tuned:
+        if "num_states" not in settings:
             return self.channels
         return settings["state_names"] or [f"state{n + 1}" for n in range(settings["num_states"])]
 
     def result_names(self, existing: Iterable[Hashable], fields: Sequence[str]) -> list[str]:
-        """State by state, and surprises last. A clash with an existing column is an error."""
-        suffixes = [SUFFIXES[field] for field in fields if field != "surprise"]
+        """State by state, and then channel by channel. A clash with an existing column is an error."""
+        suffixes = [SUFFIXES[field] for field in fields if field in SUFFIXES]
         names = [f"{state}_{suffix}" for state in self.states for suffix in suffixes]
-        names += [f"{channel}_surprise" for channel in self.channels if "surprise" in fields]
+        names += [
+            f"{channel}_{x}" for channel in self.channels for x in fields if x in _OF_READINGS
+        ]
         if clashes := sorted(set(names).intersection(existing)):
             raise ValueError(f"The table already has a column {clashes[0]!r}; rename or drop it.")
         return names
 
     def in_table_units(self, answer: Answer) -> Answer:
-        scaled = answer.mapped(lambda x: x / self.factor) if self._rescaled else answer
-        return scaled._replace(surprise=answer.surprise, rejected=answer.rejected)
+        if not self._rescaled:
+            return answer
+        if "num_states" in self.weights.description.settings:
+            return answer._replace(noise=answer.noise / self.factor)
+        scaled = answer.mapped(lambda x: x / self.factor)
+        return scaled._replace(
+            surprise=answer.surprise, rejected=answer.rejected, fault=answer.fault
+        )
 
     def recording(
         self,
@@ -133,7 +151,7 @@ class Binding:
         """`points` count from the first row. Through the rows `ahead`, the last inputs hold."""
         times = None if selection.times is None else selection.times[rows]
         y = selection.readings[rows] * self.factor
-        held = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
+        held = 0 if ahead is None else checks.checked_count(ahead, "steps", MAX_FORECAST)
         inputs = np.pad(selection.inputs[rows], ((0, held), (0, 0)), constant_values=np.nan)
         at = points if points is None or times is None else _snapped(points + times[0], times)
         given = times, self.period, self.noise_std, inputs, at
@@ -148,17 +166,22 @@ class Binding:
     ) -> Answer:
         """In the table's row order or, with a `grid` for each series, in its order."""
         edges = np.cumsum([0, *map(len, grid or selection.series)])
-        names = Answer._fields[: -len(Answer._field_defaults)]
-        widths = (len(self.channels if name in PER_CHANNEL else self.states) for name in names)
-        whole = [np.empty((edges[-1], width)) for width in widths]
+        whole: dict[str, np.ndarray] = {}
         for n, rows in enumerate(selection.series):
             if grid and not len(grid[n]):
                 continue
             recording = self.recording(selection, rows, progress, grid[n] if grid else None)
             answer = recording.smoothed() if smooth else recording.filtered()
-            for field, part in zip(whole, answer, strict=False):
-                field[slice(*edges[n : n + 2]) if grid else rows] = part
-        return self.in_table_units(Answer(*whole))
+            for name in PUBLIC_FIELDS:
+                if (part := getattr(answer, name)) is not None:
+                    if name not in whole:
+                        whole[name] = np.empty((edges[-1], part.shape[2]))
+                    whole[name][slice(*edges[n : n + 2]) if grid else rows] = part[0]
+        empty = [
+            np.empty((0, len(self.channels if x in PER_CHANNEL else self.states)))
+            for x in Answer._fields
+        ]
+        return self.in_table_units(Answer(**whole) if whole else Answer._make(empty))
 
 
 def _snapped(points: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -168,15 +191,18 @@ def _snapped(points: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.where(np.abs(near - points) <= slack, near, points)
 
 
-def result_values(estimate: Estimate, fields: Sequence[str]) -> Float[np.ndarray, "*rows columns"]:
+def result_columns(estimate: Estimate, fields: Sequence[str]) -> list[np.ndarray]:
     """In the order of `Binding.result_names`."""
-    stacked = np.stack([getattr(estimate, f) for f in fields if f != "surprise"], axis=-1)
-    values = stacked.reshape(*stacked.shape[:-2], -1)
-    return np.concatenate([values, estimate.surprise], axis=-1) if "surprise" in fields else values
+    parts = (
+        [getattr(estimate, x) for x in fields if x in kind] for kind in (SUFFIXES, _OF_READINGS)
+    )
+    return [x[..., n] for part in parts if part for n in range(part[0].shape[-1]) for x in part]
 
 
 def with_results(
     table: pd.DataFrame, names: Sequence[str], estimate: Estimate, fields: Sequence[str]
 ) -> pd.DataFrame:
-    added = pd.DataFrame(result_values(estimate, fields), index=table.index, columns=names)
+    added = pd.DataFrame(
+        dict(zip(names, result_columns(estimate, fields), strict=True)), table.index
+    )
     return pd.concat([table, added], axis=1).rename_axis(columns=table.columns.name)

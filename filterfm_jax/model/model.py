@@ -2,35 +2,30 @@
 
 import dataclasses
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
 from filterfm_jax import arrays, pytrees
-from filterfm_jax.arrays import Duration, Numbers
+from filterfm_jax.arrays import Duration
 from filterfm_jax.estimate import Estimate
-from filterfm_jax.model import options, storage, stream
-from filterfm_jax.model.backends.protocol import Rows
+from filterfm_jax.model import chain, checks, storage, stream
+from filterfm_jax.model.options import Told
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
-from filterfm_jax.model.treatment import Told, Treatment
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.stages.protocol import Rows
 
 if TYPE_CHECKING:
     from jax.export import Exported
 else:
     Exported = object
 
-Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers
 Names = Hashable | Iterable[Hashable]
 Frame = TypeVar("Frame")
-
-
-def _told(*values: object) -> Told:
-    return cast(Told, dict(zip(Told.__annotations__, values, strict=True)))
 
 
 class Model(Weights):
@@ -43,6 +38,13 @@ class Model(Weights):
     def __repr__(self) -> str:
         return f"Model(weights {self.fingerprint}, {self.description.preset})"
 
+    @property
+    def standard_errors(self) -> object:
+        """Of a fitted model's `params`, in the same tree."""
+        if not self.physics:
+            raise AttributeError("Only a model from ffm.fit has standard errors.")
+        return self.physics.errors
+
     def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
         """A copy, here or in a worker process, leaves the back ends behind."""
         return Model, tuple(getattr(self, name) for name in _FIELDS)
@@ -54,15 +56,9 @@ class Model(Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int | np.generic] = (),
-        quaternions: Iterable[Iterable[int]] = (),
         inputs: npt.ArrayLike | None = None,
-        same: Iterable[Iterable[int]] = (),
-        keep_outliers: bool = False,
-        bounds: Bounds | None = None,
-        max_rate: npt.ArrayLike | None = None,
-        on_change: Iterable[int | np.generic] = (),
         at: npt.ArrayLike | None = None,
+        **told: Unpack[Told],
     ) -> Estimate:
         """Estimates the state at every row, from that row and the ones before it.
 
@@ -74,18 +70,10 @@ class Model(Weights):
             period: The usual time between rows. By default it follows the intervals so far, or is
                 the one that a fine-tuned model learned at.
             noise_std: The readings' noise: a scalar, [M] or [T, M], with NaN for unknown.
-            angles: The channels that wrap around, in radians.
-            quaternions: Groups of four channels that each hold a rotation.
             inputs: Known inputs, as [T], [T, K] or [B, T, K]. NaN holds the last one.
-            same: Groups of channels that measure one quantity. The first is the reference.
-            keep_outliers: Whether to believe every reading.
-            bounds: The least and the most that the state can be: each a scalar, [M] or None.
-            max_rate: The fastest that the state can change, per unit of `times` or per row: a
-                scalar or [M], with NaN for unknown. A reading that needs more is left out.
-            on_change: The channels in which each reading stands until the next.
             at: The times to estimate at, in place of the rows' own.
+            told: What else is known or wanted, such as `angles`, `bandwidth` or `health`.
         """
-        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
         recording = Recording.checked(self, y, times, period, noise_std, inputs, at, **told)
         return recording.estimate(recording.filtered())
 
@@ -96,18 +84,11 @@ class Model(Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int | np.generic] = (),
-        quaternions: Iterable[Iterable[int]] = (),
         inputs: npt.ArrayLike | None = None,
-        same: Iterable[Iterable[int]] = (),
-        keep_outliers: bool = False,
-        bounds: Bounds | None = None,
-        max_rate: npt.ArrayLike | None = None,
-        on_change: Iterable[int | np.generic] = (),
         at: npt.ArrayLike | None = None,
+        **told: Unpack[Told],
     ) -> Estimate:
         """Like `filter`, but also uses later rows, and so is not causal. It cannot be traced."""
-        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
         recording = Recording.checked(self, y, times, period, noise_std, inputs, at, **told)
         return recording.estimate(recording.smoothed())
 
@@ -119,17 +100,10 @@ class Model(Weights):
         times: npt.ArrayLike | None = None,
         period: Duration | None = None,
         noise_std: npt.ArrayLike | None = None,
-        angles: Iterable[int | np.generic] = (),
-        quaternions: Iterable[Iterable[int]] = (),
         inputs: npt.ArrayLike | None = None,
-        same: Iterable[Iterable[int]] = (),
-        keep_outliers: bool = False,
-        bounds: Bounds | None = None,
-        max_rate: npt.ArrayLike | None = None,
-        on_change: Iterable[int | np.generic] = (),
+        **told: Unpack[Told],
     ) -> Estimate:
         """Estimates the `steps` periods after the last row. `inputs` has rows for those too."""
-        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
         recording = Recording.checked(
             self, y, times, period, noise_std, inputs, ahead=steps, **told
         )
@@ -143,14 +117,7 @@ class Model(Weights):
         *,
         columns: Names | None = None,
         noise_std: float | Mapping[Hashable, float] | None = None,
-        angles: Names = (),
-        quaternions: Iterable[Iterable[Hashable]] = (),
         inputs: Names = (),
-        same: Iterable[Iterable[Hashable]] = (),
-        keep_outliers: bool = False,
-        bounds: Bounds | Mapping[Hashable, Bounds] | None = None,
-        max_rate: float | Mapping[Hashable, float] | None = None,
-        on_change: Names = (),
         period: Duration | None = None,
         every: Duration | str | None = None,
         at: npt.ArrayLike | None = None,
@@ -158,6 +125,7 @@ class Model(Weights):
         rate: bool = False,
         acceleration: bool = False,
         surprise: bool = False,
+        **told: object,
     ) -> Frame:
         """A copy of `df` with `NAME_est`, `NAME_q10` and `NAME_q90` for each numeric column.
 
@@ -175,13 +143,12 @@ class Model(Weights):
         """
         from filterfm_jax.model import dataframes  # pandas takes longer to import than all else.
 
-        named = noise_std, angles, quaternions, same, keep_outliers, bounds, max_rate, on_change
         extras = {"rate": rate, "acceleration": acceleration, "surprise": surprise}
         return dataframes.filter_frame(
             self,
             df,
             dataframes.Roles(time, group, columns, inputs),
-            dataframes.hints(*named, period),
+            dataframes.hints(noise_std, period, told),
             dataframes.Request(smooth, [name for name, x in extras.items() if x], every, at),
         )
 
@@ -191,19 +158,16 @@ class Model(Weights):
         period: Duration | None = None,
         angles: Iterable[int | np.generic] = (),
         *,
-        quaternions: Iterable[Iterable[int]] = (),
         num_inputs: int = 0,
-        same: Iterable[Iterable[int]] = (),
-        keep_outliers: bool = False,
-        bounds: Bounds | None = None,
-        max_rate: npt.ArrayLike | None = None,
-        on_change: Iterable[int | np.generic] = (),
+        **told: object,
     ) -> StreamState:
         """The state of a stream that has had no readings. Arguments are as in `filter`."""
-        channels = options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
-        inputs = options.checked_count(num_inputs, "num_inputs", options.MAX_INPUTS, least=0)
-        told = _told(angles, quaternions, same, keep_outliers, bounds, max_rate, on_change)
-        return stream.begin(self, Treatment.checked(self, channels, inputs, **told), period)
+        channels = checks.checked_count(num_channels, "num_channels", checks.MAX_CHANNELS)
+        inputs = checks.checked_count(num_inputs, "num_inputs", checks.MAX_INPUTS, least=0)
+        inputs = inputs or self.description.settings.get("num_inputs", 0) * bool(self.physics)
+        return stream.begin(
+            self, chain.checked(self, channels, inputs, {"angles": angles, **told}), period
+        )
 
     def step(
         self,
@@ -229,17 +193,15 @@ class Model(Weights):
     ) -> tuple[StreamState, Estimate]:
         """`step` on each of `rows`, which is [T, M], at the speed of `filter`. `dt` may be [T]."""
         weights, (y, shape) = stream.owner(self, state), arrays.as_batch(rows, "rows")
-        steps, channels, count = y.shape[1], state.num_channels, state.treatment.inputs
+        steps, channels, count = y.shape[1], state.num_channels, state.options.inputs
         if len(shape) > 2 or y.shape[2] != channels:
             raise ValueError(f"rows must have shape [T, {channels}], but has shape {shape}.")
-        known = options.checked_inputs(inputs, 1, steps)
-        options.row_of_inputs(known[0, 0], count)
-        options.check_scale(y)
-        weights.backend_for(len(state.treatment.filtered), count).check(
-            0, dt=dt, noise_std=noise_std
-        )
-        hint = options.noise_hint(noise_std, shape).reshape(y.shape)
-        block = Rows(y, options.checked_intervals(dt, steps)[None], hint, known)
+        known = checks.checked_inputs(inputs, 1, steps)
+        checks.row_of_inputs(known[0, 0], count)
+        checks.check_scale(y)
+        chain.check(weights, dt=dt, noise_std=noise_std)
+        hint = checks.noise_hint(noise_std, shape).reshape(y.shape)
+        block = Rows(y, checks.checked_intervals(dt, steps)[None], hint, known)
         state, answer = stream.advance(weights, state, block)
         return state, answer.mapped(lambda x: arrays.like_input(x, shape)).estimate()
 
@@ -247,12 +209,17 @@ class Model(Weights):
         self, state: StreamState, ahead: Duration, *, inputs: npt.ArrayLike | None = None
     ) -> Estimate:
         """The estimate `ahead` after the last row, in the unit of `dt`. The stream is unchanged."""
-        interval = options.checked_dt(ahead, "ahead")
+        interval = checks.checked_dt(ahead, "ahead")
         return stream.predict(stream.owner(self, state), state, interval, inputs).estimate()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `config.json` and `model.safetensors`, for `load`."""
-        storage.write_model(folder, self.description, self.params)
+        params = self.params
+        if self.physics:
+            from filterfm_jax.model import fitted  # It loads JAX.
+
+            params = fitted.stored(params, self.physics)
+        storage.write_model(folder, self.description, params)
 
     def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
         """Writes a stream's state to one file, atomically."""
@@ -270,25 +237,42 @@ class Model(Weights):
         from filterfm_jax.model.exporting import exported
 
         return exported(
-            self, options.checked_count(num_channels, "num_channels", options.MAX_CHANNELS)
+            self, checks.checked_count(num_channels, "num_channels", checks.MAX_CHANNELS)
         )
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Model)]
-pytrees.register(Model, _FIELDS[:1], _FIELDS[1:])
+pytrees.register(Model, ["params", "physics"], _FIELDS[1:-1])
 
 
-def load(source: str | os.PathLike[str] | None = None, *, backend: str | None = None) -> Model:
+def load(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    backend: str | None = None,
+    transition: Callable | None = None,
+    observe: Callable | None = None,
+    params: object = None,
+) -> Model:
     """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder.
 
-    Bare calls use the native core where it can run the model, unless `backend` is "jax".
+    Calls on a CPU use the native core where it can run the model, unless `backend` is "jax". A fitted
+    model needs its functions again and, if its `params` hold other containers than dicts, lists and
+    tuples, a tree like them.
     """
     if backend not in (None, "jax", "native"):
         raise ValueError(f'backend must be "jax", "native" or None, but is {backend!r}.')
     stored = storage.read_model(source)
+    if stored.description.preset == "fitted":
+        from filterfm_jax.model import fitted  # It loads JAX.
+
+        return Model(
+            *fitted.opened(stored.params, stored.description.settings, transition, observe, params)
+        )
+    if transition or observe:
+        raise ValueError("Only a model from ffm.fit is loaded with its functions.")
     given = stored.params, stored.description, stored.fingerprint
     model = Model(*given, jax_only=backend == "jax", is_default=source is None)
     if backend not in (None, model.backend):
-        cause = "was not compiled" if model.unadapted.core_parameters else "cannot run this model"
+        cause = "was not compiled" if model.network.parameters else "cannot run this model"
         raise ValueError(f"The native core {cause}.")
     return model

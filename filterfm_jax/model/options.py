@@ -1,34 +1,44 @@
-"""Checks the inputs of `filter` and `step`. Traced values can only be checked in shape."""
+"""What the caller knows, or asks for, beyond the readings.
 
-import datetime
+An option's kind says how it is checked, how a table's columns are named in it, and how its flag is
+spelled. So arrays, frames, streams and the command all follow from `Options`.
+"""
+
+import dataclasses
+import functools
 import operator
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float
+import numpy.typing as npt
 
-from filterfm_jax.arrays import Numbers, as_floats, is_traced, namespace
+from filterfm_jax.arrays import Numbers, as_floats, is_traced
+from filterfm_jax.constants import MOST_TONES
+from filterfm_jax.model.checks import LARGEST, SMALLEST
+from filterfm_jax.traits import Traits
 
-MAX_CHANNELS = 100_000
-MAX_INPUTS = 16
-MAX_GRID = 50_000_000
-# The model computes in float32, whose normal numbers span 1e-38 to 3e38, and takes differences.
-SMALLEST, LARGEST = 1e-35, float(np.finfo(np.float32).max)
-_RANGE = f"the model takes sizes from {SMALLEST:g} to {LARGEST:.0e}, so change the unit"
-
-
-def checked_count(value: object, name: str, most: int, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise ValueError(
-            f"{name} must be a whole number from {least} to {most:,}, but is {value!r}."
-        )
-    return int(value)
+Groups = tuple[tuple[int, ...], ...]
+Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers
+Default = TypeVar("Default")
 
 
-def channel_mask(
-    chosen: Iterable[int | np.generic], channels: int, name: str
-) -> Bool[np.ndarray, "channels"]:
+class Told(TypedDict, total=False):
+    """The options as the caller gives them. docs/api.md describes each."""
+
+    angles: Iterable[int | np.generic]
+    quaternions: Iterable[Iterable[int]]
+    same: Iterable[Iterable[int]]
+    keep_outliers: bool
+    bounds: Bounds | None
+    max_rate: npt.ArrayLike | None
+    on_change: Iterable[int | np.generic]
+    bandwidth: npt.ArrayLike | None
+    tones: npt.ArrayLike | None
+    health: bool
+
+
+def _channels(chosen: Iterable, name: str, channels: int) -> tuple[int, ...]:
     """From channel numbers, or from one boolean per channel."""
     mask = np.zeros(channels, bool)
     try:
@@ -41,266 +51,148 @@ def channel_mask(
             f"{name} must list channel numbers below {channels}, or hold one boolean per channel, "
             f"but is {chosen!r}."
         ) from error
-    return mask
+    return tuple(np.flatnonzero(mask).tolist())
 
 
-def checked_same(
-    same: Iterable[Iterable[int]], wraps: np.ndarray, quaternions: Iterable[Iterable[int]]
-) -> tuple[tuple[int, ...], ...]:
-    channels = range(len(wraps))
+def _groups(given: Iterable, name: str, channels: int) -> Groups:
     try:
-        groups = tuple(tuple(channels[operator.index(n)] for n in group) for group in same)
+        groups = tuple(tuple(range(channels)[operator.index(n)] for n in x) for x in given)
     except (IndexError, TypeError):
         groups = ((),)
-    members = [channel for group in (*groups, *quaternions) for channel in group]
-    if any(len(group) < 2 for group in groups) or len(set(members)) < len(members):
+    members, fours = [channel for group in groups for channel in group], name == "quaternions"
+    if any(len(x) != 4 if fours else len(x) < 2 for x in groups) or len({*members}) < len(members):
+        size, example = ("four different", "0, 1, 2, 3") if fours else ("two or more", "0, 1")
         raise ValueError(
-            f"same must list groups of two or more channels below {len(wraps)}, as in [(0, 1)], "
-            f"with none in two groups or in a quaternion, but is {same!r}."
+            f"{name} must list groups of {size} channels below {channels}, as in [({example})], "
+            f"with none in two groups, but is {given!r}."
         )
-    if any(len(set(wraps[list(group)])) > 1 for group in groups):
-        raise ValueError("In each group of same, every channel must be an angle, or none.")
     return groups
 
 
-def checked_bounds(bounds: object, states: int) -> tuple[tuple[float, ...], ...]:
-    """The least and the most value of each state, or nothing. None and NaN are no bound."""
-    if bounds is None:
-        return ()
-    if is_traced(bounds):
-        raise TypeError("bounds must be static under jit, like angles.")
+def _bounds(bounds: Iterable, name: str, states: int) -> tuple[tuple[float, ...], ...]:
+    """The least and the most value of each state. None and NaN are no bound."""
     try:
-        least, most = (np.broadcast_to(np.array(x, float), states) for x in bounds)  # type: ignore[attr-defined]
+        least, most = (np.broadcast_to(np.array(x, float), states) for x in bounds)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"bounds must be (least, most), each a number, {states} numbers or None, "
+            f"{name} must be (least, most), each a number, {states} numbers or None, "
             f"but is {bounds!r}."
         ) from error
     if (wrong := (least > most) | np.isposinf(least) | np.isneginf(most)).any():
-        raise ValueError(f"bounds leave no room in channel {wrong.argmax()}.")
+        raise ValueError(f"{name} leave no room in channel {wrong.argmax()}.")
     least, most = np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
     return tuple(least.tolist()), tuple(most.tolist())
 
 
-def checked_max_rate(max_rate: object, channels: int) -> tuple[float, ...]:
+def _limits(given: object, name: str, channels: int, least: float = 0) -> tuple[float, ...]:
     """Each channel's, with infinity for unknown, or nothing."""
-    if max_rate is None:
-        return ()
-    if is_traced(max_rate):
-        raise TypeError("max_rate must be static under jit, like angles.")
-    rates = as_floats(max_rate, "max_rate")
-    if rates.shape not in ((), (channels,)) or (rates < 0).any():
+    found = as_floats(given, name)
+    if found.shape not in ((), (channels,)) or (found < least).any():
+        rule = "all positive" if least else "none negative"
         raise ValueError(
-            f"max_rate must be one number or {channels}, none negative and NaN for unknown, "
-            f"but is {max_rate!r}."
+            f"{name} must be one number or {channels}, {rule} and NaN for unknown, but is {given!r}."
         )
-    limits = np.broadcast_to(np.where(rates <= LARGEST, rates, np.inf), channels)
+    limits = np.broadcast_to(np.where(found <= LARGEST, found, np.inf), channels)
     return tuple(limits.tolist()) if np.isfinite(limits).any() else ()
 
 
-def checked_inputs(inputs: object, series: int, steps: int) -> Float[Numbers, "series steps _"]:
-    if inputs is None:
-        return np.zeros((series, steps, 0))
-    known = as_floats(inputs, "inputs")
-    batch = known[:, None] if known.ndim == 1 else known
-    if batch.shape[:-1] not in ((steps,), (series, steps)):
+def _frequencies(given: object, name: str, channels: int) -> tuple[float, ...]:
+    found = np.atleast_1d(as_floats(given, name))
+    if (
+        found.ndim > 1
+        or len(found) > MOST_TONES
+        or not ((found >= SMALLEST) & (found <= LARGEST)).all()
+    ):
         raise ValueError(
-            f"inputs must have shape ({steps},), ({steps}, K) or ({series}, {steps}, K), with a "
-            f"row for each row of readings and of a forecast, but has {known.shape}."
+            f"{name} must list at most {MOST_TONES} positive frequencies, but is {given!r}."
         )
-    checked_count(batch.shape[-1], "the number of inputs", MAX_INPUTS, least=0)
-    batch = namespace(batch).broadcast_to(batch, (series, steps, batch.shape[-1]))
-    check_scale(batch, "Input")
-    return batch
+    return tuple(sorted(set(found.tolist())))
 
 
-def row_of_inputs(inputs: object, count: int) -> Float[Numbers, "inputs"] | None:
-    if inputs is None and not count:
-        return None
-    known = np.zeros(0) if inputs is None else as_floats(inputs, "inputs")
-    if known.ndim > 1 or known.size != count:
-        raise ValueError(
-            f"This stream began with num_inputs={count}, but inputs has {known.size} values. "
-            "NaN holds the last one."
+KINDS = {
+    "switch": lambda given, name, channels: bool(given),
+    "channels": _channels,
+    "groups": _groups,
+    "bounds": _bounds,
+    "speeds": _limits,
+    "frequencies": functools.partial(_limits, least=SMALLEST),
+    "lines": _frequencies,
+}
+
+
+def _option(default: Default, kind: str, help: str) -> Default:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checked, and static under `jit`. An option that is not in use is false."""
+
+    channels: int
+    inputs: int = 0
+    angles: tuple[int, ...] = _option((), "channels", "columns that wrap around, with their units")
+    quaternions: Groups = _option((), "groups", "four columns of one rotation")
+    same: Groups = _option((), "groups", "sensors of one quantity, to be fused")
+    keep_outliers: bool = _option(False, "switch", "believe every reading")
+    bounds: tuple[tuple[float, ...], ...] = _option(
+        (), "bounds", "the least and the most that a column can be"
+    )
+    max_rate: tuple[float, ...] = _option(
+        (), "speeds", "the fastest change, per second or clock unit"
+    )
+    on_change: tuple[int, ...] = _option(
+        (), "channels", "columns whose readings each stand until the next"
+    )
+    bandwidth: tuple[float, ...] = _option(
+        (), "frequencies", "whatever is faster is noise; in Hz or per clock unit"
+    )
+    tones: tuple[float, ...] = _option((), "lines", "frequencies to remove, with their harmonics")
+    health: bool = _option(False, "switch", "add NAME_health, a QARTOD code, and NAME_fault")
+
+    @classmethod
+    def checked(
+        cls, channels: int, states: int, inputs: int, told: Mapping[str, object]
+    ) -> "Options":
+        found = {}
+        for name, given in told.items():
+            if name not in OPTIONS:
+                raise TypeError(f"There is no option {name!r}; these exist: {', '.join(OPTIONS)}.")
+            if is_traced(given):
+                raise TypeError(f"{name} must be static under jit.")
+            if given is not None:
+                kind = OPTIONS[name]["kind"]
+                found[name] = KINDS[kind](given, name, states if kind == "bounds" else channels)  # type: ignore[operator]
+        return cls(channels, inputs, **found)
+
+    def __post_init__(self) -> None:
+        rotating, fused = ({n for group in x for n in group} for x in (self.quaternions, self.same))
+        if rotating & {*self.angles}:
+            raise ValueError("quaternions must list groups of channels that are not angles.")
+        if fused & rotating:
+            raise ValueError("same must list groups of channels that are in no quaternion.")
+        if any(len({n in self.angles for n in group}) > 1 for group in self.same):
+            raise ValueError("In each group of same, every channel must be an angle, or none.")
+        if fused & {*self.on_change}:
+            raise ValueError("A channel that is logged on_change cannot be in a group of same.")
+
+    @property
+    def used(self) -> list[str]:
+        return [name for name in ("inputs", *OPTIONS) if getattr(self, name)]
+
+    def traits(self, channels: Sequence[int]) -> Traits:
+        def limits(given: tuple[float, ...], unknown: float) -> np.ndarray:
+            found = np.array(given or [np.inf] * self.channels, np.float32)[list(channels)]
+            return np.where(found < np.inf, found, unknown)
+
+        wraps, on_change = (np.isin(channels, x) for x in (self.angles, self.on_change))
+        tones = np.pad(np.array(self.tones, np.float32), (0, MOST_TONES - len(self.tones)))
+        return Traits(
+            wraps,
+            limits(self.max_rate, np.nan),
+            on_change,
+            limits(self.bandwidth, 0),
+            np.tile(tones, (len(wraps), 1)),
         )
-    return known.reshape(count)
 
 
-def check_scale(y: Float[Numbers, "series steps channels"], name: str = "Channel") -> None:
-    """Refuses a channel that float32 cannot hold. A lone huge value is merely no reading."""
-    if not isinstance(y, np.ndarray):
-        return
-    finite = np.isfinite(y)
-    huge = (finite & ((y > LARGEST) | (y < -LARGEST))).sum(1)
-    size = np.maximum(y.max(1, where=finite, initial=0), -y.min(1, where=finite, initial=0))
-    wrong = (2 * huge > finite.sum(1)) | ((size > 0) & (size < SMALLEST))
-    if wrong.any():
-        raise ValueError(
-            f"{name} {np.argwhere(wrong)[0, 1]} has values of size {size[wrong][0]:.0e}; {_RANGE}."
-        )
-
-
-def warn_of_scale(y: Float[Numbers, "channels"]) -> None:
-    """One row cannot show that a whole channel is out of range, and must not end a stream."""
-    # For a few channels, a loop takes a tenth of the time of NumPy's calls.
-    for channel, x in enumerate(y.tolist() if isinstance(y, np.ndarray) else ()):
-        if not SMALLEST <= abs(x) <= LARGEST and 0 < abs(x) < np.inf:
-            message = f"Channel {channel} has a reading that is too large or small; {_RANGE}."
-            return warnings.warn(message, RuntimeWarning, stacklevel=4)
-
-
-def times_of(y: object, times: object) -> object:
-    """The given times, or else a pandas object's index of dates, durations or periods."""
-    index = getattr(y, "index", None)
-    timed = getattr(getattr(index, "dtype", None), "kind", "") in ("m", "M")
-    return index if times is None and (timed or hasattr(index, "to_timestamp")) else times
-
-
-def _check_size(x: Numbers, name: str, smallest: float = SMALLEST) -> None:
-    if not is_traced(x) and (wrong := (x > LARGEST) | (x > 0) & (x < smallest)).any():
-        raise ValueError(f"{name} is of size {x[wrong][0]:.0e}; {_RANGE}.")
-
-
-def checked_period(period: object) -> Float[Numbers, ""]:
-    """Positive, or NaN where the intervals are to set it."""
-    if period is None:
-        return np.array(np.nan)
-    found = as_floats(_in_seconds(period), "period")
-    if found.shape != () or not (is_traced(found) or 0 < found < np.inf):
-        raise ValueError(f"period must be one positive number, but is {found}.")
-    _check_size(found, "period")
-    return found
-
-
-def checked_dt(dt: object, name: str = "dt") -> Float[Numbers, ""] | float:
-    """Not negative, or NaN for one period."""
-    if dt is None:
-        return np.nan
-    if isinstance(dt, float) and SMALLEST <= dt <= LARGEST:
-        return dt
-    found = as_floats(_in_seconds(dt), name)
-    if found.shape != () or not (is_traced(found) or 0 <= found < np.inf):
-        raise ValueError(f"{name} must be one finite number that is not negative, but is {found}.")
-    _check_size(found, name)
-    return found
-
-
-def checked_intervals(dt: object, steps: int) -> Float[Numbers, "steps"]:
-    """One interval for all the rows, or one each."""
-    if dt is None or np.ndim(dt) == 0:  # type: ignore[arg-type]
-        interval = checked_dt(dt)
-        return namespace(interval).broadcast_to(interval, steps)
-    found = as_floats(dt if is_traced(dt) else _in_seconds(_plain_times(dt)), "dt")
-    if found.shape != (steps,):
-        raise ValueError(f"dt must be one number or have shape ({steps},), but has {found.shape}.")
-    if not is_traced(found) and not (sound := (found >= 0) & (found < np.inf)).all():
-        raise ValueError(f"dt must be finite and not negative, but is not at row {sound.argmin()}.")
-    _check_size(found.max(keepdims=True), "The longest dt")
-    return found
-
-
-def _stamps(times: object) -> Numbers:
-    return namespace(times).asarray(times) if is_traced(times) else _plain_times(times)
-
-
-def _since(stamps: Numbers, start: Numbers, name: str) -> Numbers:
-    """Nanosecond clocks have more digits than float64, so they are differenced first."""
-    kinds = {x.dtype.kind for x in (stamps, start)}
-    if len(kinds) > 1 and kinds & set("Mm"):
-        raise ValueError("at and times must be of one kind: numbers, dates or durations.")
-    if kinds <= set("iuMm") and not is_traced(stamps, start):
-        stamps, start = (x.astype(np.int64) if x.dtype.kind == "u" else x for x in (stamps, start))
-        return as_floats(_in_seconds(stamps - start), name)
-    with np.errstate(invalid="ignore"):
-        return as_floats(stamps, name) - as_floats(start, name)
-
-
-def _check_order(clock: Numbers, name: str, read: np.ndarray | np.bool_ | bool) -> None:
-    """NaN may only pad the end of a series, where nothing was `read`."""
-    if not is_traced(clock):
-        padding = np.logical_and.accumulate(np.isnan(clock)[:, ::-1], axis=1)[:, ::-1] & ~np.array(
-            read
-        )
-        backwards = np.diff(clock, prepend=clock[:, :1]) < 0
-        faults = (~np.isfinite(clock) & ~padding, "is not finite"), (backwards, "goes backwards")
-        for wrong, fault in faults:
-            if wrong.any():
-                raise ValueError(f"{name} {fault} at row {np.argwhere(wrong)[0, -1]}.")
-
-
-def clocks(
-    times: object, at: object, y: Float[Numbers, "series steps channels"]
-) -> tuple[Float[Numbers, "series steps"] | None, Float[Numbers, "series points"] | None]:
-    """`times` and `at`, each counted from its series' first row."""
-    if times is None and at is None:
-        return None, None
-    (series, steps, channels), grid = y.shape, None
-    stamps = np.arange(steps) if times is None else _stamps(times)
-    if stamps.shape not in ((steps,), (series, steps)):
-        raise ValueError(f"times must have shape ({steps},), one per row, but has {stamps.shape}.")
-    clock = _since(stamps, stamps[..., :1], "times")
-    clock = namespace(clock).broadcast_to(clock, (series, steps))
-    with np.errstate(invalid="ignore"):
-        _check_order(clock, "times", not is_traced(y) and np.isfinite(y).any(2))
-    if at is not None:
-        points = _stamps(at)
-        if points.shape[:-1] not in ((), (series,)) or points.ndim == 0 or points.size == 0:
-            raise ValueError(f"at must have shape [G] or [B, G], but has {points.shape}.")
-        checked_count(series * points.shape[-1] * channels, "the values in a grid", MAX_GRID)
-        grid = _since(points, stamps[..., :1], "at")
-        grid = namespace(grid).broadcast_to(grid, (series, points.shape[-1]))
-        _check_order(grid, "at", False)
-    return clock, grid
-
-
-def intervals(
-    clock: Float[Numbers, "series steps"] | None, series: int, steps: int
-) -> Float[Numbers, "series steps"]:
-    """The time since the row before; NaN stands for one period."""
-    if clock is None:
-        return np.broadcast_to(np.nan, (series, steps))
-    gaps = namespace(clock).diff(clock, prepend=clock[:, :1])
-    if not is_traced(gaps):
-        _check_size(np.fmax.reduce(gaps, axis=1), "The longest interval of times")
-    return gaps
-
-
-def noise_hint(noise_std: object, shape: tuple[int, ...]) -> Numbers:
-    """`noise_std` spread over readings of `shape`, with NaN for unknown."""
-    hint = as_floats(np.nan if noise_std is None else noise_std, "noise_std")
-    if hint.ndim > len(shape) or hint.shape != shape[len(shape) - hint.ndim :]:
-        allowed = " or ".join(str(shape[start:]) for start in reversed(range(len(shape))))
-        raise ValueError(f"noise_std must be a scalar or have shape {allowed}, not {hint.shape}.")
-    if not is_traced(hint) and ((hint < 0) | np.isinf(hint)).any():
-        raise ValueError("noise_std must be finite and not negative; use NaN where it is unknown.")
-    _check_size(hint, "noise_std", smallest=0)
-    return namespace(hint).broadcast_to(hint, shape)
-
-
-def _plain_times(times: object) -> np.ndarray:
-    """Dates and durations of any library as NumPy's. pandas gives zoned ones in UTC."""
-    kind = getattr(times, "dtype", None)
-    stamps = np.asarray(times, kind.base if kind is not None and hasattr(kind, "tz") else None)
-    if stamps.dtype.kind != "O" or stamps.size == 0:
-        return stamps
-    import pandas as pd  # It is slow to import, and plain arrays do not need it.
-
-    flat = stamps.ravel()
-    match pd.api.types.infer_dtype(flat):
-        case "datetime" | "date":
-            flat = pd.to_datetime(flat, utc=True).tz_localize(None).to_numpy()
-        case "timedelta":
-            flat = pd.to_timedelta(flat).values
-        case "period":
-            flat = pd.PeriodIndex(flat).to_timestamp().values
-    return flat.reshape(stamps.shape)
-
-
-def _in_seconds(duration: object) -> object:
-    if hasattr(type(duration), "nanos"):  # A pandas offset, such as an index's `freq`.
-        return getattr(duration, "nanos", np.nan) / 1e9
-    if isinstance(duration, datetime.timedelta):
-        return duration / datetime.timedelta(seconds=1)
-    if isinstance(duration, np.ndarray | np.timedelta64) and duration.dtype.kind == "m":
-        return duration / np.timedelta64(1, "s")
-    return duration
+OPTIONS = {x.name: x.metadata for x in dataclasses.fields(Options) if x.metadata}

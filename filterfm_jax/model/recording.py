@@ -15,10 +15,12 @@ from filterfm_jax import arrays
 from filterfm_jax.arrays import Numbers, namespace
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.intervals import rhythm
-from filterfm_jax.model import options, resampling, stream
-from filterfm_jax.model.backends.protocol import Answer, Backend, Rows
-from filterfm_jax.model.treatment import Run, Told, Treatment
+from filterfm_jax.model import chain, checks, driver, resampling, stream
+from filterfm_jax.model.options import Options, Told
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.stages import bounds, quaternions
+from filterfm_jax.stages.protocol import Answer, Rows, Start
+from filterfm_jax.traits import Traits
 
 MAX_FORECAST = 1_000_000
 _MOST_FILLED = 1000  # Empty rows that the smoother puts in one gap, to estimate inside it.
@@ -33,7 +35,7 @@ class Recording:
     """
 
     weights: Weights
-    treatment: Treatment
+    options: Options
     rows: Rows
     period: Float[Numbers, "series"]
     times: Float[Numbers, "series steps"] | None
@@ -58,44 +60,30 @@ class Recording:
     ) -> "Recording":
         batch, shape = arrays.as_batch(y)
         series, steps, channels = batch.shape
-        options.checked_count(channels, "the number of channels in y", options.MAX_CHANNELS)
-        options.check_scale(batch)
+        checks.checked_count(channels, "the number of channels in y", checks.MAX_CHANNELS)
+        checks.check_scale(batch)
         if weights.description.preset != "paper":  # It has no clock.
-            times = options.times_of(y, times)
-        more = 0 if ahead is None else options.checked_count(ahead, "steps", MAX_FORECAST)
-        known = options.checked_inputs(inputs, series, steps + more)
-        treatment = Treatment.checked(weights, channels, known.shape[2], **told)
+            times = checks.times_of(y, times)
+        more = 0 if ahead is None else checks.checked_count(ahead, "steps", MAX_FORECAST)
+        known = checks.checked_inputs(inputs, series, steps + more)
+        options = chain.checked(weights, channels, known.shape[2], told)
+        chain.check(weights, times=times, period=period, noise_std=noise_std, at=at)
         period = weights.period(period)
-        backend = weights.backend_for(len(treatment.filtered), treatment.inputs)
-        backend.check(steps + more, times=times, period=period, noise_std=noise_std, at=at)
         hint = arrays.as_floats(np.nan if noise_std is None else noise_std, "noise_std")
         hint = hint[0] if len(shape) == 1 and hint.shape == (1,) else hint
-        usual, (clock, grid) = options.checked_period(period), options.clocks(times, at, batch)
+        usual, (clock, grid) = checks.checked_period(period), checks.clocks(times, at, batch)
         rows = Rows(
             y=batch,
-            dt=options.intervals(clock, series, steps),
-            noise_std=options.noise_hint(hint, shape).reshape(batch.shape),
+            dt=checks.intervals(clock, series, steps),
+            noise_std=checks.noise_hint(hint, shape).reshape(batch.shape),
             inputs=known[:, :steps],
         )
         periods = namespace(usual).broadcast_to(usual, series)
-        return cls(
-            weights, treatment, rows, periods, clock, grid, known[:, steps:], shape, progress
-        )
+        return cls(weights, options, rows, periods, clock, grid, known[:, steps:], shape, progress)
 
-    def _backend(self, rows: Rows) -> Backend:
-        traced = arrays.is_traced(rows, self.period)
-        return self.weights.backend_for(rows.y.shape[2], self.treatment.inputs, traced)
-
-    def _filter(self, channels: list[int], whole: bool, bar: tqdm | None, rows: Rows) -> Answer:
-        return self._backend(rows).run(
-            rows, self.treatment.traits(channels), self.period, whole, bar
-        )
-
-    def _treated(self, rows: Rows, run: Run | None = None, whole: bool = False) -> Answer:
-        treatment = self.treatment
-        run = run or functools.partial(self._filter, treatment.filtered, whole, self.progress)
-        sensors = functools.partial(self._filter, treatment.fusion.sensors, True, None)
-        return treatment.apply(treatment.init(len(rows.y)), rows, run, sensors)[1]
+    def _run(self, rows: Rows, whole: bool = False) -> Answer:
+        stage = chain.of(self.weights, self.options)
+        return driver.run(self.weights, stage, rows, self.period, whole, self.progress)
 
     def _blanked(self, answer: Answer) -> Answer:
         """Rows that only pad a series have no estimate."""
@@ -113,35 +101,39 @@ class Recording:
 
     def filtered(self, whole: bool = False) -> Answer:
         if self.grid is None or self.times is None:
-            return self._blanked(self._treated(self.rows, whole=whole))
+            return self._blanked(self._run(self.rows, whole))
         answers = []
         for n in range(len(self.grid)):
-            state = stream.start(self.weights, self.treatment, self.period[n, ...])
+            state = stream.start(self.weights, self.options, self.period[n, ...])
             given = self.rows.at(slice(n, n + 1)), self.times[n], self.grid[n], self.progress
             answers.append(resampling.filtered(self.weights, state, *given))
         return answers[0].mapped(lambda *x: namespace(x).stack(x), *answers[1:])
 
     def smoothed(self) -> Answer:
-        self._backend(self.rows).check(0, smoothing=True)
+        chain.check(self.weights, "smooth")
         if arrays.is_traced(self.weights.params, self.rows, self.period, self.grid):
             raise TypeError("smooth runs on the host, so it cannot be used under jit or vmap.")
         if self.times is None or (self.grid is None and not np.isnan(self.times).any()):
-            return self._treated(self.rows, self._smooth)
+            return self._smooth(self.rows)
         answers = [self._smoothed_alone(n) for n in range(len(self.times))]
         return answers[0].mapped(lambda *x: np.stack(x), *answers[1:])
 
     def _smooth(self, rows: Rows) -> Answer:
-        from filterfm_jax.model import smoothing  # It needs SciPy, which is slow to import.
+        from filterfm_jax.model.smoothing import (
+            Smoother,  # It needs SciPy, which is slow to import.
+        )
 
-        traits, revision = self.treatment.traits(self.treatment.filtered), self._revision
-        given = rows, traits, np.asarray(self.period), revision, self.progress
-        correction = self.weights.params.get("correction")
-        share = np.asarray(correction["share"]) if correction else 0.0
-        return smoothing.smoothed(self._backend(rows), *given, explained=share)
-
-    @property
-    def _revision(self) -> int:
-        return self.weights.description.settings["revision"]
+        stage = chain.build(
+            self.weights, self.options, functools.partial(Smoother, progress=self.progress)
+        )
+        alone = len(rows.y) > 1 and (self.options.same or self.options.health)
+        parts = [slice(n, n + 1) for n in range(len(rows.y))] if alone else [slice(None)]
+        starts = (Start(np.asarray(self.period)[x], rows.y.shape[1]) for x in parts)
+        found = [
+            stage.advance(stage.init(start), rows.at(x))[1]
+            for start, x in zip(starts, parts, strict=True)
+        ]
+        return found[0].mapped(lambda *x: np.concatenate(x), *found[1:]) if alone else found[0]
 
     def _smoothed_alone(self, series: int) -> Answer:
         """One series without its padding, and with empty rows wherever the grid needs them."""
@@ -156,13 +148,16 @@ class Recording:
             )
             rows, times = _filled(rows, times, np.asarray(self.grid[series]), float(period[0]))
         alone = dataclasses.replace(self, period=period)
-        answer = alone._treated(rows, alone._smooth).mapped(lambda x: x[0])
+        answer = alone._smooth(rows).mapped(lambda x: x[0])
         if self.grid is None:
             padding = (0, steps - count), (0, 0)
             return answer.mapped(lambda x: np.pad(x, padding, constant_values=np.nan))
-        traits = self.treatment.traits(list(range(self.treatment.channels)))
+        traits = self.options.traits(range(self.options.channels))
+        traits = Traits.plain(answer.value.shape[1]) if self.weights.physics else traits
         between = resampling.interpolated(answer, times, self.grid[series], traits)
-        return self.treatment.constrained(between)
+        return bounds.bounded(
+            quaternions.normalised(between, self.options.quaternions), self.options.bounds
+        )
 
     def forecast(self, interval: float = np.nan) -> Answer:
         """Filters empty rows after each series, a period apart by default. The band only widens."""
@@ -174,14 +169,14 @@ class Recording:
 
         y, dt, hint, inputs = self.rows
         inputs = xp.concatenate([inputs, self.later], axis=1)
-        answer = self._treated(Rows(extended(y), extended(dt, interval), extended(hint), inputs))
+        answer = self._run(Rows(extended(y), extended(dt, interval), extended(hint), inputs))
         ends = np.full(series, steps) if self.times is None else xp.isfinite(self.times).sum(1)
         chosen = np.arange(series)[:, None], ends[:, None] + np.arange(ahead)
         found = answer.mapped(lambda x: x[chosen])
         widest = namespace(found).maximum.accumulate
         lower = found.value - widest(found.value - found.lower, axis=1)
         upper = found.value + widest(found.upper - found.value, axis=1)
-        return self.treatment.bounded(found._replace(lower=lower, upper=upper))
+        return bounds.bounded(found._replace(lower=lower, upper=upper), self.options.bounds)
 
 
 def _filled(

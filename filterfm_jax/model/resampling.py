@@ -8,9 +8,10 @@ from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.model import stream
-from filterfm_jax.model.backends.protocol import Answer, Rows, Traits
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.stages.protocol import Answer, Rows
+from filterfm_jax.traits import Traits
 
 Times = Float[Numbers, "steps"]
 Grid = Float[Numbers, "points"]
@@ -20,7 +21,7 @@ def filtered(
     weights: Weights, state: StreamState, rows: Rows, times: Times, grid: Grid, bar: tqdm | None
 ) -> Answer:
     """For one series: what `predict` would have said at each time, from the rows up to it."""
-    if is_traced(weights.params, state.memory, rows, times, grid):
+    if is_traced(weights.params, state.parts, rows, times, grid):
         return _traced(weights, state, rows, times, grid)
     latest = blank = stream.predict(weights, state, None).mapped(lambda x: np.nan * x)
     answer, taken = blank.mapped(lambda x: np.empty((len(grid), len(x)))), 0
@@ -33,7 +34,8 @@ def filtered(
         taken, ahead = count, grid[point] - times[count - 1] if count else 0
         now = stream.predict(weights, state, ahead) if ahead > 0 else latest
         for field, part in zip(answer, blank if np.isnan(grid[point]) else now, strict=True):
-            field[point] = part  # type: ignore[index]
+            if field is not None:
+                field[point] = part
     return answer
 
 
@@ -72,7 +74,8 @@ def interpolated(answer: Answer, times: Times, grid: Grid, traits: Traits) -> An
     u = np.divide(since, span, out=np.zeros_like(since), where=span > 0) * ~traits.on_change
 
     def straight(x: Numbers) -> Numbers:
-        return np.where(u > 0, x[left] + u * (x[right] - x[left]), x[left])
+        v = u if x.shape[1] == u.shape[1] else u[:, :1]
+        return np.where(v > 0, x[left] + v * (x[right] - x[left]), x[left])
 
     rise = answer.value[right] - answer.value[left]
     rise -= traits.wraps * 2 * np.pi * np.round(rise / (2 * np.pi))
@@ -83,8 +86,9 @@ def interpolated(answer: Answer, times: Times, grid: Grid, traits: Traits) -> An
         value=value,
         lower=value - straight(answer.value - answer.lower),
         upper=value + straight(answer.upper - answer.value),
-        surprise=np.where(u > 0, np.nan, answer.surprise[left]),
-        rejected=np.where(u > 0, 0, answer.rejected[left]),
+        surprise=np.where(since > 0, np.nan, answer.surprise[left]),
+        rejected=np.where(since > 0, 0, answer.rejected[left]),
+        fault=None if answer.fault is None else answer.fault[left],
     )
     inside = ((grid >= times[0]) & (grid <= times[-1]))[:, None]
     return found.mapped(lambda x: np.where(inside, x, np.nan))

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from filterfm_jax import formats, v1
 from filterfm_jax.atomic import staged
-from filterfm_jax.model.description import Description, ModelConfig
-from filterfm_jax.model.tensors import digest, flattened, nested, read_arrays, write_arrays
+from filterfm_jax.legacy import v1
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.store import formats
+from filterfm_jax.store.description import Description, ModelConfig
+from filterfm_jax.store.tensors import digest, flattened, nested, read_arrays, write_arrays
 
-SHIPPED = ("v1", "v2")
+SHIPPED = ("v1", "v2", "v3")
 """The weights inside the package, oldest first. A name is never removed or reused."""
 
 
@@ -20,12 +21,7 @@ def fingerprint(config: "Description | ModelConfig", params: dict) -> str:
     return digest(flattened(params), Description.of(config).settings)
 
 
-def _name_the_front_end(record: dict) -> dict:
-    implied = {} if record["preset"] == "paper" else v1.architecture()
-    return {**record, "network": {**record["network"], **implied}}
-
-
-_MIGRATIONS = (_name_the_front_end,)
+_MIGRATIONS = (v1.model_of_format_2,)
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 
@@ -72,7 +68,7 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
         arrays, metadata = read_arrays(folder / "model.safetensors")
         params = nested(arrays)
         # The core checks the settings that it takes. A config checks any, and fills in the rest.
-        if Weights(params, described, "").backend != "native":
+        if described.preset != "fitted" and Weights(params, described, "").backend != "native":
             described = Description.of(described.config)
     except (
         json.JSONDecodeError,

@@ -1,16 +1,22 @@
-"""A model's parameters and settings, and the choice of the back end that runs them."""
+"""A model's parameters and settings, and what kind of model they make."""
 
 import dataclasses
 import functools
 import json
+from typing import TYPE_CHECKING
 
-from filterfm_jax.arrays import is_traced
-from filterfm_jax.model.adapted import backend as adapted
-from filterfm_jax.model.backends.native import NativeBackend
-from filterfm_jax.model.backends.protocol import Backend
-from filterfm_jax.model.description import Description, ModelConfig
-from filterfm_jax.model.tensors import flattened
-from filterfm_jax.native import core
+from filterfm_jax.stages.core import Network
+from filterfm_jax.store.description import Description, ModelConfig
+
+if TYPE_CHECKING:
+    from filterfm_jax.stages.physics import Physics
+else:
+    Physics = object
+
+ADAPTED = ("primer", "correction")
+_NETWORK = ("local", "patch", "decoder", "postfilter")
+_LEARNED = ("num_channels", "num_inputs", "num_states", "channel_names", "input_names")
+_LEARNED += ("state_names", "period", "adapter_width", "drift_span")  # type: ignore[assignment]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -19,8 +25,9 @@ class Weights:
 
     Attributes:
         description: It may be given as a config.
-        jax_only: Whether bare calls keep off the native core.
+        jax_only: Whether calls keep off the native core.
         is_default: Whether these were loaded as "the newest", and so stand in for earlier ones.
+        physics: A fitted model's equations and noises. Its `params` are those of the equations.
     """
 
     params: dict
@@ -28,6 +35,7 @@ class Weights:
     fingerprint: str
     jax_only: bool = False
     is_default: bool = False
+    physics: Physics | None = None
 
     def __init__(
         self,
@@ -36,8 +44,9 @@ class Weights:
         fingerprint: str,
         jax_only: bool = False,
         is_default: bool = False,
+        physics: Physics | None = None,
     ) -> None:
-        given = params, Description.of(description), fingerprint, jax_only, is_default
+        given = params, Description.of(description), fingerprint, jax_only, is_default, physics
         vars(self).update(zip((x.name for x in dataclasses.fields(self)), given, strict=True))
 
     @property
@@ -49,47 +58,56 @@ class Weights:
         return self.description.preset == "tuned"
 
     @functools.cached_property
-    def unadapted(self) -> "Weights":
-        """The weights that `adapt` began with, or else these."""
-        if self.description.preset != "adapted":
+    def kinds(self) -> list[str]:
+        """The rows of `chain.REFUSED` that hold for it."""
+        preset, settings = self.description.preset, self.description.settings
+        if preset in ("paper", "fitted"):
+            return [preset]
+        found = {
+            "fine-tuned": self.is_tuned,
+            "adapted": any(name in self.params for name in ADAPTED),
+            "v1": settings["revision"] == 1,
+            "v2": not settings.get("postfilter"),
+        }
+        return [kind for kind, holds in found.items() if holds]
+
+    def without(self, *names: str) -> "Weights":
+        """Less those parameters, and the settings of the same names."""
+        params = {k: x for k, x in self.params.items() if k not in names}
+        settings = {k: x for k, x in self.description.settings.items() if k not in names}
+        return Weights(
+            params, Description(self.description.preset, json.dumps(settings)), "", self.jax_only
+        )
+
+    @functools.cached_property
+    def unrefined(self) -> "Weights":
+        """With no post-filter."""
+        return self.without("postfilter") if "postfilter" in self.params else self
+
+    @functools.cached_property
+    def pretrained(self) -> "Weights":
+        """The weights that any adapting and fine-tuning began with."""
+        if self.description.preset not in ("adapted", "tuned"):
             return self
-        params = {k: x for k, x in self.params.items() if k not in adapted.PARAMS}
-        settings = {k: x for k, x in self.description.settings.items() if k not in adapted.SETTINGS}
+        params = {k: x for k, x in self.params.items() if k in _NETWORK}
+        settings = {k: x for k, x in self.description.settings.items() if k not in _LEARNED}
         return Weights(params, Description("streaming", json.dumps(settings)), "", self.jax_only)
+
+    @functools.cached_property
+    def network(self) -> Network:
+        return Network(self.pretrained.params, self.pretrained.description, self.jax_only)
+
+    @functools.cached_property
+    def backend(self) -> str:
+        """What runs the pretrained filter on a CPU: "native" or "jax"."""
+        streaming = self.pretrained.description.preset == "streaming"
+        return "native" if streaming and not self.jax_only and self.network.fits_native else "jax"
+
+    @functools.cached_property
+    def chains(self) -> dict:
+        return {}
 
     def period(self, given: object) -> object:
         """A model that learned at one period keeps to it, unless it is told another."""
         learned = self.description.settings.get("period")
         return learned if given is None and learned else given
-
-    @functools.cached_property
-    def core_parameters(self) -> core.Parameters | None:
-        """None unless the native core can run this model, whether or not it was compiled."""
-        if self.description.preset != "streaming" or is_traced(self.params):
-            return None
-        return core.parameters(self.description.settings, flattened(self.params))
-
-    @functools.cached_property
-    def backend(self) -> str:
-        """What bare calls use: "native" or "jax"."""
-        accepted = not self.jax_only and core.accepts(self.unadapted.core_parameters)
-        return "native" if accepted else "jax"
-
-    @functools.cached_property
-    def _backends(self) -> dict[tuple[int, int, bool], Backend]:
-        return {}
-
-    def backend_for(self, channels: int, inputs: int = 0, traced: bool = False) -> Backend:
-        key = channels, inputs, not traced and self.backend == "native"
-        if key not in self._backends:
-            if self.unadapted is not self:
-                base = self.unadapted.backend_for(channels, inputs, traced)
-                given = self.params, self.description.settings, channels, inputs
-                self._backends[key] = adapted.AdaptedBackend.of(base, *given)
-            elif key[2] and self.core_parameters:
-                self._backends[key] = NativeBackend(core.Core(self.core_parameters, *key[:2]))
-            else:
-                from filterfm_jax.model.backends.compiled import JaxBackend
-
-                self._backends[key] = JaxBackend.of(self.config, self.params, channels, inputs)
-        return self._backends[key]

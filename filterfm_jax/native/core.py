@@ -5,13 +5,14 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from filterfm_jax import constants
 from filterfm_jax.arrays import Numbers
+from filterfm_jax.store.tensors import digest
+from filterfm_jax.traits import Traits
 
 IS_BUILT = importlib.util.find_spec("filterfm_jax.native._core") is not None
 if IS_BUILT:
@@ -19,7 +20,6 @@ if IS_BUILT:
 
 Parameters = dict[str, np.ndarray]
 """Every number that the core needs, by its path in the config, the weights or `constants`."""
-Other = TypeVar("Other")
 
 _ROWS, _SPARE_ROWS = "LongMemory.rows", 48  # The spare ones cover a stretch and the delay.
 _PREDICTORS = [
@@ -58,7 +58,8 @@ def parameters(settings: dict, weights: dict[str, np.ndarray]) -> Parameters | N
     rest = {k: x for k, x in settings.items() if k not in (*_STRUCTURE, *_UNUSED, "front_end")}
     fixed = {name: x for name, x in vars(constants).items() if name.isupper()}
     del fixed["V1_BURSTINESS"]
-    return dict(_numbers("", {**rest, **front_end, **predictors, **fixed, **weights}))
+    in_order = dict(sorted(weights.items(), key=lambda x: x[0].split("/")))  # As JAX's leaves are.
+    return dict(_numbers("", {**rest, **front_end, **predictors, **fixed, **in_order}))
 
 
 def accepts(found: Parameters | None) -> bool:
@@ -69,6 +70,11 @@ def accepts(found: Parameters | None) -> bool:
         return False
 
 
+def foreign_handler() -> object:
+    """What XLA is to call, or None where the core was built without that."""
+    return _core.handler() if IS_BUILT and hasattr(_core, "handler") else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Buffer:
     """One stream's state, as the core lays it out. Once a caller has it, it is never written."""
@@ -76,20 +82,30 @@ class Buffer:
     core: "Core"
     data: bytearray
 
-    def copy(self) -> "Buffer":
-        return Buffer(self.core, self.data.copy())
+    def advanced(
+        self,
+        y: Numbers,
+        dt: Numbers | None,
+        noise_std: Numbers | None,
+        inputs: Numbers | None,
+        fields: int,
+    ) -> tuple["Buffer", np.ndarray]:
+        """Takes float64 rows of one series, with an axis for it, and stacks the results."""
+        moved, results = self.data.copy(), np.empty((fields, *y.shape))
+        _core.process(self.core.filter, moved, y.shape[1], y, dt, noise_std, inputs, results)
+        return Buffer(self.core, moved), results
+
+    def raw(self) -> Float[np.ndarray, "size"]:
+        return np.frombuffer(bytes(self.data), np.float32)
 
     def named(self) -> dict[str, np.ndarray]:
-        settled, nothing = self.copy(), np.zeros(0)
-        self.core.process(settled, nothing, nothing, nothing, nothing, ())
-        return {name: view.astype(kind) for name, kind, view in self.core.parts(settled.data)}
+        settled = self.data.copy()
+        _core.process(self.core.filter, settled, 0, *[None] * 5)
+        return {name: view.astype(kind) for name, kind, view in self.core.parts(settled)}
 
-
-def packed(memory: Buffer | Other) -> np.ndarray | Other:
-    """A buffer as JAX's packed vector, and anything else as it is."""
-    if not isinstance(memory, Buffer):
-        return memory
-    return np.concatenate([x.ravel() for x in memory.named().values()], dtype=np.float32)
+    def packed(self) -> Float[np.ndarray, "size"]:
+        """In JAX's layout."""
+        return np.concatenate([x.ravel() for x in self.named().values()], dtype=np.float32)
 
 
 class Core:
@@ -103,7 +119,7 @@ class Core:
     ) -> None:
         self.channels, self._given = channels, (found, channels, inputs, instructions)
         self._shorter: dict[int, Core] = {}
-        self._filter = _core.create(
+        self.filter = _core.create(
             tuple((k, x.tobytes()) for k, x in found.items()), channels, inputs, instructions
         )
 
@@ -125,7 +141,7 @@ class Core:
         size = np.float32().itemsize
         return [
             (name, kind, size * offset, shape[:axes], tuple(size * x for x in strides[:axes]))
-            for name, kind, offset, axes, shape, strides in _core.describe(self._filter)
+            for name, kind, offset, axes, shape, strides in _core.describe(self.filter)
         ]
 
     def parts(self, data: bytearray) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -133,40 +149,51 @@ class Core:
         for name, kind, offset, shape, strides in self._layout:
             yield name, kind, np.ndarray(shape, np.float32, data, offset, strides)
 
-    def start(self, wraps: Numbers, max_rate: Numbers, on_change: Numbers, period: float) -> Buffer:
-        given = wraps.tobytes(), np.asarray(max_rate, np.float64), on_change.tobytes()
-        return Buffer(self, _core.start(self._filter, *given, period))
+    @functools.cached_property
+    def size(self) -> int:
+        return len(self.start(Traits.plain(self.channels), np.nan).raw())
+
+    @functools.cached_property
+    def places(self) -> Int[np.ndarray, "size"]:
+        """Where each number of a state in JAX's layout lies in the core's."""
+        counted = bytearray(np.arange(self.size, dtype=np.int32).tobytes())
+        return np.concatenate([x.view(np.int32).ravel() for _, _, x in self.parts(counted)])
+
+    @functools.cached_property
+    def registered(self) -> int:
+        """The key under which compiled programs find it."""
+        key = int(digest(self._given[0], self._given[1:])[:15], 16)
+        if _REGISTERED.setdefault(key, self) is self:
+            _core.register(self.filter, key)
+        return key
+
+    def start(self, traits: Traits, period: float) -> Buffer:
+        wraps, max_rate, on_change, bandwidth, tones = map(np.asarray, traits)
+        widths, lines = np.where(bandwidth > 0, bandwidth, np.nan), tones[0, tones[0] > 0]
+        given = wraps.tobytes(), np.float64(max_rate), on_change.tobytes()
+        return Buffer(
+            self,
+            _core.start(self.filter, *given, widths.astype(float), lines.astype(float), period),
+        )
 
     def restored(self, parts: Mapping[str, np.ndarray]) -> Buffer:
-        no = np.zeros(self.channels, bool)
-        buffer = self.start(no, np.full(self.channels, np.nan), no, np.nan)
+        buffer = self.start(Traits.plain(self.channels), np.nan)
         for name, _, view in self.parts(buffer.data):
             view[...] = parts[name]
-        _core.check(self._filter, buffer.data)
+        _core.check(self.filter, buffer.data)
         return buffer
 
     def unpacked(self, vector: Float[np.ndarray, "..."]) -> Buffer:
-        shapes = {name: shape for name, _, _, shape, _ in self._layout}
-        edges = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
-        if vector.shape != (edges[-1],):
+        """From either layout."""
+        if vector.shape not in ((self.size,), self.places.shape):
             raise ValueError(
-                f"The state has shape {vector.shape}, not one stream's ({edges[-1]},)."
+                f"The state has shape {vector.shape}, not one stream's ({self.size},)."
             )
-        pieces = zip(shapes.items(), np.split(vector, edges[:-1]), strict=True)
-        return self.restored({name: x.reshape(shape) for (name, shape), x in pieces})
+        if len(vector) == self.size:
+            return Buffer(self, bytearray(vector.astype(np.float32).tobytes()))
+        buffer = self.start(Traits.plain(self.channels), np.nan)
+        np.frombuffer(buffer.data, np.float32)[self.places] = vector
+        return buffer
 
-    def process(self, buffer: Buffer, *rows_and_results: np.ndarray | tuple) -> None:
-        """Takes float64 `y, dt, noise_std, inputs`, and fills a tuple of results, in place."""
-        _core.process(self._filter, buffer.data, *rows_and_results)
 
-    def step(
-        self,
-        buffer: Buffer,
-        y: Numbers,
-        dt: Numbers | float,
-        noise_std: Numbers | None,
-        inputs: Numbers | None,
-        results: np.ndarray,
-    ) -> None:
-        """The same for one row, whose arrays may have any strides."""
-        _core.step(self._filter, buffer.data, y, float(dt), noise_std, inputs, results)
+_REGISTERED: dict[int, Core] = {}

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from filterfm_jax import v1
+from filterfm_jax.legacy import v1
 from filterfm_jax.network.streaming.finishing import Finishing
+from filterfm_jax.postfilter.network import Postfilter
 from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
 from filterfm_jax.settings import EXECUTION, added, to_dict
@@ -94,6 +95,7 @@ class StreamingConfig(LayerConfig):
             those that alters an answer takes a new number, and leaves the old ones in place.
         front_end: The conditioning and the predictors.
         finishing: What follows the network, from revision 2.
+        postfilter: What follows that and the guard. With it come `bandwidth` and `tones`.
         patch_window: How many earlier patches a patch attends to.
         mixer: What carries a channel through time within a patch: "recurrent", or the paper's
             "attention" over the last `patch_length` steps.
@@ -119,6 +121,7 @@ class StreamingConfig(LayerConfig):
     revision: int = 1
     front_end: FrontEndConfig = FrontEndConfig()
     finishing: Finishing | None = added(None)
+    postfilter: Postfilter | None = added(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,6 +136,9 @@ class StreamingConfig(LayerConfig):
             require(self.front_end.jumps is not None, "front_end.jumps", "set in revision 2", None)
         else:
             require(not self.finishing, "finishing", "unset in revision 1", self.finishing)
+        require(
+            bool(self.finishing or not self.postfilter), "finishing", "set with a postfilter", None
+        )
         phases = {phase for x in self.front_end.predictors for phase in x.chores}
         allowed = range(self.patch_length if self.revision > 1 else 1)
         require(phases <= set(allowed), "a predictor's phase", f"below {len(allowed)}", phases)
@@ -162,6 +168,8 @@ class TunedConfig(StreamingConfig):
     state_names: tuple[str, ...] = ()
     period: float = 0.0
     adapter_width: int = 48
+    num_inputs: int = added(0)
+    input_names: tuple[str, ...] = added(())
     drift_span: float = added(0.0)
 
     def __post_init__(self) -> None:

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
         input_residues: What float32 rounded off them.
         period: The unit of `dt`, in the caller's unit of time; one by default.
         habits: What the intake adds; likewise `anew`, where an input's first value proved wrong.
+        tones: What has been taken off the reading for them.
     """
 
     value: Float[Array, "*steps lanes"]
@@ -37,6 +38,7 @@ class Sample(NamedTuple):
     period: Float[Array, "*steps lanes"] | None = None
     habits: Habits | None = None
     anew: Bool[Array, "*steps inputs lanes"] | None = None
+    tones: Float[Array, "*steps lanes"] | None = None
 
 
 class CentringState(NamedTuple):

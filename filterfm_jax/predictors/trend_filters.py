@@ -11,6 +11,8 @@ from filterfm_jax.constants import SHORT_OF_ONE
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
+    Flags,
+    Lanes,
     Prediction,
     Predictor,
     Reading,
@@ -69,10 +71,10 @@ class TrendFilters(Predictor[TrendState]):
         aa = (order > 2) * (self.first_variances[1] + width**4)
         return TrendState(zero, zero, zero, zero + 1, zero, zero, zero + vv, zero, zero + aa)
 
-    def predict(self, state: TrendState, context: Context) -> tuple[TrendState, Prediction]:
-        (order, width), dt = self._filters, context.dt
-        pace = 1.0 if context.habits is None else context.habits.pace
-        t = jnp.clip(pace * (self.horizon[0] + self.horizon[1] / width) - context.gap, 0, dt)
+    def advanced(self, state: TrendState, dt: Lanes, gap: Lanes, pace: Lanes | float) -> TrendState:
+        """`gap` has already passed since the last reading, and `pace` periods count as one."""
+        order, width = self._filters
+        t = jnp.clip(pace * (self.horizon[0] + self.horizon[1] / width) - gap, 0, dt)
         h = t * t / 2
         q1, q2, q3 = ((n == order) * width ** (2 * n) * pace ** (1 - 2 * n) for n in (1, 2, 3))
         row_l = state.ll + t * state.lv + h * state.la
@@ -80,7 +82,7 @@ class TrendFilters(Predictor[TrendState]):
         row_a = state.la + t * state.va + h * state.aa
         va = state.va + t * state.aa
         drift = q1 * t + q2 * t**3 / 3 + q3 * t**5 / 20 + width**2 / pace * (dt - t)
-        ahead = TrendState(
+        return TrendState(
             level=state.level + t * state.velocity + h * state.acceleration,
             velocity=state.velocity + t * state.acceleration,
             acceleration=state.acceleration,
@@ -91,17 +93,16 @@ class TrendFilters(Predictor[TrendState]):
             va=va + q3 * h,
             aa=state.aa + q3 * t,
         )
-        return ahead, Prediction(ahead.level, ahead.velocity, relative_variances=ahead.ll)
 
-    def update(
-        self, state: TrendState, context: Context, reading: Reading
-    ) -> tuple[TrendState, Correction]:
-        precision = reading.fresh / (state.ll + reading.relative_noise)
-        pull = precision * (reading.value - state.level)
-        left = jnp.where(reading.fresh, reading.relative_noise * precision, 1)
+    def corrected(
+        self, state: TrendState, value: Lanes, fresh: Flags, variance: Lanes | float
+    ) -> TrendState:
+        precision = fresh / (state.ll + variance)
+        pull = precision * (value - state.level)
+        left = jnp.where(fresh, variance * precision, 1)
         shrink = SHORT_OF_ONE * precision
-        updated = TrendState(
-            level=state.level + state.ll * pull - reading.origin_step,
+        return TrendState(
+            level=state.level + state.ll * pull,
             velocity=state.velocity + state.lv * pull,
             acceleration=state.acceleration + state.la * pull,
             ll=state.ll * left,
@@ -111,6 +112,17 @@ class TrendFilters(Predictor[TrendState]):
             va=state.va - shrink * state.lv * state.la,
             aa=state.aa - shrink * state.la**2,
         )
+
+    def predict(self, state: TrendState, context: Context) -> tuple[TrendState, Prediction]:
+        pace = 1.0 if context.habits is None else context.habits.pace
+        ahead = self.advanced(state, context.dt, context.gap, pace)
+        return ahead, Prediction(ahead.level, ahead.velocity, relative_variances=ahead.ll)
+
+    def update(
+        self, state: TrendState, context: Context, reading: Reading
+    ) -> tuple[TrendState, Correction]:
+        updated = self.corrected(state, reading.value, reading.fresh, reading.relative_noise)
+        updated = updated._replace(level=updated.level - reading.origin_step)
         moving = updated.velocity[len(self.bandwidths[0]) :]
         return updated, Correction(
             velocities=updated.velocity, rates=moving, accelerations=updated.acceleration

@@ -60,8 +60,8 @@ def sense(
             readings = np.round(readings / step + rng.uniform(-1, 1) * 1e-9) * step
             noise_std = np.sqrt(noise_std**2 + step**2 / 12)
         if rng.random() < 0.5:
-            readings += _spikes(rng, steps, channels) * level
-        _hold_or_lose(rng, readings)
+            readings += spikes(rng, steps, channels) * level
+        hold_or_lose(rng, readings)
 
     hint = np.full(states.shape, np.nan)
     if rng.random() < 0.15:
@@ -75,7 +75,7 @@ def _some(rng: Generator, channels: int) -> np.ndarray:
     return rng.random(channels) < rng.choice([0.4, 1.0])
 
 
-def _spikes(rng: Generator, steps: int, channels: int) -> Signals:
+def spikes(rng: Generator, steps: int, channels: int) -> Signals:
     """Wild readings: on one channel or on much of a row, alone or in short bursts."""
     shape = steps, channels
     if rng.random() < 0.3:
@@ -85,13 +85,13 @@ def _spikes(rng: Generator, steps: int, channels: int) -> Signals:
         hit = rng.random(shape) < log_uniform(rng, 0.003, 0.05)
     size = log_uniform(rng, 5, 40) if rng.random() < 0.85 else log_uniform(rng, 40, 1e4)
     signs = rng.choice([-1, 1], shape) if rng.random() < 0.7 else rng.choice([-1, 1])
-    spikes = hit * signs * size * np.exp(rng.choice([0, 0.4]) * rng.standard_normal(shape))
+    wild = hit * signs * size * np.exp(rng.choice([0, 0.4]) * rng.standard_normal(shape))
     if rng.random() < 0.2:
-        spikes[1:] += spikes[:-1] * (rng.random((steps - 1, 1)) < 0.5) * rng.uniform(0.3, 1)
-    return spikes
+        wild[1:] += wild[:-1] * (rng.random((steps - 1, 1)) < 0.5) * rng.uniform(0.3, 1)
+    return wild
 
 
-def _hold_or_lose(rng: Generator, readings: Signals) -> None:
+def hold_or_lose(rng: Generator, readings: Signals) -> None:
     """Slow channels, scattered losses and gaps, in place."""
     steps, channels = readings.shape
     rows = np.arange(steps)

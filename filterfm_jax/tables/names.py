@@ -45,3 +45,10 @@ def resolved(available: Sequence[Hashable], wanted: Sequence[Hashable]) -> list[
             raise ValueError(f"There is no column {name!r}; did you mean one of {shown}?")
         found += fitting
     return found
+
+
+def listed(names: object) -> list:
+    """From a name, several, or None."""
+    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
+        return list(names)
+    return [] if names is None else [names]

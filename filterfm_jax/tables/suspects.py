@@ -35,7 +35,8 @@ def without_sentinels(selection: Selection) -> tuple[Selection, list[str]]:
 @np.errstate(all="ignore")
 def with_rotations(selection: Selection, hints: Hints) -> tuple[Hints, list[str]]:
     """Adds the angles and the quaternions that are seen to wrap or flip, and says so."""
-    named = (*hints.angles, *(x for group in (*hints.quaternions, *hints.same) for x in group))
+    rotating = hints.groups("quaternions")
+    named = (*hints.angles, *(x for group in (*rotating, *hints.groups("same")) for x in group))
     taken, angles, groups, notes = set(_numbers(selection, named)), {}, [], []
     for members in _quaternions(selection, taken):
         rows = selection.readings[:, members]
@@ -49,7 +50,9 @@ def with_rotations(selection: Selection, hints: Hints) -> tuple[Hints, list[str]
                 angles[name] = 2 * np.pi / _TURNS[unit]
                 notes.append(f"{name!r} is an angle in {unit}")
     return dataclasses.replace(
-        hints, angles={**hints.angles, **angles}, quaternions=[*hints.quaternions, *groups]
+        hints,
+        angles={**hints.angles, **angles},
+        told={**hints.told, "quaternions": [*rotating, *groups]},
     ), notes
 
 
@@ -70,7 +73,7 @@ def warnings_about(selection: Selection, hints: Hints | None = None) -> list[str
                     f"pass {flag('time', [name])} or {flag('exclude', [name])}."
                 )
             found += suspicions(name, values, index in angles)
-        rotating = [n for group in hints.quaternions for n in _numbers(selection, group)]
+        rotating = [n for group in hints.groups("quaternions") for n in _numbers(selection, group)]
         for members in _quaternions(selection, rotating):
             names = [selection.channels[n] for n in members]
             found.append(

@@ -14,12 +14,12 @@ import tokenizers
 import filterfm_jax as ffm
 from configs import studies
 from experiments.studies.learned import training_config
-from filterfm_jax.baselines.base import LearnedFilter
-from filterfm_jax.baselines.config import TABLE_2
-from filterfm_jax.baselines.llama import Llama
 from filterfm_jax.evaluation.metrics import rmse
+from filterfm_jax.research.baselines.base import LearnedFilter
+from filterfm_jax.research.baselines.config import TABLE_2
+from filterfm_jax.research.baselines.llama import Llama
+from filterfm_jax.research.training import loop, plan
 from filterfm_jax.systems import corpus
-from filterfm_jax.training import loop, plan
 
 SHAPES = {
     "self_attn.q_proj": (16, 16),

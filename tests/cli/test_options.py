@@ -79,7 +79,7 @@ def test_every_spells_dates_as_the_file_does_or_counts_seconds(run, spelling, co
         (["--bounds", "c=0:1"], "There is no column 'c'"),
         (["--same", "a"], "--same takes two or more columns"),
         (["--inputs", "t", "--time", "t"], "'t' cannot be an input"),
-        (["--inputs", "pump", "--model", "v1"], "takes no inputs"),
+        (["--inputs", "pump", "--model", "v1"], "does not support inputs"),
         (["--every", "1e-9"], "would make more than 10,000,000 rows"),
         (["--every", "100"], "No multiple of 100 lies within"),
         (["--every", "1", "--forecast", "3"], "--forecast cannot be used with --every"),

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 from filterfm_jax import atomic
 from filterfm_jax.cli import filter_file, live
 from filterfm_jax.cli.main import main
-from filterfm_jax.model.tensors import read_arrays
+from filterfm_jax.store.tensors import read_arrays
 from filterfm_jax.tables import limits
 
 SIGNALS, CASES = Path(__file__).with_name("signals"), Path(__file__).parents[1] / "tables/cases"

@@ -1,6 +1,6 @@
 import pytest
 
-from filterfm_jax.evaluation import power_law
+from filterfm_jax.research import power_law
 
 SYSTEMS = [164, 328, 656, 1312, 2623, 5245, 10490, 20980]
 

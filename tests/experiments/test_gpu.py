@@ -18,8 +18,8 @@ from configs import gpu
 from experiments.gpu.padded import Padded
 from experiments.gpu.resident import ResidentTask
 from experiments.studies import paper_model
-from filterfm_jax.network.paper import network as paper
-from filterfm_jax.training import plan
+from filterfm_jax.research.paper import network as paper
+from filterfm_jax.research.training import plan
 
 ABSENT = ("grain", "ml_collections", "dysts", "openpyxl", "matplotlib")
 PROGRAM = f"""

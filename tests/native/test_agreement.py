@@ -1,6 +1,7 @@
 """The core and JAX give one answer. Each shape here costs JAX a compilation."""
 
 import copy
+import functools
 import os
 import signal
 import subprocess
@@ -12,12 +13,13 @@ import numpy as np
 import pytest
 
 import filterfm_jax as ffm
-from filterfm_jax.model.backends.native import NativeBackend
-from filterfm_jax.model.backends.protocol import Rows, Traits
-from filterfm_jax.model.tensors import read_arrays, write_arrays
 from filterfm_jax.native.core import Core
+from filterfm_jax.predictors import period
+from filterfm_jax.stages.protocol import CORE_FIELDS
+from filterfm_jax.store.tensors import read_arrays, write_arrays
 from filterfm_jax.systems import plants, signals, streams
 from filterfm_jax.systems.sensors import sense
+from filterfm_jax.traits import Traits
 
 
 @pytest.fixture(scope="module")
@@ -69,16 +71,14 @@ def test_a_state_carries_on_in_the_other_back_end(model, reference, cut, tmp_pat
 
 @pytest.mark.parametrize(("channels", "inputs"), [(1, 0), (4, 2), (17, 0), (17, 1)])
 def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
-    core, engine = (
-        model.backend_for(channels, inputs),
-        model.backend_for(channels, inputs, True).engine,
-    )
-    traits = Traits.plain(channels)
-    ours = core.named(core.start(traits, np.array(1.0)))
-    theirs = jax.tree.leaves_with_path(jax.eval_shape(engine.init, traits, np.ones(channels, "f")))
+    ours = model.network.native(channels, inputs).start(Traits.plain(channels), 1.0).named()
+    estimator = model.network.compiled(channels, inputs).estimator
+    blank = functools.partial(estimator.init, np.zeros(channels, bool))
+    theirs = {"clock": period.init(np.ones(1, "f"), channels), "carry": jax.eval_shape(blank)}
     assert [(name, x.shape, x.dtype) for name, x in ours.items()] == [
-        (jax.tree_util.keystr(path, simple=True, separator="/"), x.shape, x.dtype)
-        for path, x in theirs
+        (f"{part}/{jax.tree_util.keystr(path, simple=True, separator='/')}", x.shape, x.dtype)
+        for part, tree in theirs.items()
+        for path, x in jax.tree.leaves_with_path(tree)
     ]
 
 
@@ -86,13 +86,13 @@ def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
 @pytest.mark.parametrize("channels", [3, 18])
 def test_every_instruction_set_agrees(model, instructions, channels):
     try:
-        backend = NativeBackend(Core(model.core_parameters, channels, 0, instructions))
+        core = Core(model.network.parameters, channels, 0, instructions)
     except ValueError as error:
         assert "processor lacks" in str(error)
         pytest.skip(str(error))
     y = rough(2, 400, channels, 0)[1][None]
-    rows = Rows(y, np.full((1, 400), np.nan), np.nan * y, y[..., :0])
-    found = backend.run(rows, Traits.plain(channels), np.full(1, np.nan)).value
+    blank = core.start(Traits.plain(channels), np.nan)
+    found = blank.advanced(y, None, None, None, len(CORE_FIELDS))[1][0]
     np.testing.assert_allclose(found, model.filter(y).value, rtol=0, atol=0.01)
 
 
@@ -138,7 +138,7 @@ def test_a_state_with_a_wild_index_is_refused(model, tmp_path, part, value):
 )
 def test_parameters_that_do_not_fit_are_named(model, change, message):
     with pytest.raises(ValueError, match=message):
-        Core(model.core_parameters | {k: np.float32(x) for k, x in change.items()}, 2, 0)
+        Core(model.network.parameters | {k: np.float32(x) for k, x in change.items()}, 2, 0)
 
 
 def test_jax_runs_what_the_core_cannot():
@@ -154,7 +154,7 @@ model = ffm.load()
 state, found = model.step(model.init(1), 2.5)
 assert "jax" not in sys.modules
 import jax
-doubled = jax.jit(lambda model, state, found: 2 * found.value + 0 * state.memory[-1])
+doubled = jax.jit(lambda model, state, found: 2 * found.value + 0 * state.parts["core"][0, 0])
 assert doubled(model, state, found) == 5
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,11 +8,11 @@ import pytest
 
 from filterfm_jax.network.attention import WindowedBlock
 from filterfm_jax.network.config import PaperConfig, StreamingConfig
-from filterfm_jax.network.paper import network as paper
-from filterfm_jax.network.paper.normalisation import running
+from filterfm_jax.network.losses import pinball, smooth_l1
 from filterfm_jax.network.prototypes import orthogonality_penalty
 from filterfm_jax.network.retrieve import own_channel
-from filterfm_jax.training.losses import pinball, smooth_l1
+from filterfm_jax.research.paper import network as paper
+from filterfm_jax.research.paper.normalisation import running
 
 TINY = PaperConfig(
     width=16,

@@ -23,7 +23,7 @@ RNG = np.random.default_rng
 def predicted(predictor, y, inputs=None):
     """The blend of the trend filters and `predictor`, before each row's readings."""
     y = jnp.asarray(y, jnp.float32).reshape(len(y), -1)
-    config = pretrain.revision_2().model
+    config = pretrain.first_network().model
     front_end = dataclasses.replace(config.front_end, predictors=(TrendFilters(), predictor))
     count = 0 if inputs is None else inputs.shape[1]
     estimator = StreamingEstimator(

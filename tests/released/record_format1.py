@@ -18,10 +18,10 @@ import filterfm_jax as ffm
 from configs import pretrain, studies
 from experiments.studies.learned import training_config
 from experiments.studies.ledger import Ledger
-from filterfm_jax.baselines.config import TABLE_2
 from filterfm_jax.network import paper
 from filterfm_jax.network.config import PaperConfig, StreamingConfig
-from filterfm_jax.training import loop, plan
+from filterfm_jax.research.baselines.config import TABLE_2
+from filterfm_jax.research.training import loop, plan
 
 folder, v1, answers = Path(sys.argv[1]), ffm.load("v1"), {}
 y, times = calls.recording(3)

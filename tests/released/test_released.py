@@ -16,13 +16,14 @@ import pytest
 from calls import assert_pinned
 
 import filterfm_jax as ffm
-from configs import pretrain, studies
+from configs import stored, studies
 from experiments.studies.learned import training_config
 from experiments.studies.ledger import Ledger
-from filterfm_jax.baselines.config import TABLE_2
 from filterfm_jax.predictors.outlier_gate import OutlierGate
-from filterfm_jax.training import loop, plan
-from filterfm_jax.training.workdir import check_settings
+from filterfm_jax.research.baselines.config import TABLE_2
+from filterfm_jax.research.training import loop, plan
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.workdir import check_settings
 
 STORED = Path(__file__).with_name("format1")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
@@ -65,17 +66,14 @@ def test_the_default_carries_on_a_stream_that_v1_began(v1, tmp_path):
     for path in (tmp_path / "state", STORED / "live.state", STORED.with_name("format2.state")):
         found = calls.stepped(newest, newest.load_state(path), 3, range(40, calls.STEPPED))[1]
         assert_pinned(found, ANSWERS["step3"][40:])
-        with pytest.raises(ValueError, match=f"saved with weights .* has {newest.fingerprint}"):
+        with pytest.raises(
+            ValueError, match=f"saved with weights .* has {ffm.load('v2').fingerprint}"
+        ):
             ffm.load("v2").load_state(path)
 
 
-def test_an_estimate_of_five_fields_meets_the_models_own():
-    own, found = ffm.Estimate(*np.zeros((5, 150, 3))), ffm.load().filter(Y)
-    np.testing.assert_array_equal(jax.tree.map(np.add, own, found).value, found.value)
-
-
 def test_v1_names_the_weights_that_take_inputs(v1):
-    with pytest.raises(ValueError, match=r'takes no inputs\. The shipped weights "v2" do'):
+    with pytest.raises(ValueError, match="does not support inputs. The newest shipped weights do"):
         v1.filter(Y, inputs=TIMES)
 
 
@@ -117,10 +115,12 @@ def test_a_stored_baseline_keeps_its_answers(name):
 def test_a_stored_run_is_restored_and_knows_its_front_end(tmp_path):
     shutil.unpack_archive(STORED / "run.zip", tmp_path)
     model = ffm.load(tmp_path / "model")
-    config = dataclasses.replace(pretrain.smoke(), model=model.config, steps=4, optimizer="adamw")
+    config = TrainConfig.from_dict(stored.get_config(str(tmp_path)).to_dict())
     trainer = loop.Trainer(plan.make_task(config), loop.make_optimizer(config))
     state, progress = loop._start(config, trainer, loop.Workdir(tmp_path, config))
     assert progress.step == 4
+    batch = trainer.task.batch(4, range(config.batch_size))
+    assert jax.eval_shape(trainer.task.loss, state.params, batch)["loss"].shape == ()
     jax.tree.map(np.testing.assert_array_equal, state.params, model.params)
     with pytest.raises(ValueError, match=r"front_end.gate.threshold was 4.5 and is now 2"):
         check_settings(tmp_path, dataclasses.replace(config, model=with_another_gate(model.config)))

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from configs import main, pretrain
+from filterfm_jax.research.training import plan
 from filterfm_jax.systems import cache, composites, corpus, long_streams, skew
 from filterfm_jax.systems.founders import founders
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import Streams, resample
-from filterfm_jax.training import plan
 
 SPLITS = ("train", "validation", "test")
 

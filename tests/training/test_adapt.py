@@ -7,10 +7,10 @@ from scipy import signal
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
-from filterfm_jax.model.adapted.equations import Equations
+from filterfm_jax.filters.learned_equations import Equations
+from filterfm_jax.learn import adaptation
+from filterfm_jax.learn.adaptation import likelihood, terms
 from filterfm_jax.systems import fields
-from filterfm_jax.training import adaptation
-from filterfm_jax.training.adaptation import likelihood, terms
 
 NOISE, PERIOD, OFFSET = 0.25, 0.02, 5e6
 

@@ -11,8 +11,8 @@ from scipy import signal
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
+from filterfm_jax.learn.finetuning.start import scaling_of
 from filterfm_jax.network.streaming import adapter, fallback
-from filterfm_jax.training.tuning_start import scaling_of
 
 STATES = ["position", "velocity", "square"]
 
@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
     table(0, 10)[:-30].to_csv(folder / "in.csv", index=False)
     flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "170"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("filterfm_jax.training.tuning_fit._TOKENS_PER_BATCH", 3600)  # For speed.
+        patch.setattr("filterfm_jax.learn.finetuning.descent._TOKENS_PER_BATCH", 3600)  # For speed.
         assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
     return folder / "model"
 

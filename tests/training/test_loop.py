@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from configs import main
-from filterfm_jax.training import loop
-from filterfm_jax.training.step import learning_rate
+from filterfm_jax.research.training import loop
+from filterfm_jax.research.training.step import learning_rate
 
 CONFIG = dataclasses.replace(
     main.smoke(), learning_rate=0.1, checkpoint_every=5, log_every=1, max_skipped=4, patience=2

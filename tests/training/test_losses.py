@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from filterfm_jax.network.losses import streaming_terms
 from filterfm_jax.network.streaming.output import Output
-from filterfm_jax.training.losses import streaming_terms
 
 ONES = jnp.ones((8, 1))
 

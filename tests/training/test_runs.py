@@ -122,7 +122,7 @@ def test_sigterm_before_the_first_step_of_a_distributed_run_is_not_lost():
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     program = """
 import runpy, signal
-from filterfm_jax.training.paper_task import PaperTask
+from filterfm_jax.research.training.paper_task import PaperTask
 PaperTask.describe = lambda self: signal.raise_signal(signal.SIGTERM) or {}
 runpy.run_module("experiments.train", run_name="__main__")
 """

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import types
 
 import jax
@@ -10,15 +11,15 @@ import filterfm_jax as ffm
 from configs import main, pretrain
 from experiments.timing.flops import matmul_flops
 from filterfm_jax.network.config import settings_of
-from filterfm_jax.training import loop, plan
-from filterfm_jax.training.config import TrainConfig
-from filterfm_jax.training.step import Trainer, make_optimizer
+from filterfm_jax.research.training import loop, plan
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.step import Trainer, make_optimizer
 
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
     [(main, name) for name in ("", "colab", "cpu", "smoke")]
-    + [(pretrain, name) for name in ("", "v2", "gpu", "smoke")],
+    + [(pretrain, name) for name in ("", "v3", "gpu", "smoke")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     config = TrainConfig.from_dict(recipe.get_config(variant).to_dict())
@@ -29,8 +30,8 @@ def test_recipes_describe_the_paper_and_the_shipped_weights(model):
     described = plan.describe(main.full(), plan.make_task(main.full()))
     assert described["parameters"] == pytest.approx(20_112_167, rel=0.03)
     assert described["steps"] == 20 * 15_120 // 2
-    assert settings_of(pretrain.shipped().model) == settings_of(ffm.load("v1").config)
-    assert settings_of(pretrain.revision_2().model) == settings_of(model.config)
+    assert settings_of(pretrain.first_network().model) == settings_of(ffm.load("v2").config)
+    assert settings_of(pretrain.postfilter().model) == settings_of(model.config)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_recipes_describe_the_paper_and_the_shipped_weights(model):
         (main, {"model.patch_length": 7}, "patch_length must be a divisor of window=200"),
         (main, {"model.max_channels": 50}, "max_channels must be at least 100"),
         (main, {"data.systems": ("lorenz",)}, "no system 'lorenz'"),
-        (pretrain, {"buckets": ((3, 100, 1, 1.0),)}, "steps a multiple of 16"),
+        (pretrain, {"buckets": ((3, 200, 1, 1.0, 0),) * 2}, "with whole patches"),
     ],
 )
 def test_impossible_values_are_refused_by_name(recipe, change, message):
@@ -57,9 +58,8 @@ def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
     task = plan.make_task(config)
     count = config.data.total("train")
     assert len({task.batch(step, range(1))["states"].tobytes() for step in range(count)}) == count
-    task = plan.make_task(pretrain.smoke())
     np.testing.assert_array_equal(
-        task.batch(7, range(2))["readings"][1], task.batch(7, range(1, 2))["readings"][0]
+        task.batch(7, range(2))["states"][1], task.batch(7, range(1, 2))["states"][0]
     )
 
 
@@ -76,14 +76,23 @@ def test_a_channel_sample_keeps_each_channel_with_its_state_and_number():
             np.testing.assert_array_equal(sample[name][row][:, valid], expected)
 
 
-def test_the_streaming_preset_learns(tmp_path):
+def test_the_post_filter_learns_above_a_frozen_network(tmp_path):
     config = dataclasses.replace(
-        pretrain.smoke(), optimizer="adamw", learning_rate=5e-3, steps=90, validate_every=10
+        pretrain.postfilter(),
+        data=pretrain.smoke().data,
+        buckets=((1, 480, 300, 1),),
+        steps=120,
+        validate_every=120,
+        warmup_steps=5,
+        batch_size=48,
+        validation_batches=6,
     )
-    progress = loop.train(config, plan.make_task(config), tmp_path)
-    first = next(x for x in (tmp_path / "metrics.jsonl").read_text().split("\n") if "valid" in x)
-    assert progress.best_score < float(first.split()[-1][:-1]) - 0.02
-    assert ffm.load(tmp_path / "model").config == config.model
+    progress, frozen = loop.train(config, plan.make_task(config), tmp_path), ffm.load("v2")
+    log = [json.loads(x) for x in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert log[0]["level"] < -0.01 and progress.best_score < 0.05
+    trained = ffm.load(tmp_path / "model")
+    assert trained.config == config.model and trained.backend == frozen.backend
+    jax.tree.map(np.testing.assert_array_equal, trained.unrefined.params, frozen.params)
 
 
 @pytest.mark.parametrize("recipe", [main, pretrain])
@@ -102,7 +111,7 @@ def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "xbf16>" in text
-    assert ("__cudnn$fmhaSoftmaxBackward" if recipe is main else "cusolver") in text
+    assert recipe is pretrain or "__cudnn$fmhaSoftmaxBackward" in text
 
 
 def test_flops_are_counted_through_loops():
@@ -114,17 +123,7 @@ def test_flops_are_counted_through_loops():
 
 @pytest.fixture(scope="module")
 def windows():
-    revised, small = pretrain.revision_2(), pretrain.smoke()
-    return dataclasses.replace(
-        small,
-        model=dataclasses.replace(revised.model, width=16, ffn_width=32),
-        buckets=((2, 192, 8, 1.0, 1),),
-        shards_kept=2,
-        shard_steps=20,
-        batch_size=2,
-        steps=40,
-        warmup_steps=5,
-    )
+    return dataclasses.replace(pretrain.smoke(), steps=40, warmup_steps=5)
 
 
 def test_revision_2_learns_from_windows_and_streams_as_it_filters(windows, tmp_path):

@@ -9,11 +9,15 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
+from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.stages.protocol import Answer
+
 Curve = Float[np.ndarray, "steps"]
 
 _THIRD_DIFFERENCE = np.array([-1.0, 3.0, -3.0, 1.0])
 _BANDWIDTHS = (0.015, 3.0)  # In radians per row.
 _HALVINGS = 6
+_RATE_REACH = 1.8  # A brick wall gives pi over root three.
 _RATE_SHARE, _ACCELERATION_SHARE = 0.15, 0.22
 
 
@@ -47,3 +51,15 @@ def derivatives(
     return rate, CubicSpline(rows, slower)(
         at.clip(1, len(x) - 2), 1
     )  # A spline swings at its ends.
+
+
+def rate_reach(answer: Answer, period: Float[np.ndarray, "series"]) -> np.ndarray:
+    """Of the smoothed rate's band. The error fills the frequencies that the smoother lets through,
+    and its share of the noise's variance tells how wide those are.
+    """
+    reach, noise = np.asarray(answer.upper - answer.lower) / 2, np.asarray(answer.noise)
+    passed = (
+        np.divide(reach / BAND_DEVIATIONS, noise, out=np.ones_like(reach), where=noise > 0) ** 2
+    )
+    usual = np.median(np.nan_to_num(passed), axis=1, keepdims=True)
+    return _RATE_REACH * reach * np.minimum(passed, 2 * usual).clip(max=0.7) / period[:, None, None]

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax.constants import SUDDEN
-from filterfm_jax.model.backends.protocol import Answer
+from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]
 _FEWEST_READINGS = 4

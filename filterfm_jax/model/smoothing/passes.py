@@ -13,7 +13,7 @@ from jaxtyping import Float
 from scipy.ndimage import median_filter
 
 from filterfm_jax.constants import BAND_DEVIATIONS
-from filterfm_jax.model.backends.protocol import Answer
+from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]
 

@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float
 from scipy.interpolate import CubicSpline
 
 from filterfm_jax.constants import BAND_DEVIATIONS
-from filterfm_jax.model.backends.protocol import Answer
 from filterfm_jax.model.smoothing import nonlocal_wiener, spectral_wiener
 from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record
+from filterfm_jax.stages.protocol import Answer
 
 _LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and no derivative spans it.
 _FEWEST_SLOTS = 3  # A shorter run between gaps keeps the passes' rate.

@@ -15,15 +15,17 @@ typedef struct {
   size_t (*work_bytes)(const ffm_filter *);
   ffm_status (*init)(const ffm_filter *, void *, size_t, const unsigned char *, double);
   ffm_status (*tell)(const ffm_filter *, void *, size_t, const double *, const unsigned char *);
+  ffm_status (*tell_frequencies)(const ffm_filter *, void *, size_t, const double *, const double *,
+                                 int);
   ffm_status (*check)(const ffm_filter *, const void *, size_t);
   ffm_status (*process)(const ffm_filter *, void *, size_t, void *, size_t, const ffm_rows *,
                         const ffm_results *);
   void (*describe)(const ffm_filter *, void (*)(void *, const ffm_part *), void *);
 } Build;
 
-#define THIS_BUILD                                                     \
-  {ffm_create, ffm_destroy, ffm_state_bytes, ffm_work_bytes, ffm_init, \
-   ffm_tell,   ffm_check,   ffm_process,     ffm_describe}
+#define THIS_BUILD                                                              \
+  {ffm_create, ffm_destroy,          ffm_state_bytes, ffm_work_bytes, ffm_init, \
+   ffm_tell,   ffm_tell_frequencies, ffm_check,       ffm_process,    ffm_describe}
 
 extern const Build baseline_build, avx2_build, avx512_build;
 

@@ -7,20 +7,20 @@
 #include <math.h>
 #include <string.h>
 
-#include "build.h"
+#include "foreign.h"
 
 #define CAPSULE "filterfm_jax.native.filter"
 
+/* `pairs` holds what the entry's parameters point to. */
 typedef struct {
-  const Build *build;
-  ffm_filter *filter;
-  Py_ssize_t channels, inputs;
+  Registered entry;
+  PyObject *pairs;
 } Filter;
 
 /* The arrays that a call has borrowed, and any copies that made them contiguous. */
 typedef struct {
-  Py_buffer views[FFM_FIELDS + 4];
-  void *copies[FFM_FIELDS + 4];
+  Py_buffer views[5];
+  void *copies[5];
   int count, failed;
 } Borrowed;
 
@@ -39,12 +39,13 @@ static const Build *build_for(const char *name) {
 
 static void free_filter(PyObject *capsule) {
   Filter *own = PyCapsule_GetPointer(capsule, CAPSULE);
-  own->build->destroy(own->filter);
-  PyMem_Free(own);
+  own->entry.build->destroy(own->entry.filter);
+  Py_DECREF(own->pairs);
+  PyMem_Free(own->entry.parameters), PyMem_Free(own);
 }
 
 static int as_filter(PyObject *capsule, void *to) {
-  return (*(Filter **)to = PyCapsule_GetPointer(capsule, CAPSULE)) != NULL;
+  return (*(Registered **)to = PyCapsule_GetPointer(capsule, CAPSULE)) != NULL;
 }
 
 static PyObject *outcome(ffm_status status) {
@@ -87,7 +88,7 @@ static const unsigned char *flags(PyObject *bytes) {
 }
 
 /* Runs the core unless borrowing failed, and gives back what was borrowed. */
-static PyObject *run(const Filter *own, Py_buffer *state, Borrowed *all, const ffm_rows *rows,
+static PyObject *run(const Registered *own, Py_buffer *state, Borrowed *all, const ffm_rows *rows,
                      const ffm_results *results) {
   const size_t bytes = own->build->work_bytes(own->filter);
   void *work = all->failed ? NULL : PyMem_Malloc(bytes);
@@ -128,32 +129,58 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
     parameters[i].count = sound ? (size_t)PyBytes_Size(bytes) / sizeof(float) : 0;
   }
   if (sound) {
-    const Filter made = {build, build->create(parameters, (size_t)count, channels, inputs, message),
-                         channels, inputs};
+    const Filter made = {
+        {0, build, build->create(parameters, (size_t)count, channels, inputs, message), parameters,
+         (size_t)count, channels, inputs, NULL},
+        pairs};
     *own = made;
-    if (!made.filter) PyErr_SetString(PyExc_ValueError, message);
-    if (made.filter && !(capsule = PyCapsule_New(own, CAPSULE, free_filter)))
-      build->destroy(made.filter);
+    if (!made.entry.filter) PyErr_SetString(PyExc_ValueError, message);
+    if (made.entry.filter && !(capsule = PyCapsule_New(own, CAPSULE, free_filter)))
+      build->destroy(made.entry.filter);
   }
-  if (!capsule) PyMem_Free(own);
-  PyMem_Free(parameters);
+  if (capsule) Py_INCREF(pairs);
+  if (!capsule) PyMem_Free(own), PyMem_Free(parameters);
   return capsule;
 }
 
-/* start(filter, wraps, max_rate, on_change, period) -> state, with flags as bytes */
+#ifdef HAS_FOREIGN
+/* register(filter, key), once for each filter, which then lives as long as the process. */
+static PyObject *register_filter(PyObject *module, PyObject *arguments) {
+  Registered *own;
+  long long key;
+  (void)module;
+  if (!PyArg_ParseTuple(arguments, "O&L", as_filter, &own, &key)) return NULL;
+  Py_INCREF(PyTuple_GetItem(arguments, 0));
+  own->key = key, foreign_register(own);
+  return outcome(FFM_OK);
+}
+
+static PyObject *handler(PyObject *module, PyObject *nothing) {
+  void *(*function)(void *) = foreign_handle, *address;
+  (void)module, (void)nothing;
+  memcpy(&address, &function, sizeof address);
+  return PyCapsule_New(address, NULL, NULL);
+}
+#endif
+
+/* start(filter, wraps, max_rate, on_change, bandwidth, tones, period) -> state, with flags as bytes
+ */
 static PyObject *start(PyObject *module, PyObject *arguments) {
-  Filter *own;
-  PyObject *wraps, *max_rate, *on_change;
+  Registered *own;
+  PyObject *wraps, *max_rate, *on_change, *bandwidth, *tones;
   double period;
   Borrowed all;
   (void)module;
-  if (!PyArg_ParseTuple(arguments, "O&SOSd", as_filter, &own, &wraps, &max_rate, &on_change,
-                        &period))
+  if (!PyArg_ParseTuple(arguments, "O&SOSOOd", as_filter, &own, &wraps, &max_rate, &on_change,
+                        &bandwidth, &tones, &period))
     return NULL;
   if (PyBytes_Size(wraps) != own->channels || PyBytes_Size(on_change) != own->channels)
     return outcome(FFM_WRONG_ARGUMENT);
   all.count = all.failed = 0;
   const double *limits = borrow(&all, max_rate, own->channels, 0);
+  const Py_ssize_t count = all.failed ? 0 : PyObject_Length(tones);
+  const double *widths = borrow(&all, bandwidth, own->channels, 0),
+               *lines = borrow(&all, tones, count, 0);
   const size_t bytes = own->build->state_bytes(own->filter);
   PyObject *state = all.failed ? NULL : PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
   ffm_status status = FFM_OK;
@@ -162,6 +189,8 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
     status = own->build->init(own->filter, data, bytes, flags(wraps), period);
     if (status == FFM_OK)
       status = own->build->tell(own->filter, data, bytes, limits, flags(on_change));
+    if (status == FFM_OK)
+      status = own->build->tell_frequencies(own->filter, data, bytes, widths, lines, (int)count);
   }
   give_back(&all);
   if (status == FFM_OK) return state;
@@ -171,7 +200,7 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
 
 /* check(filter, state) */
 static PyObject *check(PyObject *module, PyObject *arguments) {
-  Filter *own;
+  Registered *own;
   Py_buffer state;
   (void)module;
   if (!PyArg_ParseTuple(arguments, "O&w*", as_filter, &own, &state)) return NULL;
@@ -180,46 +209,27 @@ static PyObject *check(PyObject *module, PyObject *arguments) {
   return outcome(status);
 }
 
-/* process(filter, state, y, dt, noise_std, inputs, results), with an array or None per field */
+/* process(filter, state, count, y, dt, noise_std, inputs, results), with every field of those
+ * stacked */
 static PyObject *process(PyObject *module, PyObject *arguments) {
-  Filter *own;
+  Registered *own;
   Py_buffer state;
-  PyObject *y, *dt, *noise_std, *inputs, *fields;
+  PyObject *y, *dt, *noise_std, *inputs, *stacked;
+  Py_ssize_t count;
   Borrowed all;
   ffm_results results = {{NULL}};
   (void)module;
-  if (!PyArg_ParseTuple(arguments, "O&w*OOOOO!", as_filter, &own, &state, &y, &dt, &noise_std,
-                        &inputs, &PyTuple_Type, &fields))
+  if (!PyArg_ParseTuple(arguments, "O&w*nOOOOO", as_filter, &own, &state, &count, &y, &dt,
+                        &noise_std, &inputs, &stacked))
     return NULL;
-  const Py_ssize_t count = PyObject_Length(dt), values = count * own->channels;
-  all.count = 0, all.failed = count < 0;
+  const Py_ssize_t values = count * own->channels;
+  all.count = all.failed = 0;
   ffm_rows rows = {(size_t)count, borrow(&all, y, values, 0), NULL, NULL, NULL};
   rows.dt = borrow(&all, dt, count, 0);
   rows.noise_std = borrow(&all, noise_std, values, 0);
   rows.inputs = borrow(&all, inputs, count * own->inputs, 0);
-  for (int i = 0; i < FFM_FIELDS && i < PyTuple_Size(fields); i++)
-    results.field[i] = borrow(&all, PyTuple_GetItem(fields, i), values, 1);
-  return run(own, &state, &all, &rows, &results);
-}
-
-/* step(filter, state, y, dt, noise_std, inputs, results), for one row, with results stacked */
-static PyObject *step(PyObject *module, PyObject *arguments) {
-  Filter *own;
-  Py_buffer state;
-  PyObject *y, *noise_std, *inputs, *stacked;
-  double dt;
-  Borrowed all;
-  ffm_results results = {{NULL}};
-  (void)module;
-  if (!PyArg_ParseTuple(arguments, "O&w*OdOOO", as_filter, &own, &state, &y, &dt, &noise_std,
-                        &inputs, &stacked))
-    return NULL;
-  all.count = all.failed = 0;
-  ffm_rows rows = {1, borrow(&all, y, own->channels, 0), &dt, NULL, NULL};
-  rows.noise_std = borrow(&all, noise_std, own->channels, 0);
-  rows.inputs = borrow(&all, inputs, own->inputs, 0);
-  double *fields = borrow(&all, stacked, FFM_FIELDS * own->channels, 1);
-  for (int i = 0; fields && i < FFM_FIELDS; i++) results.field[i] = fields + i * own->channels;
+  double *fields = borrow(&all, stacked, FFM_FIELDS * values, 1);
+  for (int i = 0; fields && i < FFM_FIELDS; i++) results.field[i] = fields + i * values;
   return run(own, &state, &all, &rows, &results);
 }
 
@@ -235,7 +245,7 @@ static void list_part(void *list, const ffm_part *part) {
 
 /* describe(filter) -> [(name, type, offset, axes, shape, strides), ...] */
 static PyObject *describe(PyObject *module, PyObject *capsule) {
-  Filter *own;
+  Registered *own;
   (void)module;
   PyObject *list = as_filter(capsule, &own) ? PyList_New(0) : NULL;
   if (list) own->build->describe(own->filter, list_part, list);
@@ -247,7 +257,10 @@ static PyMethodDef methods[] = {{"create", create, METH_VARARGS, NULL},
                                 {"start", start, METH_VARARGS, NULL},
                                 {"check", check, METH_VARARGS, NULL},
                                 {"process", process, METH_VARARGS, NULL},
-                                {"step", step, METH_VARARGS, NULL},
+#ifdef HAS_FOREIGN
+                                {"register", register_filter, METH_VARARGS, NULL},
+                                {"handler", handler, METH_NOARGS, NULL},
+#endif
                                 {"describe", describe, METH_O, NULL},
                                 {NULL, NULL, 0, NULL}};
 

@@ -3,8 +3,9 @@
 #include "filterfm.h"
 
 #include "core/finishing.c"
-#include "core/guard.c"
 #include "core/intake.c"
+#include "core/refinement.c"
+#include "core/tones.c"
 
 /* The network takes about this many tokens at a time, which keeps its work in the cache. */
 enum { BLOCK_TOKENS = 48, MOST_CHANNELS = 100000 };
@@ -18,6 +19,7 @@ typedef struct {
 
 struct ffm_filter {
   Period period;
+  Tones tones;
   Intake intake;
   Guard guard;
   FrontEnd front_end;
@@ -25,8 +27,9 @@ struct ffm_filter {
   Network network;
   Heads heads;
   Finishing finishing;
-  int channels, inputs, patch, block_rows, counted, cycle;
-  size_t lanes, tokens, features, state_floats, work_floats;
+  Refinement refinement;
+  int refined, channels, inputs, patch, block_rows, counted, cycle;
+  size_t lanes, tokens, features, pending, state_floats, work_floats;
 };
 
 static void set_up(ffm_filter *f, Setup *setup) {
@@ -43,6 +46,11 @@ static void set_up(ffm_filter *f, Setup *setup) {
   network_set_up(&f->network, setup, &f->tokeniser, f->front_end.bank.predictions, tokens);
   heads_set_up(&f->heads, setup);
   finishing_set_up(&f->finishing, setup);
+  setup->prefix = "postfilter.";
+  f->refined = lookup(setup, "depth") != NULL;
+  refinement_set_up(&f->refinement, setup, tokens, f->refined);
+  tones_set_up(&f->tones, setup, f->refined);
+  f->pending = reserve(&setup->work, (double)tokens * FLOATS(Pending));
   f->cycle = f->patch * f->front_end.bank.dynamics.replayed;
   f->counted = (read_count(setup, "ROWS_COUNTED", 1, 1 << 22) + f->cycle - 1) / f->cycle * f->cycle;
   f->lanes = PER_LANE(work, Lane);
@@ -81,7 +89,7 @@ ffm_filter *ffm_create(const ffm_parameter *parameters, size_t count, int channe
 }
 
 void ffm_destroy(ffm_filter *filter) {
-  if (filter) free(filter->network.allocation);
+  if (filter) free(filter->network.allocation), free(filter->refinement.postfilter.allocation);
   free(filter);
 }
 
@@ -106,6 +114,7 @@ ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_bytes,
   period_init(&filter->period, &row, halved(period).value);
   intake_init(&filter->intake, &row, NULL, NULL);
   guard_init(&filter->guard, &row);
+  if (filter->refined) refinement_init(&filter->refinement, &row);
   front_end_init(&filter->front_end, &row, wraps);
   return FFM_OK;
 }
@@ -118,6 +127,25 @@ ffm_status ffm_tell(const ffm_filter *filter, void *state, size_t state_bytes,
     if (max_rate[c] < 0) return FFM_WRONG_ARGUMENT;
   const Row row = {(float *)state, NULL, NULL, NULL, NULL, filter->channels, 0, 0};
   intake_init(&filter->intake, &row, max_rate, on_change);
+  return FFM_OK;
+}
+
+ffm_status ffm_tell_frequencies(const ffm_filter *filter, void *state, size_t state_bytes,
+                                const double *bandwidth, const double *tones, int tone_count) {
+  const ffm_status status = ffm_check(filter, state, state_bytes);
+  if (status != FFM_OK) return status;
+  int sound = tone_count >= 0 && tone_count <= TONES && (tones || !tone_count), told = tone_count;
+  for (int n = 0; sound && n < tone_count; n++) sound = known(halved(tones[n]).value) > 0;
+  for (int c = 0; bandwidth && c < filter->channels; c++)
+    sound &= !(bandwidth[c] <= 0), told |= bandwidth[c] > 0;
+  if (!sound || (told && !filter->refined)) return FFM_WRONG_ARGUMENT;
+  for (int c = 0; filter->refined && c < filter->channels; c++) {
+    TonesState *heard = (TonesState *)((float *)state + filter->tones.states) + c;
+    LowPass *low = &((RefinementState *)((float *)state + filter->refinement.states))[c].low_pass;
+    memset(heard, 0, sizeof *heard), memset(low, 0, sizeof *low);
+    for (int n = 0; n < tone_count; n++) heard->frequency[n] = (float)tones[n];
+    low->bandwidth = bandwidth ? known(halved(bandwidth[c]).value) : 0;
+  }
   return FFM_OK;
 }
 
@@ -148,6 +176,9 @@ static void observe(const ffm_filter *f, Row *row, const ffm_rows *rows, size_t 
   row->dt = tick.dt;
   for (int c = 0; c < f->channels; c++) {
     const float wraps = STATES(CentringState, f->front_end.centring.states)[c].wraps;
+    if (f->refined)
+      tones_step(&f->tones, STATES(TonesState, f->tones.states) + c, &row->lanes[c].sample, wraps,
+                 tick);
     intake_step(&f->intake, STATES(IntakeState, f->intake.states) + c, &row->lanes[c].sample, wraps,
                 tick);
   }
@@ -174,7 +205,11 @@ INLINE void report(const Token *token, const Output *out, const ffm_results *res
                                      out->rejected,
                                      token->cues.repeat,
                                      out->prior + residue + origin,
-                                     out->prior_width};
+                                     out->prior_width,
+                                     (double)out->rate_reach / a->period + unread,
+                                     (double)out->noise_time * a->period + unread,
+                                     token->sample.tones,
+                                     a->period};
   for (int i = 0; i < FFM_FIELDS; i++)
     if (results->field[i]) results->field[i][at] = fields[i];
 }
@@ -184,16 +219,33 @@ static void judge(const ffm_filter *f, const Row *row, const Token *tokens, cons
                   int count, const ffm_results *results, size_t first) {
   const Network *network = &f->network;
   const float *outputs = network_run(network, row, tokens, features, f->tokeniser.stride, count);
-  size_t at = first * (size_t)f->channels;
-  for (int t = 0; t < count; t++) {
-    for (int c = 0; c < f->channels; c++, tokens++, outputs += network->stride) {
+  const Postfilter *post = &f->refinement.postfilter;
+  Pending *pending = (Pending *)(row->work + f->pending);
+  RefinementState *refinements = STATES(RefinementState, f->refinement.states);
+  for (int t = 0, n = 0; t < count; t++) {
+    for (int c = 0; c < f->channels; c++, n++, outputs += network->stride) {
+      const Token *token = tokens + n;
       Plan *plan = STATES(Plan, network->plans) + c;
-      const Readout readout = read_out(&f->heads, &f->tokeniser, network, tokens, outputs, plan);
-      Output out = in_reading_units(&f->heads, tokens, &readout);
-      finish(&f->finishing, STATES(FinishState, f->finishing.states) + c, &tokens->cues, &out);
+      GuardState *guarded = STATES(GuardState, f->guard.states) + c;
+      Output *out = &pending[n].out;
+      const Readout readout = read_out(&f->heads, &f->tokeniser, network, token, outputs, plan);
+      *out = in_reading_units(&f->heads, token, &readout);
+      finish(&f->finishing, STATES(FinishState, f->finishing.states) + c, &token->cues, out);
       const float wraps = STATES(CentringState, f->front_end.centring.states)[c].wraps;
-      guard(&f->guard, STATES(GuardState, f->guard.states) + c, tokens, wraps, &out);
-      report(tokens, &out, results, at++);
+      guard(&f->guard, guarded, token, wraps, out);
+      out->rate_reach = out->noise_time = NAN;
+      if (f->refined)
+        refinement_observe(&f->refinement, refinements + c, token, &guarded->roughness, wraps,
+                           pending + n, row->work + post->rows[0] + n * post->stride);
+    }
+  }
+  if (f->refined) outputs = postfilter_run(post, row, count * f->channels);
+  for (int t = 0, n = 0; t < count; t++) {
+    for (int c = 0; c < f->channels; c++, n++) {
+      if (f->refined)
+        refine(&f->refinement, refinements + c, tokens + n, outputs + n * post->stride,
+               pending + n);
+      report(tokens + n, &pending[n].out, results, first * (size_t)f->channels + (size_t)n);
     }
   }
 }
@@ -248,6 +300,8 @@ void ffm_describe(const ffm_filter *filter, void (*visit)(void *, const ffm_part
   intake_name(&filter->intake, &naming);
   screen_name(&filter->front_end.inputs.screen, &naming);
   guard_name(&filter->guard, &naming);
+  if (filter->refined)
+    tones_name(&filter->tones, &naming), refinement_name(&filter->refinement, &naming);
   naming.prefix = "carry/";
   name_part(&naming, "position", "int32", FIELD_AT(Header, position), 0);
   front_end_name(&filter->front_end, &naming);

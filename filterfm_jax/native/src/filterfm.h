@@ -17,6 +17,7 @@ extern "C" {
 #endif
 
 #define FFM_MESSAGE_BYTES 160
+#define FFM_MOST_TONES 4
 
 typedef struct ffm_filter ffm_filter;
 
@@ -51,6 +52,10 @@ typedef enum {
   FFM_REPEAT,   /* 1 where the reading equals the one before. */
   FFM_PRIOR,    /* The estimate before the row's readings. */
   FFM_PRIOR_WIDTH,
+  FFM_RATE_REACH, /* From the rate to either edge of its 80% band. */
+  FFM_NOISE_TIME, /* The noise's correlation time. White noise has that between its readings. */
+  FFM_TONES,      /* What was taken off the reading for them. */
+  FFM_PERIOD,     /* The usual time between rows. */
   FFM_FIELDS
 } ffm_field;
 
@@ -88,6 +93,13 @@ FFM_API ffm_status ffm_init(const ffm_filter *filter, void *state, size_t state_
  * until the next. Null says nothing of any channel, as after ffm_init. */
 FFM_API ffm_status ffm_tell(const ffm_filter *filter, void *state, size_t state_bytes,
                             const double *max_rate, const unsigned char *on_change);
+
+/* More of what the caller knows, in cycles per unit of `dt`. Whatever is faster than a channel's
+ * `bandwidth` is noise; it may be NaN, or null. The `tones` and their harmonics are taken off every
+ * channel. The weights "v2" take neither. */
+FFM_API ffm_status ffm_tell_frequencies(const ffm_filter *filter, void *state, size_t state_bytes,
+                                        const double *bandwidth, const double *tones,
+                                        int tone_count);
 
 /* Whether a state is of this filter's shape and safe to use. ffm_process checks it too. */
 FFM_API ffm_status ffm_check(const ffm_filter *filter, const void *state, size_t state_bytes);

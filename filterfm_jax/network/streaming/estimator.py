@@ -26,11 +26,13 @@ from filterfm_jax.network.streaming.modules import (
 )
 from filterfm_jax.network.streaming.output import Anchors, Output, in_reading_units
 from filterfm_jax.network.streaming.tokens import Tokens, extended, tokenise
-from filterfm_jax.predictors import intake, screen
+from filterfm_jax.postfilter import refinement
+from filterfm_jax.predictors import intake, screen, tones
 from filterfm_jax.predictors.arithmetic import known
 from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.predictors.front_end import Findings, FrontEnd, FrontEndState
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags
+from filterfm_jax.traits import Traits
 
 
 class Watch(NamedTuple):
@@ -39,6 +41,8 @@ class Watch(NamedTuple):
     intake: intake.IntakeState
     screen: screen.ScreenState | None
     guard: guard.GuardState
+    tones: tones.TonesState | None
+    refinement: refinement.RefinementState | None
 
 
 class Carry(NamedTuple):
@@ -59,12 +63,15 @@ class Carry(NamedTuple):
 
 def _taken_in(carry: Carry, rows: Sample) -> tuple[Carry, Sample]:
     def step(watch: Watch, row: Sample) -> tuple[Watch, Sample]:
+        if watch.tones is not None:
+            heard, row = tones.step(watch.tones, row, carry.front_end.wraps)
+            watch = watch._replace(tones=heard)
         taken, row = intake.step(watch.intake, row, carry.front_end.wraps)
         if watch.screen is None or row.inputs is None:
             return watch._replace(intake=taken), row
         residues = jnp.zeros_like(row.inputs) if row.input_residues is None else row.input_residues
         screened, (inputs, residues), anew = screen.step(watch.screen, row.inputs, residues)
-        return Watch(taken, screened, watch.guard), row._replace(
+        return watch._replace(intake=taken, screen=screened), row._replace(
             inputs=inputs, input_residues=residues, anew=anew
         )
 
@@ -72,21 +79,6 @@ def _taken_in(carry: Carry, rows: Sample) -> tuple[Carry, Sample]:
         return carry, rows
     watch, rows = scan_steps(step, carry.watch, rows)
     return carry._replace(watch=watch), rows
-
-
-def _guarded(carry: Carry, anchors: Anchors, out: Output) -> tuple[Carry, Output]:
-    if carry.watch is None or anchors.habits is None:
-        return carry, out
-    claims = guard.Claim._make([*out.posterior, out.rate, out.acceleration, out.rejected])
-    cues, known_of_rows = anchors.cues, (out.origin, out.residue, out.prior[1], out.noise_std)
-    rows = guard.Setting(*known_of_rows, cues.hint, cues.dt, cues.present, anchors.habits)
-    state, found = guard.run(carry.watch.guard, claims, rows, carry.front_end.wraps)
-    return carry._replace(watch=carry.watch._replace(guard=state)), out._replace(
-        posterior=jnp.stack(found[:3]),
-        rate=found.rate,
-        acceleration=found.acceleration,
-        rejected=found.rejected,
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,10 +96,9 @@ class StreamingEstimator:
             config.front_end, self.channels, config.patch_length, config.muted, self.inputs
         )
 
-    def init(
-        self, wraps: Flags, max_rate: Lanes | None = None, on_change: Flags | None = None
-    ) -> Carry:
+    def init(self, wraps: Flags, traits: Traits | None = None) -> Carry:
         config, lanes = self.config, len(wraps)
+        given = Traits._make(map(jnp.asarray, traits or Traits.plain(lanes)))
         pair, plan = 2 * config.width, PRIOR_SCALARS + self.front_end.bank.num_predictions
         local = (config.width,) if config.mixer == "recurrent" else (config.patch_length, pair)
         carry = Carry(
@@ -123,12 +114,11 @@ class StreamingEstimator:
         if config.revision == 1:
             return carry
         watch = Watch(
-            intake.init(
-                jnp.full(lanes, jnp.nan, jnp.float32) if max_rate is None else max_rate,
-                jnp.zeros_like(wraps) if on_change is None else on_change,
-            ),
+            intake.init(given.max_rate, given.on_change),
             screen.init(self.inputs, lanes) if self.inputs else None,
             guard.init(lanes),
+            tones.init(given.tones.T) if config.postfilter else None,
+            refinement.init(config.postfilter, given.bandwidth) if config.postfilter else None,
         )
         return carry._replace(watch=watch, caches=None, history=None)
 
@@ -155,7 +145,10 @@ class StreamingEstimator:
         }
         if config.cross_scale:
             variables["patch"] = PatchEncoder(config).lazy_init(keys[2], x, carry.caches, *where)
-        return {name: dict(part["params"]) for name, part in variables.items()}
+        params = {name: dict(part["params"]) for name, part in variables.items()}
+        if config.postfilter:
+            params["postfilter"] = config.postfilter.init_params(jax.random.fold_in(key, 1))
+        return params
 
     def patches(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters a whole number of patches, starting at a patch's first row."""
@@ -201,7 +194,7 @@ class StreamingEstimator:
         carry = carry._replace(position=position, local=mixer, plan=plan)
         if together is not None:
             return carry, in_reading_units(anchors, tokens, readout, training=True)
-        return self._finished(carry, anchors, tokens, readout)
+        return self._finished(params, carry, anchors, tokens, readout)
 
     def step(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters one row, anywhere in a patch. `rows` and the output have one step."""
@@ -227,10 +220,10 @@ class StreamingEstimator:
 
         closed = jax.lax.cond(position % length == 0, on_the_beat, lambda: carry)
         moved = closed._replace(position=self._bounded(position))
-        return self._finished(moved, Anchors.of(found), tokens, readout)
+        return self._finished(params, moved, Anchors.of(found), tokens, readout)
 
     def _finished(
-        self, carry: Carry, anchors: Anchors, tokens: Tokens, readout: Readout
+        self, params: Params, carry: Carry, anchors: Anchors, tokens: Tokens, readout: Readout
     ) -> tuple[Carry, Output]:
         out, finishing = in_reading_units(anchors, tokens, readout), self.config.finishing
         if finishing is None or carry.finish is None or out.acceleration is None:
@@ -249,7 +242,39 @@ class StreamingEstimator:
             acceleration=found.acceleration,
             surprise=jnp.where(anchors.cues.present, surprise, jnp.nan),
         )
-        return _guarded(carry._replace(finish=finish), anchors, out)
+        return self._guarded(params, carry._replace(finish=finish), anchors, out)
+
+    def _guarded(
+        self, params: Params, carry: Carry, anchors: Anchors, out: Output
+    ) -> tuple[Carry, Output]:
+        watch, wraps, cues = carry.watch, carry.front_end.wraps, anchors.cues
+        assert watch is not None and anchors.habits is not None
+        claims = guard.Claim._make([*out.posterior, out.rate, out.acceleration, out.rejected])
+        known_of_rows = out.origin, out.residue, out.prior[1], out.noise_std
+        rows = guard.Setting(*known_of_rows, cues.hint, cues.dt, cues.present, anchors.habits)
+        state, (found, rough) = guard.run(watch.guard, claims, rows, wraps)
+        watch = watch._replace(guard=state)
+        out = out._replace(
+            posterior=jnp.stack(found[:3]),
+            rate=found.rate,
+            acceleration=found.acceleration,
+            rejected=found.rejected,
+        )
+        if self.config.postfilter is None or watch.refinement is None:
+            return carry._replace(watch=watch), out
+        period = jnp.ones_like(cues.dt) if anchors.period is None else anchors.period
+        given = params["postfilter"], watch.refinement, (found, rows, rough), period, wraps
+        kept, refined = refinement.run(self.config.postfilter, *given)
+        level = found.value + refined.level
+        return carry._replace(watch=watch._replace(refinement=kept)), out._replace(
+            posterior=jnp.stack([level - refined.below, level, level + refined.above]),
+            rate=refined.rate,
+            acceleration=refined.acceleration,
+            noise_std=refined.noise,
+            rate_reach=refined.rate_reach,
+            noise_time=refined.noise_time,
+            tones=anchors.tones,
+        )
 
     def _apply(self, module: type[Layer], params: Params) -> Callable[..., PyTree]:
         def run(*arguments: PyTree) -> PyTree:

@@ -35,6 +35,8 @@ class Anchors(NamedTuple):
     cues: Cues
     habits: Habits | None
     random_jumps: Bool[Array, "steps lanes"] | None
+    period: PerStep | None
+    tones: PerStep | None
 
     @classmethod
     def of(cls, found: Findings) -> "Anchors":
@@ -63,6 +65,8 @@ class Anchors(NamedTuple):
             ),
             habits=found.sample.habits,
             random_jumps=found.random_jumps,
+            period=found.sample.period,
+            tones=found.sample.tones,
         )
 
 
@@ -94,6 +98,9 @@ class Output(NamedTuple):
     doubt: Doubt | None
     rejected: PerStep
     repeat: Bool[Array, "steps lanes"]
+    rate_reach: PerStep | None = None
+    noise_time: PerStep | None = None
+    tones: PerStep | None = None
 
 
 def _judged(quantiles: Float[Array, "3 steps lanes"], doubt: Doubt, noise: PerStep) -> Array:

@@ -89,7 +89,7 @@ def tdms(path: Path) -> Tables:
     groups = [key[0] for key in sets]
     return {
         key[0] if groups.count(key[0]) == 1 else f"{key[0]}/{names[0]}": functools.partial(
-            load, *(*key, names)
+            load, key[0], key[1], key[2], key[3], names
         )
         for key, names in sets.items()
     }

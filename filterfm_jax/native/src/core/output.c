@@ -18,6 +18,7 @@ typedef struct {
 /* Levels are offsets from the origin, and times are in periods. */
 typedef struct {
   float posterior[3], prior, prior_width, rate, acceleration, noise, surprise, rejected;
+  float rate_reach, noise_time;
 } Output;
 
 static inline void heads_set_up(Heads *p, Setup *setup) {

@@ -7,7 +7,7 @@
 enum { MOST_FILTERS = 16, MOST_SCORED = 32, MOST_INPUTS = 16, MOST_PATCH = 16 };
 
 typedef struct {
-  float value, residue, noise_std;
+  float value, residue, noise_std, tones;
   /* The rest is from the intake. */
   float last, last_residue, change, first, held, refused, retimed, stride, pace, slow, max_rate,
       on_change;

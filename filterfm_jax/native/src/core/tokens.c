@@ -24,7 +24,7 @@ typedef struct {
   Anchors anchors;
   Cues cues;
   Sample sample;
-  float padding[10];
+  float padding[9];
 } Token;
 
 /* `stride` leaves room after the features, so that whole blocks can be written. */

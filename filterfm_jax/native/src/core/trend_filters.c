@@ -19,10 +19,10 @@ typedef struct {
   size_t states;
 } TrendFilters;
 
-static inline void trends_set_up(TrendFilters *p, Setup *setup) {
+static inline void trends_read(TrendFilters *p, Setup *setup, const char *prefix) {
   const char *names[] = {"bandwidths.0", "bandwidths.1", "bandwidths.2"};
   float horizon[2], first_variances[2], widths[MOST_FILTERS];
-  setup->prefix = "TrendFilters.";
+  setup->prefix = prefix;
   read_some(setup, "horizon", horizon, 2, 2);
   read_some(setup, "first_variances", first_variances, 2, 2);
   for (int order = 1; order <= 3; order++) {
@@ -41,6 +41,10 @@ static inline void trends_set_up(TrendFilters *p, Setup *setup) {
     }
   }
   p->short_of_one = read_number(setup, "SHORT_OF_ONE");
+}
+
+static inline void trends_set_up(TrendFilters *p, Setup *setup) {
+  trends_read(p, setup, "TrendFilters.");
   p->states = PER_LANE(state, TrendState);
 }
 
@@ -52,8 +56,8 @@ static inline void trends_name(const TrendFilters *p, Naming *naming) {
 #undef NAME
 }
 
-INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, float dt) {
-  const float gap = lane->context.gap, pace = lane->sample.pace, slower = 1 / square(pace);
+INLINE void trends_advance(const TrendFilters *p, TrendState *s, float dt, float gap, float pace) {
+  const float slower = 1 / square(pace);
   SIMD
   for (int i = 0; i < MOST_FILTERS; i++) {
     const float t = clip(pace * p->horizon[i] - gap, 0, dt), h = t * t / 2, t3 = t * t * t;
@@ -72,28 +76,36 @@ INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, flo
     s->vv[i] += t * (s->va[i] + va) + q2 * t + q3 * third;
     s->va[i] = va + q3 * h;
     s->aa[i] += q3 * t;
-    lane->scored[i] = s->level[i];
-    lane->velocities[i] = s->velocity[i];
-    lane->relative_variances[i] = s->ll[i];
   }
 }
 
-INLINE void trends_update(const TrendFilters *p, TrendState *s, Lane *lane) {
-  const Reading reading = lane->reading;
+INLINE void trends_correct(const TrendFilters *p, TrendState *s, float value, float fresh,
+                           float variance) {
   SIMD
   for (int i = 0; i < MOST_FILTERS; i++) {
-    const float precision = reading.fresh / (s->ll[i] + reading.relative_noise);
-    const float pull = precision * (reading.value - s->level[i]);
-    const float left = reading.relative_noise * precision + (1 - reading.fresh);
+    const float precision = fresh / (s->ll[i] + variance), pull = precision * (value - s->level[i]);
+    const float left = variance * precision + (1 - fresh);
     const float shrink = p->short_of_one * precision, lv = s->lv[i], la = s->la[i];
-    s->level[i] = i < p->count ? s->level[i] + s->ll[i] * pull - reading.origin_step : 0;
-    lane->velocities[i] = s->velocity[i] += lv * pull;
-    lane->accelerations[i] = s->acceleration[i] += la * pull;
+    s->level[i] += s->ll[i] * pull, s->velocity[i] += lv * pull, s->acceleration[i] += la * pull;
     s->ll[i] *= left, s->lv[i] *= left, s->la[i] *= left;
     s->vv[i] -= shrink * lv * lv;
     s->va[i] -= shrink * lv * la;
     s->aa[i] -= shrink * la * la;
   }
+}
+
+INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, float dt) {
+  trends_advance(p, s, dt, lane->context.gap, lane->sample.pace);
+  copy(lane->scored, s->level, MOST_FILTERS), copy(lane->velocities, s->velocity, MOST_FILTERS);
+  copy(lane->relative_variances, s->ll, MOST_FILTERS);
+}
+
+INLINE void trends_update(const TrendFilters *p, TrendState *s, Lane *lane) {
+  const Reading reading = lane->reading;
+  trends_correct(p, s, reading.value, reading.fresh, reading.relative_noise);
+  OVER (i, 0, MOST_FILTERS) s->level[i] = i < p->count ? s->level[i] - reading.origin_step : 0;
+  copy(lane->velocities, s->velocity, MOST_FILTERS);
+  copy(lane->accelerations, s->acceleration, MOST_FILTERS);
 }
 
 #endif

@@ -1,0 +1,1 @@
+"""Learning from the user's own data: adapting, fine-tuning and fitting."""

@@ -1,1 +1,0 @@
-"""What `adapt` adds to a streaming model: a primed start, and learned equations of motion."""

@@ -1,1 +1,0 @@
-"""The two ways of running a model, behind one protocol. Only `compiled` loads JAX."""

@@ -1,0 +1,78 @@
+"""Makes coloured noise white: it adds what the spectrum lacks, or takes off what it has too much of.
+
+The smoother can then do with it all that it does with white noise. Nothing is lost of a signal
+that lies below the frequencies that change.
+"""
+
+import operator
+
+import numpy as np
+from jaxtyping import Float
+from scipy import fft, ndimage, signal
+
+from filterfm_jax.stages.protocol import Answer
+
+Curve = Float[np.ndarray, "steps"]
+_LEAST_READINGS, _SEGMENT = 64, 48
+_COLOURED = 2.2  # The noise's power at one end of the spectrum, over that at the other.
+
+
+def _spectrum(x: Curve) -> Curve:
+    """The median over segments, which leaves out steps and spikes. White noise gives its variance."""
+    segments = {"nperseg": _SEGMENT, "noverlap": 3 * _SEGMENT // 4, "detrend": "linear"}
+    levels = np.median(signal.spectrogram(x, window=("kaiser", 8), **segments)[2], 1) / np.log(4)
+    levels[[0, 1, -1]] = levels[[2, 2, -2]]
+    return ndimage.gaussian_filter1d(levels, 1.0, mode="nearest")
+
+
+def _stretched(levels: Curve, count: int) -> Curve:
+    return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(levels)), levels)
+
+
+def _change(y: Curve, found: Answer, wraps: bool, seed: int) -> Curve:
+    """For one channel's fresh readings, whose `noise_time` counts readings."""
+    residual = (found.rejected <= 0.5) * (y - found.value)
+    readings, late = found.value + residual, slice(len(y) // 3, None)
+    spectrum = _spectrum(np.unwrap(readings) if wraps else readings)
+    time = np.median(np.asarray(found.noise_time)[late])
+    level = np.median((found.noise**2 * found.noise_time)[late])
+    if time > 1 and level > _COLOURED * spectrum[-4:].mean() and spectrum.any():
+        signs = np.random.default_rng(seed).choice([-1.0, 1.0], len(y))
+        return fft.idct(signs * np.sqrt(_stretched(level - spectrum, len(y)).clip(0)), norm="ortho")
+    valley = int(spectrum[: len(spectrum) // 2].argmin())
+    if _COLOURED * time < 1.5 and spectrum[valley] > 0:
+        # By the mean, since a counter's error gathers in tones that come and go.
+        power = np.maximum(signal.welch(residual, nperseg=_SEGMENT)[1] / 2, spectrum[valley])
+        kept = np.where(np.arange(len(power)) > valley, np.sqrt(spectrum[valley] / power), 1)
+        return fft.idct(fft.dct(residual) * _stretched(kept - 1, len(y)))
+    return np.zeros(len(y))
+
+
+def changes(
+    y: Float[np.ndarray, "series steps channels"], found: Answer, wraps: np.ndarray
+) -> np.ndarray:
+    """Zero where the post-filter has `found` the noise white. They are the same on every run."""
+    added = np.zeros_like(y)
+    for series, channel in np.ndindex(len(y), y.shape[2]):
+        at = series, slice(None), channel
+        lane, read = found.mapped(operator.itemgetter(at)), np.isfinite(y[at])
+        held = read & (np.asarray(lane.repeat) > 0)
+        rows = np.flatnonzero(
+            read & ~held if 2.2 * held.sum() > read.sum() and _is_steady(held) else read
+        )
+        if len(rows) >= _LEAST_READINGS:
+            lane, stride = lane.mapped(operator.itemgetter(rows)), np.median(np.diff(rows))
+            lane = lane._replace(
+                noise_time=np.divide(lane.noise_time, stride * np.asarray(lane.period))
+            )
+            change = _change(y[at][rows], lane, bool(wraps[channel]), channel)
+            added[at] = change[np.searchsorted(rows, np.arange(len(read)), "right") - 1]
+    return added
+
+
+def _is_steady(held: np.ndarray) -> bool:
+    """A slow sensor's repeats come in runs of one length, and a coarse converter's do not."""
+    runs = np.diff(np.flatnonzero(~held))
+    return bool(
+        len(runs) and np.mean(np.abs(runs - np.median(runs)) < 1) > 0.7 and np.median(runs) > 1
+    )

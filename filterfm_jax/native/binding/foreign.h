@@ -1,0 +1,26 @@
+/* Filters that compiled JAX programs can find again, by a key that is the same in every process. */
+#ifndef FFM_FOREIGN_H
+#define FFM_FOREIGN_H
+
+#include <stdint.h>
+
+#include "build.h"
+
+/* The weights are the last of the `parameters`. An entry is never removed. */
+typedef struct Registered {
+  int64_t key;
+  const Build *build;
+  ffm_filter *filter;
+  ffm_parameter *parameters;
+  size_t count;
+  int channels, inputs;
+  const struct Registered *next;
+} Registered;
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define HAS_FOREIGN
+void foreign_register(Registered *entry);
+void *foreign_handle(void *frame);
+#endif
+
+#endif

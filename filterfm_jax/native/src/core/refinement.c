@@ -1,0 +1,146 @@
+/* Takes the guarded estimate through the post-filter. See postfilter/refinement.py. */
+#ifndef FFM_REFINEMENT_C
+#define FFM_REFINEMENT_C
+
+#include "bandwidth.c"
+#include "guard.c"
+
+typedef struct {
+  Evidence evidence;
+  float origin, residue, level, correction;
+  LowPass low_pass;
+} RefinementState;
+
+/* What a token needs again, once the network has run on its block. */
+typedef struct {
+  Heard heard;
+  Offers offers;
+  Output out;
+  float begun, unit;
+} Pending;
+
+typedef struct {
+  Postfilter postfilter;
+  Bandwidth bandwidth;
+  size_t states;
+} Refinement;
+
+static inline void refinement_set_up(Refinement *p, Setup *setup, int tokens, int used) {
+  bandwidth_set_up(&p->bandwidth, setup);
+  if (!used) return;
+  postfilter_set_up(&p->postfilter, setup, tokens);
+  p->states = PER_LANE(state, RefinementState);
+}
+
+static inline void refinement_name(const Refinement *p, Naming *naming) {
+#define NAME_IN(part, field, count)                                                          \
+  name_part(naming, #field, "float32", p->states + FIELD_AT(RefinementState, part.field), 2, \
+            count, 1, naming->channels, (int)FLOATS(RefinementState))
+#define NAME_ONE(part, field)                                                                \
+  name_part(naming, #field, "float32", p->states + FIELD_AT(RefinementState, part.field), 1, \
+            naming->channels, (int)FLOATS(RefinementState))
+#define NAME(field) NAME_VALUE(RefinementState, p->states, field)
+  naming->prefix = "carry/watch/refinement/";
+  NAME(origin), NAME(residue), NAME(level), NAME(correction);
+#undef NAME
+#define NAME(field) NAME_IN(evidence.trends, field, BLOCK)
+  naming->prefix = "carry/watch/refinement/evidence/trends/";
+  NAME(level), NAME(velocity), NAME(acceleration), NAME(ll), NAME(lv), NAME(la), NAME(vv), NAME(va),
+      NAME(aa);
+#undef NAME
+#define NAME(field) NAME_IN(evidence, field, BLOCK)
+  naming->prefix = "carry/watch/refinement/evidence/";
+  NAME(misses), NAME(recent), NAME(bias), NAME_IN(evidence, resonators, 4 * BLOCK), NAME(bands);
+  NAME(peaks), NAME_IN(evidence, tallies, 4);
+#undef NAME
+#define NAME(field) NAME_ONE(evidence, field)
+  NAME(innovation), NAME(unit), NAME(count), NAME(elapsed), NAME(since), NAME(jumps);
+#undef NAME
+#define NAME(field) NAME_ONE(low_pass, field)
+  naming->prefix = "carry/watch/refinement/low_pass/";
+  NAME(bandwidth), NAME(real), NAME(imaginary), NAME(lag), NAME(noise), NAME(count);
+#undef NAME
+#undef NAME_ONE
+#undef NAME_IN
+}
+
+INLINE void refinement_init(const Refinement *p, const Row *row) {
+  for (int c = 0; c < row->channels; c++) {
+    RefinementState *s = STATES(RefinementState, p->states) + c;
+    s->origin = NAN, evidence_restart(&p->postfilter.analysis, &s->evidence);
+  }
+}
+
+/* The half before the network. */
+INLINE void refinement_observe(const Refinement *p, RefinementState *s, const Token *token,
+                               const RoughnessState *rough, float wraps, Pending *pending,
+                               float *features) {
+  const Anchors *a = &token->anchors;
+  const Sample *sample = &token->sample;
+  const Output *out = &pending->out;
+  pending->begun = flag(!isnan(a->origin) && !isnan(sample->last) && sample->on_change == 0);
+  if (pending->begun == 0) {
+    fill(features, 0, POST_FEATURES);
+    return;
+  }
+  const float value = out->posterior[1];
+  const float reading = apart(sample->last, sample->last_residue, a->origin, a->residue, wraps);
+  const float motion =
+      isnan(s->origin)
+          ? 0
+          : apart(a->origin, a->residue, s->origin, s->residue, wraps) + (value - s->level);
+  const Heard heard = {wrapped(bounded(motion), wraps),
+                       bounded(reading - value),
+                       bounded(reading - known(out->prior)),
+                       value - out->posterior[0],
+                       out->posterior[2] - value,
+                       known(out->rate),
+                       known(out->acceleration),
+                       known(out->noise),
+                       out->rejected,
+                       rough->first,
+                       rough->repeats,
+                       sample->stride,
+                       known(sample->noise_std),
+                       token->cues.dt,
+                       flag(is_finite(sample->value) && sample->held == 0)};
+  pending->heard = heard, s->origin = a->origin, s->residue = a->residue, s->level = value;
+  evidence_step(&p->postfilter.analysis, &s->evidence, &heard);
+  post_tokenise(&s->evidence, &heard, features, &pending->offers);
+  pending->unit = s->evidence.count >= 3 ? s->evidence.unit : 0;
+}
+
+/* The half after it. */
+INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
+                   const float *outputs, Pending *pending) {
+  const Heard *row = &pending->heard;
+  Output *out = &pending->out;
+  out->rate_reach = 0, out->noise_time = token->sample.stride;
+  if (pending->begun == 0) return;
+  const float unit = pending->unit, stride = row->stride;
+  Refined found = {0,          row->rate,  row->acceleration,
+                   row->below, row->above, (row->below + row->above) / stride,
+                   row->noise, stride};
+  if (unit > 0) {
+    const Refined x = post_judge(&p->postfilter, &pending->offers, outputs);
+    found.level = bounded(unit * x.level), found.rate = bounded(row->rate + unit * x.rate / stride);
+    found.acceleration = bounded(row->acceleration + unit * x.acceleration / stride / stride);
+    found.below = bounded(unit * x.below), found.above = bounded(unit * x.above);
+    found.rate_reach = bounded(unit * x.rate_reach / stride);
+    found.noise = bounded(unit * x.noise), found.noise_time = x.noise_time * stride;
+  }
+  const float motion = row->motion + found.level - s->correction;
+  const float residual = (1 - row->rejected) * (row->residual - found.level),
+              period = token->anchors.period;
+  s->correction = found.level;
+  if (s->low_pass.bandwidth > 0)
+    bandwidth_step(&p->bandwidth, &s->low_pass, &found, motion, residual, row, period);
+  const float level = out->posterior[1] + found.level, most_rate = token->sample.max_rate;
+  out->posterior[0] = level - found.below, out->posterior[1] = level,
+  out->posterior[2] = level + found.above;
+  out->rate = most_rate >= 0 ? within(found.rate, most_rate * period) : found.rate;
+  out->acceleration = found.acceleration, out->noise = found.noise;
+  out->rate_reach = found.rate_reach, out->noise_time = found.noise_time;
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""The paper's model, its baselines, and pretraining. Filtering needs none of it."""

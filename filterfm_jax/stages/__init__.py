@@ -1,0 +1,1 @@
+"""One job each around the filter. `model/chain.py` nests them."""

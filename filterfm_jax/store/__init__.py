@@ -1,0 +1,1 @@
+"""What every stored format is made of."""
