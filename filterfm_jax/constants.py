@@ -110,3 +110,6 @@ TONE_DRIFT = 0.05  # The most that a frequency is off, as a share of it.
 SLOWEST_ALIAS = 0.004  # In cycles per reading.
 
 RIPPLE = 0.15  # The share of what a `bandwidth` takes off that is still in the estimate.
+ROOM_FOR_COLOUR = 10.0  # In usual changes, how far the post-filter may go beyond the reading.
+OVERSTATED = (5.0, 2.5)  # A `noise_std` of so many usual misses leaves the post-filter no say; all.
+COARSE = 0.4  # A sensor that repeats more often than this is coarse, and not stuck.

@@ -65,7 +65,7 @@ def steady_tone(y: Readings) -> float | None:
     floor = np.median(sliding_window_view(np.pad(total, 12, "reflect"), 25), axis=1)
     peak = int(np.argmax(steady * (steady > _SHARP * floor) * (np.arange(len(total)) >= 8)))
     line, faster = total[max(peak - 2, 0) : peak + 3].sum(), total[peak // 2 :].sum()
-    if not peak or line < faster / 3 or total[: peak // 2].sum() < _SLOWER * line:
+    if not peak or line < faster / 3 or total[: peak // 5].sum() < _SLOWER * line:
         return None
     bins = np.arange(peak - 2, min(peak + 3, len(total)))
     return float(bins @ total[bins] / line / length)

@@ -29,7 +29,7 @@ def named(weights: Weights, state: StreamState) -> Arrays:
         arrays |= {f"{core.name}/{k}": x for k, x in core.named(parts.pop(core.name)).items()}
     if any(np.shape(x)[0] != 1 for x in parts.values()):
         raise ValueError("The state must be that of one stream, and not of a batch of them.")
-    return arrays | {name: np.asarray(x)[0] for name, x in parts.items()}
+    return arrays | {name: np.asarray(x)[0, ...] for name, x in parts.items()}
 
 
 def blank(weights: Weights, options: Options) -> Arrays:

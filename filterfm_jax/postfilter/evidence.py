@@ -184,6 +184,6 @@ class Analysis:
         )
         now = row.roughness + row.noise
         stale = state.unit / jnp.where(state.count < BLOCK, 12, 1000) > now
-        sound = ((jnp.abs(trends.level) < 1e37) & (trends.ll > 0) & (trends.ll < 1e30)).all(0)
+        sound = ((jnp.abs(trends.level) < 1e38) & (trends.ll > 0) & (trends.ll < 1e30)).all(0)
         state = chosen(stale | ~sound | (state.count == 0), self.init(len(now)), state)
         return chosen(row.fresh, self._read(state, row), state)

@@ -6,33 +6,39 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from filterfm_jax import constants as c
 from filterfm_jax.contract import Params, scan_steps
 from filterfm_jax.guard.guard import Claim, Setting
 from filterfm_jax.guard.roughness import Roughness
 from filterfm_jax.postfilter import bandwidth
 from filterfm_jax.postfilter.bandwidth import LowPass, Refined
-from filterfm_jax.postfilter.evidence import Evidence, Heard
+from filterfm_jax.postfilter.evidence import MIDDLE, Evidence, Heard
 from filterfm_jax.postfilter.network import Postfilter, tokenise
-from filterfm_jax.predictors.arithmetic import apart, bounded, chosen, known
+from filterfm_jax.predictors.arithmetic import apart, between, bounded, chosen, known, ramp, ratio
 from filterfm_jax.predictors.protocol import Flags, Lanes
 
 _YOUNG = 3
 
 
 class RefinementState(NamedTuple):
-    """The last row's estimate is `origin + residue + level`, and `correction` was added to it."""
+    """The last row's estimate is `origin + residue + level`, and `last` is what was made of it.
+
+    `lively` is one where the sensor seldom repeated itself, when it last changed.
+    """
 
     origin: Lanes
     residue: Lanes
     level: Lanes
-    correction: Lanes
+    lively: Lanes
+    last: Refined
     evidence: Evidence
     low_pass: LowPass
 
 
 def init(postfilter: Postfilter, limits: Lanes) -> RefinementState:
     zero, evidence = jnp.zeros_like(limits), postfilter.analysis.init(len(limits))
-    return RefinementState(zero + jnp.nan, zero, zero, zero, evidence, bandwidth.init(limits))
+    last = Refined._make([zero] * len(Refined._fields))
+    return RefinementState(zero + jnp.nan, zero, zero, zero, last, evidence, bandwidth.init(limits))
 
 
 def _heard(
@@ -61,15 +67,16 @@ def _heard(
 
 
 def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Heard) -> Refined:
-    found, unit, stride = (
-        postfilter.judge(params, tokenise(evidence, row)),
-        evidence.unit,
-        row.stride,
-    )
+    """The first three fields are corrections, and none exceeds what the roughness has room for.
+
+    A `noise_std` far above what the readings show asks for smoothing, which has been done.
+    """
+    found = postfilter.judge(params, tokenise(evidence, row))
+    unit, stride, room = evidence.unit, row.stride, bounded(c.ROOM_FOR_COLOUR * row.roughness)
     refined = Refined(
-        level=unit * found.level,
-        rate=row.rate + unit * found.rate / stride,
-        acceleration=row.acceleration + unit * found.acceleration / stride / stride,
+        level=between(bounded(unit * found.level), 0, row.residual, room),
+        rate=bounded(unit * found.rate).clip(-room, room) / stride,
+        acceleration=bounded(unit * found.acceleration).clip(-room, room) / stride / stride,
         below=unit * found.below,
         above=unit * found.above,
         rate_reach=unit * found.rate_reach / stride,
@@ -77,10 +84,24 @@ def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Hea
         noise_time=found.noise_time * stride,
     )
     reach = (row.below + row.above) / stride
-    plain = Refined(
-        0 * unit, row.rate, row.acceleration, row.below, row.above, reach, row.noise, stride
+    plain = Refined(*[0 * unit] * 3, row.below, row.above, reach, row.noise, stride)
+    overstated = ratio(row.hint, evidence.misses[MIDDLE] + unit / 100)
+    trust = (unit > 0) * (evidence.count >= _YOUNG) * ramp(overstated, *c.OVERSTATED)
+    return _mixed(plain, jax.tree.map(bounded, refined), trust)
+
+
+def _mixed(a: Refined, b: Refined, share: Lanes) -> Refined:
+    return jax.tree.map(lambda x, y: (1 - share) * x + jnp.where(share > 0, share * y, 0), a, b)
+
+
+def _finished(state: RefinementState, found: Refined, row: Setting) -> Refined:
+    """An empty row continues the last estimate, and a stuck sensor's band does not narrow."""
+    last, stuck = state.last, state.lively * row.present * (row.habits.change == 0)
+    found = _mixed(found, last, ~row.present * jnp.maximum(1 - row.dt, 0))
+    return found._replace(
+        below=jnp.maximum(found.below, stuck * last.below),
+        above=jnp.maximum(found.above, stuck * last.above),
     )
-    return chosen((unit > 0) & (evidence.count >= _YOUNG), jax.tree.map(bounded, refined), plain)
 
 
 def run(
@@ -96,17 +117,23 @@ def run(
     ) -> tuple[RefinementState, Refined]:
         heard, habits = _heard(state, claim, row, rough, wraps), row.habits
         evidence = postfilter.analysis.step(state.evidence, heard)
-        found = _judged(postfilter, params, evidence, heard)
-        motion = heard.motion + found.level - state.correction
+        found = _finished(state, _judged(postfilter, params, evidence, heard), row)
+        motion = heard.motion + found.level - state.last.level
         residual = (1 - heard.rejected) * (heard.residual - found.level)
+        whole = found._replace(
+            rate=bounded(heard.rate + found.rate),
+            acceleration=bounded(heard.acceleration + found.acceleration),
+        )
         given = motion, residual, habits.fresh, row.dt, period
-        low_pass, limited = bandwidth.step(state.low_pass, found, *given)
+        low_pass, limited = bandwidth.step(state.low_pass, whole, *given)
+        changed = habits.fresh & (habits.change != 0)
+        lively = jnp.where(changed, rough.repeats < c.COARSE, state.lively)
         limited = limited._replace(rate=limited.rate.clip(-habits.max_rate, habits.max_rate))
         zero = jnp.zeros_like(period)
         standing = Refined(
             zero, zero, zero, heard.below, heard.above, zero, heard.noise, habits.stride
         )
-        place = row.origin, row.residue, known(claim.value), found.level
+        place = row.origin, row.residue, known(claim.value), lively, found
         begun = jnp.isfinite(row.origin) & jnp.isfinite(habits.last) & ~habits.on_change
         return chosen(
             begun, (RefinementState(*place, evidence, low_pass), limited), (state, standing)

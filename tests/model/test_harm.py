@@ -45,14 +45,23 @@ def test_a_grid_between_clean_steps_holds_their_levels(model):
     )
 
 
-@pytest.mark.parametrize("damage", [0.3, 30])
-def test_the_guard_holds_for_any_weights(model, damage):
+def damaged(params, damage):
     rng = np.random.default_rng(0)
-    params = jax.tree.map(
-        lambda x: np.float32(x + damage * rng.standard_normal(x.shape)), model.params
-    )
-    broken = dataclasses.replace(model, params=params)
-    assert gauntlet.run(broken.filter, 60, seed=79)["worst"] < 3
+    return jax.tree.map(lambda x: np.float32(x + damage * rng.standard_normal(x.shape)), params)
+
+
+@pytest.mark.parametrize("damage", [0.3, 30])
+def test_the_guard_holds_for_any_weights_beneath_it(model, damage):
+    params = damaged(model.params, damage) | {"postfilter": model.params["postfilter"]}
+    assert gauntlet.run(dataclasses.replace(model, params=params).filter, 60, seed=79)["worst"] < 3
+
+
+def test_any_post_filter_stays_within_ten_usual_changes(model):
+    params = model.params | {"postfilter": damaged(model.params["postfilter"], 30)}
+    y = np.column_stack([ROWS / 10, ROWS // 100 % 2])
+    misses = np.abs(dataclasses.replace(model, params=params).filter(y).value - y)[300:].max(0)
+    assert 0 < misses[0] < 10.1 * 0.1
+    assert misses[1] < 1e-5
 
 
 @pytest.mark.parametrize("held", [False, True])

@@ -21,6 +21,8 @@ READ = PLANT + 0.3 * PLANT.std() * RNG.standard_normal(1500)
 
 def assert_same(actual, expected, atol=1e-6):
     for name, field in vars(expected).items():
+        if field is None:
+            continue
         scale = 1 + np.nanmax(np.abs(field), initial=0) * (name in ("rate", "acceleration"))
         np.testing.assert_allclose(getattr(actual, name), field, atol=atol * scale, err_msg=name)
 

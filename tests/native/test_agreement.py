@@ -74,7 +74,7 @@ def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
     ours = model.network.native(channels, inputs).start(Traits.plain(channels), 1.0).named()
     estimator = model.network.compiled(channels, inputs).estimator
     blank = functools.partial(estimator.init, np.zeros(channels, bool))
-    theirs = {"clock": period.init(np.ones(1, "f"), channels), "carry": jax.eval_shape(blank)}
+    theirs = {"clock": period.init(jax.numpy.ones(1), channels), "carry": jax.eval_shape(blank)}
     assert [(name, x.shape, x.dtype) for name, x in ours.items()] == [
         (f"{part}/{jax.tree_util.keystr(path, simple=True, separator='/')}", x.shape, x.dtype)
         for part, tree in theirs.items()

@@ -1,4 +1,4 @@
-"""The pinned calls of `v2`. Run as `python record_v2.py FOLDER`, it wrote `format4/`.
+"""The pinned calls of `v2` and `v3`. Run as `python record_v2.py FOLDER`, it wrote `format4/`.
 
 The files there and in `v2/`, whose states have format 3, stand for what users have stored. If a
 test on them fails, write a migration.
@@ -14,7 +14,7 @@ import filterfm_jax as ffm
 
 FIELDS = (*calls.FIELDS, "acceleration", "noise")
 SAVED_AT, LAST = 600, 640
-SOURCES = {"v2": "v2", "adapted": Path(__file__).with_name("v2") / "adapted"}
+SOURCES = {"v2": "v2", "v3": "v3", "adapted": Path(__file__).with_name("v2") / "adapted"}
 
 
 def stacked(estimate):
@@ -55,13 +55,18 @@ def answers(model):
     return found
 
 
+def all_answers():
+    newer = {f"v3 {name}": x for name, x in answers(ffm.load("v3")).items()}
+    return answers(ffm.load("v2")) | newer
+
+
 def resumed(model, path):
     y, force = (x[SAVED_AT:] for x in spring(LAST))
     return stacked(model.advance(model.load_state(path), y, inputs=force)[1])
 
 
 def record(folder):
-    (y, force), found = spring(LAST), answers(ffm.load("v2"))
+    (y, force), found = spring(LAST), all_answers()
     for name, source in SOURCES.items():
         model = ffm.load(source)
         state = model.advance(model.init(2, num_inputs=1), y[:SAVED_AT], inputs=force[:SAVED_AT])[0]

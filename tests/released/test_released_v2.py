@@ -1,4 +1,4 @@
-"""`v2` keeps its answers, and what it stored still opens. See `record_v2.py`."""
+"""`v2` and `v3` keep their answers, and what they stored still opens. See `record_v2.py`."""
 
 from pathlib import Path
 
@@ -17,11 +17,11 @@ SOURCES = record_v2.SOURCES
 
 @pytest.fixture(scope="module")
 def found():
-    return record_v2.answers(ffm.load("v2"))
+    return record_v2.all_answers()
 
 
 @pytest.mark.parametrize("call", sorted(set(ANSWERS) - set(SOURCES)))
-def test_v2_keeps_its_answers(found, call):
+def test_they_keep_their_answers(found, call):
     assert_pinned(found[call], ANSWERS[call])
 
 
@@ -36,7 +36,7 @@ def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tm
     )
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", ["v2", "adapted"])
 def test_a_state_from_before_the_guard_carries_on(name):
     """The noise is 1. A new stream would differ by far more."""
     folder, model = STORED.with_name("v2"), ffm.load(SOURCES[name])

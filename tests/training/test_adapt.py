@@ -183,10 +183,14 @@ def test_a_primed_model_runs_under_jit(primed):
 
 
 @pytest.mark.parametrize("memory", [0.4, 0.9])
-def test_coloured_noise_is_not_learned(model, memory, capsys):
-    x, y = beats(5)
-    assert ffm.adapt(model, x + signal.lfilter([1], [1, -memory], y - x)) is model
-    assert "does not look white, so the given model is kept" in capsys.readouterr().err
+def test_coloured_noise_is_taken_and_is_not_learned_as_signal(model, memory):
+    def noisy(seed):
+        x, y = beats(seed)
+        return x, x + signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], y - x)
+
+    adapted, (x, y) = ffm.adapt(model, noisy(5)[1]), noisy(6)
+    ours, before = (rmse(m.filter(y).value, x) for m in (adapted, model))
+    assert ours < min(1.02 * before, 0.98 * rmse(y, x))
 
 
 def test_nothing_new_keeps_the_given_model(primed, monkeypatch, capsys):

@@ -12,7 +12,7 @@ from scipy import fft, ndimage, signal
 
 from filterfm_jax.stages.protocol import Answer
 
-Curve = Float[np.ndarray, "steps"]
+Curve = Float[np.ndarray, "_"]
 _LEAST_READINGS, _SEGMENT = 64, 48
 _COLOURED = 2.2  # The noise's power at one end of the spectrum, over that at the other.
 

@@ -27,7 +27,7 @@ from filterfm_jax.systems.streams import PoolSize, Streams
 
 _WEIGHTS = {"level": 1.0, "harm": 1.5, "rate": 0.15, "acceleration": 0.05, "band": 0.25}
 _WEIGHTS |= {"coverage": 0.5, "rate_band": 0.06, "noise": 0.06, "noise_time": 0.03}
-_VALIDATION = 16  # It has one shard for so many of training's.
+_VALIDATION = 5  # It has one shard for so many of training's.
 _POOLED = 0.02  # Of a lane's whole error, it is added to that of its few rows.
 
 

@@ -50,7 +50,7 @@ def _stacked(rows: Rows, steps: int) -> Stacked:
     return padded.swapaxes(1, 2).reshape(len(stacked), steps, -1)
 
 
-def _answer(results: Stacked, series: int, steps: int) -> Answer:
+def _answer(results: Float[Numbers, "parts steps *lanes"], series: int, steps: int) -> Answer:
     """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
     results = results[:, :steps].reshape(len(results), steps, series, -1).swapaxes(1, 2)
     origin, residue, *fields = results if is_traced(results) else np.float64(results)

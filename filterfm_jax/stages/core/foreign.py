@@ -103,21 +103,21 @@ class Call:
     compiled: Callable[[], Compiled]
     in_c: bool
 
-    def _packed(self, raw: Array) -> Array:
+    def _packed(self, raw: Numbers) -> Array:
         @jax.custom_jvp
-        def settled(raw: Array) -> Array:
+        def settled(raw: Numbers) -> Array:
             rows = _no_rows(len(raw), self.core.channels)
             return _called(self.core, self.traits, _NOTHING, None, raw, rows, True)[0]
 
         settled.defjvp(lambda primals, tangents: (settled(*primals), *tangents))
         return settled(raw)[:, self.core.places]
 
-    def _raw(self, packed: Array) -> Array:
+    def _raw(self, packed: Numbers) -> Array:
         blank = self.core.start(self.traits, np.nan).raw()
         return jnp.tile(blank, (len(packed), 1)).at[:, self.core.places].set(packed)
 
     def _by_jax(
-        self, params: dict, period: Array | None, memory: Array | None, rows: Rows
+        self, params: dict, period: Numbers | None, memory: Numbers | None, rows: Rows
     ) -> tuple:
         is_raw = memory is not None and memory.shape[-1] == self.core.size
         given = self._packed(memory) if memory is not None and is_raw else memory
@@ -125,7 +125,7 @@ class Call:
         return self._raw(packed) if is_raw else packed, answer
 
     def _by_c(
-        self, params: dict | None, period: Array | None, memory: Array | None, rows: Rows
+        self, params: dict | None, period: Numbers | None, memory: Numbers | None, rows: Rows
     ) -> tuple:
         weights = _NOTHING
         if params is not None:

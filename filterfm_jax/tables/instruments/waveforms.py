@@ -70,9 +70,8 @@ def tdms(path: Path) -> Tables:
     """The channels of a group that have one length and one clock make a table."""
     tdms_file, sets = library("nptdms").TdmsFile, dict[tuple, list[str]]()
 
-    def load(
-        group: str, rows: int, step: float | None, start: float, names: list[str]
-    ) -> pd.DataFrame:
+    def load(key: tuple, names: list[str]) -> pd.DataFrame:
+        group, rows, step, start = key
         limits.check_size(rows, len(names))
         with tdms_file.open(path) as file:
             chosen = [file[group][name] for name in names]
@@ -89,7 +88,7 @@ def tdms(path: Path) -> Tables:
     groups = [key[0] for key in sets]
     return {
         key[0] if groups.count(key[0]) == 1 else f"{key[0]}/{names[0]}": functools.partial(
-            load, key[0], key[1], key[2], key[3], names
+            load, key, names
         )
         for key, names in sets.items()
     }

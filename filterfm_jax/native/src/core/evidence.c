@@ -92,7 +92,7 @@ INLINE void evidence_step(const Analysis *p, Evidence *s, const Heard *row) {
   OVER (i, 0, BLOCK) {
     trends->level[i] -= row->motion;
     OWN(wrong) =
-        flag(!((fabsf(trends->level[i]) < 1e37f) & (trends->ll[i] > 0) & (trends->ll[i] < 1e30f)));
+        flag(!((fabsf(trends->level[i]) < 1e38f) & (trends->ll[i] > 0) & (trends->ll[i] < 1e30f)));
   }
   s->elapsed = least(s->elapsed + row->dt, p->longest_gap);
   const int stale = s->unit / (s->count < BLOCK ? 12 : 1000) > row->roughness + row->noise;

@@ -7,7 +7,8 @@
 
 typedef struct {
   Evidence evidence;
-  float origin, residue, level, correction;
+  float origin, residue, level, lively;
+  Refined last;
   LowPass low_pass;
 } RefinementState;
 
@@ -16,18 +17,21 @@ typedef struct {
   Heard heard;
   Offers offers;
   Output out;
-  float begun, unit;
+  float begun, unit, usual;
 } Pending;
 
 typedef struct {
   Postfilter postfilter;
   Bandwidth bandwidth;
+  float room, overstated[2], coarse;
   size_t states;
 } Refinement;
 
 static inline void refinement_set_up(Refinement *p, Setup *setup, int tokens, int used) {
   bandwidth_set_up(&p->bandwidth, setup);
   if (!used) return;
+  p->room = read_number(setup, "ROOM_FOR_COLOUR"), p->coarse = read_number(setup, "COARSE");
+  read_some(setup, "OVERSTATED", p->overstated, 2, 2);
   postfilter_set_up(&p->postfilter, setup, tokens);
   p->states = PER_LANE(state, RefinementState);
 }
@@ -41,7 +45,12 @@ static inline void refinement_name(const Refinement *p, Naming *naming) {
             naming->channels, (int)FLOATS(RefinementState))
 #define NAME(field) NAME_VALUE(RefinementState, p->states, field)
   naming->prefix = "carry/watch/refinement/";
-  NAME(origin), NAME(residue), NAME(level), NAME(correction);
+  NAME(origin), NAME(residue), NAME(level), NAME(lively);
+#undef NAME
+#define NAME(field) NAME_ONE(last, field)
+  naming->prefix = "carry/watch/refinement/last/";
+  NAME(level), NAME(rate), NAME(acceleration), NAME(below), NAME(above), NAME(rate_reach);
+  NAME(noise), NAME(noise_time);
 #undef NAME
 #define NAME(field) NAME_IN(evidence.trends, field, BLOCK)
   naming->prefix = "carry/watch/refinement/evidence/trends/";
@@ -108,6 +117,15 @@ INLINE void refinement_observe(const Refinement *p, RefinementState *s, const To
   evidence_step(&p->postfilter.analysis, &s->evidence, &heard);
   post_tokenise(&s->evidence, &heard, features, &pending->offers);
   pending->unit = s->evidence.count >= 3 ? s->evidence.unit : 0;
+  pending->usual = s->evidence.misses[MIDDLE] + s->evidence.unit / 100;
+}
+
+INLINE void refined_mix(Refined *a, const Refined *b, float share) {
+#define MIX(field) a->field = (1 - share) * a->field + share * b->field
+  if (!(share > 0)) return;
+  MIX(level), MIX(rate), MIX(acceleration), MIX(below), MIX(above), MIX(rate_reach), MIX(noise);
+  MIX(noise_time);
+#undef MIX
 }
 
 /* The half after it. */
@@ -118,21 +136,30 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
   out->rate_reach = 0, out->noise_time = token->sample.stride;
   if (pending->begun == 0) return;
   const float unit = pending->unit, stride = row->stride;
-  Refined found = {0,          row->rate,  row->acceleration,
-                   row->below, row->above, (row->below + row->above) / stride,
-                   row->noise, stride};
+  const float room = bounded(p->room * row->roughness), present = token->cues.present;
+  Refined found = {0, 0, 0, row->below, row->above, (row->below + row->above) / stride, row->noise, stride};
   if (unit > 0) {
     const Refined x = post_judge(&p->postfilter, &pending->offers, outputs);
-    found.level = bounded(unit * x.level), found.rate = bounded(row->rate + unit * x.rate / stride);
-    found.acceleration = bounded(row->acceleration + unit * x.acceleration / stride / stride);
-    found.below = bounded(unit * x.below), found.above = bounded(unit * x.above);
-    found.rate_reach = bounded(unit * x.rate_reach / stride);
-    found.noise = bounded(unit * x.noise), found.noise_time = x.noise_time * stride;
+    const Refined refined = {between(bounded(unit * x.level), 0, row->residual, room),
+                             within(bounded(unit * x.rate), room) / stride,
+                             within(bounded(unit * x.acceleration), room) / stride / stride,
+                             bounded(unit * x.below),
+                             bounded(unit * x.above),
+                             bounded(unit * x.rate_reach / stride),
+                             bounded(unit * x.noise),
+                             x.noise_time * stride};
+    refined_mix(&found, &refined, ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1]));
   }
-  const float motion = row->motion + found.level - s->correction;
-  const float residual = (1 - row->rejected) * (row->residual - found.level),
-              period = token->anchors.period;
-  s->correction = found.level;
+  refined_mix(&found, &s->last, (1 - present) * (1 - row->dt));
+  const float stuck = s->lively * present * flag(token->sample.change == 0);
+  found.below = most(found.below, stuck * s->last.below);
+  found.above = most(found.above, stuck * s->last.above);
+  if (row->fresh != 0 && token->sample.change != 0) s->lively = flag(row->repeats < p->coarse);
+
+  const float motion = row->motion + found.level - s->last.level, period = token->anchors.period;
+  const float residual = (1 - row->rejected) * (row->residual - found.level);
+  s->last = found, found.rate = bounded(row->rate + found.rate);
+  found.acceleration = bounded(row->acceleration + found.acceleration);
   if (s->low_pass.bandwidth > 0)
     bandwidth_step(&p->bandwidth, &s->low_pass, &found, motion, residual, row, period);
   const float level = out->posterior[1] + found.level, most_rate = token->sample.max_rate;
