@@ -82,7 +82,7 @@ def first_network() -> TrainConfig:
         warmup_steps=50,
         weight_decay=0.02,
         prior_weight=0.3,
-        validate_every=3000,
+        validate_every=4000,
         validation_batches=30,
         checkpoint_every=500,
         log_every=100,

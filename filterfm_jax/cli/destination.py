@@ -2,14 +2,19 @@
 
 import contextlib
 import io
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 import filelock
+import pandas as pd
+import pyarrow as pa
 
 from filterfm_jax.atomic import require_writable, staged
+from filterfm_jax.tables.output import write_csv
+from filterfm_jax.tables.selection import Selection
 
 
 def _lock_of(path: Path) -> Path:
@@ -27,7 +32,7 @@ def alone_with(path: Path) -> Iterator[None]:
         yield
 
 
-def check_outputs(source: Path | None, **outputs: Path | None) -> None:
+def check_outputs(source: Path | None, parquet: bool = False, **outputs: Path | None) -> None:
     """Refuses, before any work, outputs that cannot be written or would destroy something."""
     taken = [] if source is None else [source]
     for flag, path in outputs.items():
@@ -38,6 +43,8 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
                 path.exists() and other.exists() and path.samefile(other)
             ):
                 raise ValueError(f"--{flag} would overwrite {other}; choose another name.")
+        if source and path.suffix == ".parquet" and source.resolve() in path.resolve().parents:
+            raise ValueError(f"--{flag} lies in {source}, and would be read with it next time.")
         if path.exists() and not path.is_file():
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
         require_writable(path)
@@ -48,7 +55,7 @@ def check_outputs(source: Path | None, **outputs: Path | None) -> None:
     if (plot := outputs.get("plot")) and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {plot}.")
     output = outputs.get("output")
-    if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npy"):
+    if output and output.suffix.lower() in (".xlsx", ".xls", ".npy", *[".parquet"] * (not parquet)):
         raise ValueError(f"The output is CSV text, so it should not be named {output.name}.")
 
 
@@ -68,3 +75,24 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
     else:
         with staged(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             yield file
+
+
+@contextlib.contextmanager
+def table_output(
+    path: Path | None, selection: Selection
+) -> Iterator[Callable[[pd.DataFrame | pa.Table], None]]:
+    """Takes the parts of one table, and writes Parquet or CSV, as the name says."""
+    if path and path.suffix.lower() == ".parquet":
+        from filterfm_jax.tables import parquet  # Arrow's datasets are slow to import.
+
+        numeric = {*selection.channels, *selection.input_columns, *selection.time_columns}
+        with staged(path) as scratch, parquet.writing(scratch) as write:
+            yield lambda x: write(x if isinstance(x, pa.Table) else parquet.from_pandas(x, numeric))
+        return
+    headers = itertools.chain([True], itertools.repeat(False))
+    with text_output(path) as file:
+        yield lambda x: write_csv(
+            x.to_pandas(integer_object_nulls=True) if isinstance(x, pa.Table) else x,
+            file,
+            next(headers),
+        )

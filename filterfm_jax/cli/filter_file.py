@@ -9,15 +9,14 @@ import pandas as pd
 
 from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags, loading, reading
-from filterfm_jax.cli.destination import check_outputs, text_output
+from filterfm_jax.cli.destination import check_outputs, table_output
 from filterfm_jax.estimate import Estimate, mapped
 from filterfm_jax.evaluation.diagnostics import about_tone
 from filterfm_jax.model import frames
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.stages.protocol import Answer
 from filterfm_jax.tables import clock, grids
-from filterfm_jax.tables.files import read_table
-from filterfm_jax.tables.output import write_csv
+from filterfm_jax.tables.files import is_parquet, read_table
 from filterfm_jax.tables.selection import Selection, as_written_out, later_rows, select
 
 _MOST_TONES_NAMED = 4
@@ -25,9 +24,12 @@ _MOST_TONES_NAMED = 4
 
 def run(options: Namespace) -> None:
     source = Path(options.input)
-    check_outputs(source, output=options.output, plot=options.plot)
-    if options.state:
-        raise ValueError("--state is for live streams: pipe the rows to `filterfm filter -`.")
+    check_outputs(source, True, output=options.output, plot=options.plot, state=options.state)
+    if options.state or is_parquet(source):
+        from filterfm_jax.cli import filter_pieces  # Arrow's datasets are slow to import.
+
+        if options.state or filter_pieces.is_large(source, options):
+            return filter_pieces.run(source, options)
     for flag in ("plot", "forecast") if options.every else ():
         if getattr(options, flag) is not None:
             raise ValueError(f"--{flag} cannot be used with --every.")
@@ -64,9 +66,11 @@ def run(options: Namespace) -> None:
     if options.plot:
         with staged(options.plot) as scratch:
             _plot(scratch, source, table, selection, binding, fields, estimate, *forecasts[:1])
-    with text_output(options.output) as file:
-        for index, part in enumerate(parts):
-            write_csv(part, file, header=index == 0)
+    if len(parts) > 1 and Path(options.output or "").suffix.lower() == ".parquet":
+        parts = [pd.concat([parts[0], *(x.mask(x == "").astype(object) for x in parts[1:])])]
+    with table_output(options.output, selection) as write:
+        for part in parts:
+            write(part)
 
 
 def _findings(selection: Selection, answer: Answer, counted: bool) -> Iterator[str]:

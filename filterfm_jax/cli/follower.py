@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.cli import loading
-from filterfm_jax.model import chain, frames, stream
+from filterfm_jax.cli import loading, reading
+from filterfm_jax.model import chain, frames, pieces, stream
+from filterfm_jax.model.fleet import FleetState, Key, Track, checksum, key_of, noted, owner_of
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.options import OPTIONS, Options
 from filterfm_jax.model.state import read_state, write_state
-from filterfm_jax.model.stream import StreamState
 from filterfm_jax.tables.dates import DAY
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
@@ -22,18 +22,20 @@ from filterfm_jax.tables.rows import Row, RowReader
 class Place:
     """Where a stream has got to. `written` is how many bytes of the file `output` that took.
 
-    `rejected` counts each channel's outliers since the command started.
+    `rejected` and `verdicts` count for each channel, since the command started.
     """
 
-    state: StreamState
-    clock: LiveClock = LiveClock()
+    fleet: FleetState
     output: str = ""
     written: int = 0
-    rejected: tuple[int, ...] = ()
+    rejected: np.ndarray | None = None
+    verdicts: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Follower:
+    """A stream with no groups is stored as one stream's state, and not as a fleet."""
+
     model: Model
     reader: RowReader
     binding: frames.Binding
@@ -57,42 +59,90 @@ class Follower:
         return chain.checked(self.model, len(self.binding.channels), inputs, self.binding.told)
 
     def start(self) -> Place:
-        return Place(stream.begin(self.model, self._options, self.binding.period))
+        fleet = pieces.begun(self.binding, self.reader.selection, None)
+        return Place(fleet if fleet.layout.group else self._with(fleet, (), self._blank(fleet)))
+
+    def _blank(self, fleet: FleetState) -> Track:
+        return Track(stream.begin(owner_of(self.model, fleet), fleet.options, fleet.layout.period))
+
+    @staticmethod
+    def _with(fleet: FleetState, key: Key, track: Track) -> FleetState:
+        return dataclasses.replace(fleet, tracks=fleet.tracks | {key: track})
 
     def load(self, path: Path) -> Place:
         state, notes = read_state(path, self.model)
-        if notes.get("columns") != self._columns:
-            raise ValueError(
-                f"{path} was saved for {notes.get('columns')}, not for {self._columns}."
-            )
-        loading.prepare(stream.owner(self.model, state))
-        # Format 1 noted only the last time.
-        clock = json.loads(notes.get("clock", "null")) or {"last": notes["last_time"] or None}
-        clock = LiveClock(**clock | {"recent": tuple(clock.get("recent", ()))})
-        return Place(state, clock, notes.get("output", ""), int(notes.get("written", 0)))
+        if isinstance(state, FleetState):
+            fleet = pieces.begun(self.binding, self.reader.selection, state)
+        else:
+            fleet = self.start().fleet
+            if notes.get("columns") != self._columns or fleet.layout.group:
+                raise ValueError(
+                    f"{path} was saved for one series of {notes.get('columns')}, not for "
+                    f"{'groups of ' * bool(fleet.layout.group)}{self._columns}."
+                )
+            # Format 1 noted only the last time.
+            clock = json.loads(notes.get("clock", "null")) or {"last": notes["last_time"] or None}
+            track = Track(state, LiveClock.from_dict(clock))
+            fleet = FleetState({(): track}, fleet.layout, state.options, state.weights)
+        loading.prepare(owner_of(self.model, fleet))
+        return Place(fleet, notes.get("output", ""), int(notes.get("written", 0)))
 
     def save(self, path: Path, place: Place) -> None:
-        notes = {"columns": self._columns, "clock": json.dumps(vars(place.clock))}
-        notes |= {"output": place.output, "written": str(place.written)}
-        write_state(path, self.model, place.state, notes)
+        notes = {"output": place.output, "written": str(place.written)}
+        if (alone := place.fleet.tracks.get(())) is not None:
+            notes |= {"columns": self._columns, "clock": json.dumps(vars(alone.clock))}
+        write_state(path, self.model, alone.state if alone else place.fleet, notes)
+
+    def key(self, row: Row) -> Key:
+        names = self.reader.names
+        return key_of(row.cells[names.index(str(x))] for x in self.reader.selection.group_columns)
+
+    def clock(self, place: Place, row: Row) -> LiveClock:
+        track = place.fleet.tracks.get(self.key(row))
+        return track.clock if track else LiveClock()
+
+    def has_seen(self, place: Place, row: Row) -> bool:
+        track = place.fleet.tracks.get(self.key(row))
+        if not (track and track.clock.last) or row.time is None:
+            return False
+        last = Decimal(track.clock.last)
+        return row.time < last or (row.time == last and checksum(self._values(row)) in track.seen)
+
+    def _values(self, row: Row) -> np.ndarray:
+        channels = len(self.binding.channels)
+        return np.append(row.values[:channels] * self.binding.factor, row.values[channels:])
 
     def advance(self, place: Place, row: Row) -> tuple[Place, list | None, str]:
         """The next place; the results, unless the row has no place in time; and any fault."""
-        clock, dt, binding = place.clock, None, self.binding
-        if self.reader.selection.time_columns:
-            if row.time is None:
-                return place, None, row.fault
-            now = row.time
+        fleet, key, dt, binding = place.fleet, self.key(row), None, self.binding
+        timed, unread = bool(fleet.layout.time), row.fault and np.isnan(row.values).all()
+        if (timed and row.time is None) or (unread and key not in fleet.tracks):
+            return place, None, row.fault
+        if key not in fleet.tracks:
+            fleet.admit([key])
+        state, clock, seen = fleet.tracks.get(key) or self._blank(fleet)
+        if (now := row.time) is not None:
             if clock.last and self.reader.tells_time_of_day:  # Half a day behind is the next day.
                 now += DAY * max(round((Decimal(clock.last) - now) / DAY), 0)
             clock, placed, dt = clock.placed(now)
             if not placed:
-                return dataclasses.replace(place, clock=clock), None, "goes back in time"
-        y, inputs = np.split(row.values, [len(binding.channels)])
-        given = y * binding.factor, dt, binding.noise_std, inputs
-        state, answer = stream.step(stream.owner(self.model, place.state), place.state, *given)
+                fleet = self._with(fleet, key, Track(state, clock, seen))
+                return dataclasses.replace(place, fleet=fleet), None, "goes back in time"
+        y, inputs = np.split(values := self._values(row), [len(binding.channels)])
+        given = y, dt, binding.noise_std, inputs
+        state, answer = stream.step(stream.owner(self.model, state), state, *given)
         estimate = binding.in_table_units(answer).estimate()
         results = [x.item() for x in frames.result_columns(estimate, self.fields)]
-        rejected = tuple(np.add(place.rejected or 0, answer.rejected > 0.5).tolist())
-        moved = dataclasses.replace(place, state=state, clock=clock, rejected=rejected)
+        track = Track(state, clock, noted(seen if dt == 0 else (), [checksum(values)]))
+        faults = None if answer.fault is None else reading.fault_counts(np.array([answer.fault]))
+        moved = dataclasses.replace(
+            place,
+            fleet=self._with(fleet, key, track),
+            rejected=_counted(place.rejected, 1 * np.asarray(answer.rejected > 0.5)),
+            verdicts=None if faults is None else _counted(place.verdicts, faults),
+        )
         return moved, results, row.fault
+
+
+def _counted(total: np.ndarray | None, more: np.ndarray) -> np.ndarray:
+    return more if total is None else total + more

@@ -7,6 +7,7 @@ import itertools
 import math
 import sys
 import threading
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from decimal import Decimal
@@ -56,9 +57,13 @@ class _Saver:
             self._saved = place
 
     def _keep_saving(self) -> None:
-        while not self._done.wait(_SAVE_EVERY_SECONDS):
+        """A large fleet is saved less often, so that saving takes a tenth of the time at most."""
+        took = 0.0
+        while not self._done.wait(max(_SAVE_EVERY_SECONDS, 10 * took)):
             try:
+                began = time.monotonic()
                 self._save()
+                took = time.monotonic() - began
             except OSError as error:
                 flags.say(f"warning: the state could not be saved ({error}); trying again.")
 
@@ -82,21 +87,33 @@ def _caught_up(follower: Follower, place: Place, journal: Journal, resuming: boo
             not any(cells[width:]) and results is not None and not any(map(_is_blank, results))
         )
         place = place if garbled else moved
-    return dataclasses.replace(place, output=str(journal.path), written=journal.size, rejected=())
+    return dataclasses.replace(
+        place, output=str(journal.path), written=journal.size, rejected=None, verdicts=None
+    )
 
 
-def _unanswered(rows: Rows, place: Place, journal: Journal) -> Rows:
+def _unanswered(follower: Follower, rows: Rows, place: Place, journal: Journal) -> Rows:
     """Skips the rows that a restarted source sends again. Only their times can identify them."""
     answered: Iterator[list[str]] | None = None
     for number, row in rows:
         cells = [str(defused(cell)) for cell in row.cells]
         if answered is None:
-            if row.time is None or not place.clock.last or row.time > Decimal(place.clock.last):
+            last = follower.clock(place, row).last
+            if row.time is None or not last or row.time > Decimal(last):
                 return itertools.chain([(number, row)], rows)
             answered = itertools.dropwhile(lambda x, c=cells: x[: len(c)] != c, journal.rows())  # type: ignore[misc]
         if next(answered, [])[: len(cells)] != cells:
             return itertools.chain([(number, row)], rows)
     return rows
+
+
+def _unseen(follower: Follower, rows: Rows, place: Place) -> Rows:
+    """With no output to compare, each series skips the rows up to its saved time."""
+    moved = set()
+    for number, row in rows:
+        if follower.key(row) in moved or not follower.has_seen(place, row):
+            moved |= {follower.key(row)} & place.fleet.tracks.keys()
+            yield number, row
 
 
 def _start(options: Namespace) -> tuple[Follower, Rows]:
@@ -114,7 +131,6 @@ def _start(options: Namespace) -> tuple[Follower, Rows]:
 def run(options: Namespace) -> None:
     for flag in (
         "plot",
-        "group",
         "sort",
         "header_line",
         "data_line",
@@ -148,13 +164,17 @@ def run(options: Namespace) -> None:
         saver = _Saver(follower, place, options.state, journal)
         saver.start()
         try:
-            for number, row in _unanswered(rows, place, journal) if journal else rows:
+            if journal:
+                rows = _unanswered(follower, rows, place, journal)
+            elif selection.group_columns:
+                rows = _unseen(follower, rows, place)
+            for number, row in rows:
                 with options.stops.deferred():
-                    was_stuck = place.clock.is_stuck
+                    was_stuck = follower.clock(place, row).is_stuck
                     place, results, fault = follower.advance(place, row)
                     if fault:
                         flags.say(f"warning: line {number} {fault}; taken as missing.")
-                    if place.clock.is_stuck and not was_stuck:
+                    if follower.clock(place, row).is_stuck and not was_stuck:
                         flags.say("warning: the clock does not advance; rows are evenly spaced.")
                     found = [math.nan] * len(added) if results is None else results
                     line = csv_line([*row.cells, *("" if _is_blank(x) else x for x in found)])
@@ -169,6 +189,8 @@ def run(options: Namespace) -> None:
         finally:
             with contextlib.suppress(KeyboardInterrupt), options.stops.deferred():
                 saver.stop()
-        counts = zip(selection.channels, place.rejected, strict=False)
-        if place.rejected:
+        if place.rejected is not None:
+            counts = zip(selection.channels, place.rejected, strict=True)
             flags.say(f"rejected as outliers: {reading.some(f'{x} {n}' for x, n in counts)}")
+        if place.verdicts is not None:
+            flags.say(*reading.faults(selection.channels, place.verdicts))

@@ -83,8 +83,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("filter", help="filter a table, or a live stream")
     add = command.add_argument
-    add("input", help=f"{_FILE}, or - for a live stream")
-    add("-o", "--output", type=Path, help="a CSV file; standard output by default")
+    add("input", help=f"{_FILE}; a folder of Parquet files; or - for a live stream")
+    add("-o", "--output", type=Path, help="a CSV or .parquet file; standard output by default")
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
     add("--model", help="a model folder or a name such as v1; the newest weights by default")
     add("--rate", action="store_true", help="add NAME_rate, the change per unit of time")
@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--smooth", action="store_true", help="also use later rows; the result is not causal")
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--every", metavar="P", help="write a row at each multiple of P, such as 0.1 or 1min")
-    add("--state", type=Path, metavar="FILE", help="live streams: resume from and save to FILE")
+    add("--state", type=Path, metavar="FILE", help="resume from FILE, and save to it")
     _add_hint_flags(command)
     _add_table_flags(command)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from jaxtyping import Float
 from tqdm import tqdm
 
@@ -177,11 +178,11 @@ class Binding:
                     if name not in whole:
                         whole[name] = np.empty((edges[-1], part.shape[2]))
                     whole[name][slice(*edges[n : n + 2]) if grid else rows] = part[0]
-        empty = [
-            np.empty((0, len(self.channels if x in PER_CHANNEL else self.states)))
-            for x in Answer._fields
-        ]
-        return self.in_table_units(Answer(**whole) if whole else Answer._make(empty))
+        return self.in_table_units(Answer(**whole)) if whole else self.no_answer()
+
+    def no_answer(self) -> Answer:
+        widths = (len(self.channels if x in PER_CHANNEL else self.states) for x in Answer._fields)
+        return Answer._make(np.empty((0, width)) for width in widths)
 
 
 def _snapped(points: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -206,3 +207,14 @@ def with_results(
         dict(zip(names, result_columns(estimate, fields), strict=True)), table.index
     )
     return pd.concat([table, added], axis=1).rename_axis(columns=table.columns.name)
+
+
+def arrow_results(names: Sequence[str], estimate: Estimate, fields: Sequence[str]) -> pa.Table:
+    return pa.table(
+        [pa.array(x, from_pandas=True) for x in result_columns(estimate, fields)], names
+    )
+
+
+def beside(table: pa.Table, added: pa.Table) -> pa.Table:
+    schema = pa.schema([*table.schema, *added.schema])
+    return pa.table([*table.columns, *added.columns], schema=schema)

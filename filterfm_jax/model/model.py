@@ -12,6 +12,7 @@ from filterfm_jax import arrays, pytrees
 from filterfm_jax.arrays import Duration
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.model import chain, checks, storage, stream
+from filterfm_jax.model.fleet import FleetState
 from filterfm_jax.model.options import Told
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import read_state, write_state
@@ -132,7 +133,7 @@ class Model(Weights):
         The options of `filter` take column names here.
 
         Args:
-            df: A pandas or Polars table. Its kind, index and row order are kept.
+            df: A pandas, Polars, Dask or Spark table. The same kind comes back, lazily if it is lazy.
             time: The time column; by default an index of times, or a column that looks like one.
             group: The columns that tell separate series apart.
             columns: The columns to filter; by default all numeric ones but counters and times.
@@ -150,6 +151,38 @@ class Model(Weights):
             dataframes.Roles(time, group, columns, inputs),
             dataframes.hints(noise_std, period, told),
             dataframes.Request(smooth, [name for name, x in extras.items() if x], every, at),
+        )
+
+    def advance_frame(
+        self,
+        state: FleetState | None,
+        df: Frame,
+        time: Names | None = None,
+        group: Names | None = None,
+        *,
+        columns: Names | None = None,
+        noise_std: float | Mapping[Hashable, float] | None = None,
+        inputs: Names = (),
+        period: Duration | None = None,
+        rate: bool = False,
+        acceleration: bool = False,
+        surprise: bool = False,
+        **told: object,
+    ) -> tuple[FleetState | None, Frame]:
+        """`filter_frame` on the next piece of a log, from `state`, which is None at first.
+
+        Rows that are no later than their series' state are left out. New series may appear.
+        """
+        from filterfm_jax.model import dataframes  # pandas takes longer to import than all else.
+
+        extras = {"rate": rate, "acceleration": acceleration, "surprise": surprise}
+        return dataframes.advance_frame(
+            self,
+            state,
+            df,
+            dataframes.Roles(time, group, columns, inputs),
+            dataframes.hints(noise_std, period, told),
+            [name for name, x in extras.items() if x],
         )
 
     def init(
@@ -221,11 +254,11 @@ class Model(Weights):
             params = fitted.stored(params, self.physics)
         storage.write_model(folder, self.description, params)
 
-    def save_state(self, state: StreamState, path: str | os.PathLike[str]) -> None:
-        """Writes a stream's state to one file, atomically."""
+    def save_state(self, state: StreamState | FleetState, path: str | os.PathLike[str]) -> None:
+        """Writes a stream's state, or a fleet's, to one file, atomically."""
         write_state(path, self, state, {})
 
-    def load_state(self, path: str | os.PathLike[str]) -> StreamState:
+    def load_state(self, path: str | os.PathLike[str]) -> StreamState | FleetState:
         """Reads a state that these weights saved or, for the default, that earlier ones did."""
         return read_state(path, self)[0]
 

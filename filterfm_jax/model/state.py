@@ -12,14 +12,16 @@ import numpy as np
 from filterfm_jax.atomic import staged
 from filterfm_jax.legacy import states as legacy
 from filterfm_jax.model import chain, storage, stream
+from filterfm_jax.model.fleet import FleetState, Layout, Track, owner_of
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.settings import from_dict
 from filterfm_jax.store import formats
 from filterfm_jax.store.tensors import Arrays, read_arrays, write_arrays
+from filterfm_jax.tables.live_clock import LiveClock
 
-FORMAT_VERSION = 4
+FORMAT_VERSION, FLEET_VERSION = 4, 1
 
 
 def named(weights: Weights, state: StreamState) -> Arrays:
@@ -53,10 +55,42 @@ def restored(weights: Weights, options: Options, arrays: Arrays) -> StreamState:
     return StreamState(parts | rest, options, weights.fingerprint)
 
 
+def _stacked(weights: Weights, fleet: FleetState) -> Arrays:
+    """Each part has the series as its first axis."""
+    shapes = blank(weights, fleet.options)
+    arrays = {k: np.empty((len(fleet.tracks), *x.shape), x.dtype) for k, x in shapes.items()}
+    for n, track in enumerate(fleet.tracks.values()):
+        for name, x in named(weights, track.state).items():
+            arrays[name][n] = x
+    return arrays
+
+
+def _fleet(weights: Weights, options: Options, arrays: Arrays, described: dict) -> FleetState:
+    if described["version"] != FLEET_VERSION:
+        raise ValueError(
+            f"its fleet has format version {described['version']}; upgrade this package"
+        )
+    tracks = {}
+    for n, (key, clock, seen) in enumerate(described["series"]):
+        state = restored(weights, options, {name: x[n, ...] for name, x in arrays.items()})
+        tracks[tuple(key)] = Track(state, LiveClock.from_dict(clock), tuple(seen))
+    layout = Layout._make(tuple(x) if isinstance(x, list) else x for x in described["layout"])
+    return FleetState(tracks, layout, options, weights.fingerprint)
+
+
 def write_state(
-    path: str | os.PathLike[str], weights: Weights, state: StreamState, notes: Mapping[str, str]
+    path: str | os.PathLike[str],
+    weights: Weights,
+    state: StreamState | FleetState,
+    notes: Mapping[str, str],
 ) -> None:
-    arrays = named(stream.owner(weights, state), state)
+    if isinstance(state, FleetState):
+        arrays = _stacked(owner_of(weights, state), state)
+        series = [(key, vars(x.clock), x.seen) for key, x in state.tracks.items()]
+        fleet = {"version": FLEET_VERSION, "layout": state.layout, "series": series}
+        notes = {**notes, "fleet": json.dumps(fleet)}
+    else:
+        arrays = named(stream.owner(weights, state), state)
     with staged(path) as scratch:
         described = {
             "weights": state.weights,
@@ -67,7 +101,7 @@ def write_state(
 
 def read_state(
     path: str | os.PathLike[str], weights: Weights
-) -> tuple[StreamState, dict[str, str]]:
+) -> tuple[StreamState | FleetState, dict[str, str]]:
     """The state, and the metadata that holds any notes which were saved with it."""
     stored = read_arrays(Path(path))
     if "state_version" not in stored[1]:
@@ -91,9 +125,10 @@ def read_state(
             try:
                 if version != "1" and "checksum" not in metadata:
                     raise ValueError("it has no checksum")
-                return restored(
-                    owner, from_dict(Options, json.loads(metadata["options"])), arrays
-                ), metadata
+                options = from_dict(Options, json.loads(metadata["options"]))
+                if "fleet" in metadata:
+                    return _fleet(owner, options, arrays, json.loads(metadata["fleet"])), metadata
+                return restored(owner, options, arrays), metadata
             except (ValueError, TypeError, IndexError) as error:
                 raise ValueError(f"{path} is damaged: {str(error).rstrip('.')}.") from error
     except KeyError as error:

@@ -49,7 +49,7 @@ def _checksum(arrays: Arrays, metadata: Mapping[str, str]) -> str:
 
 
 def write_arrays(path: Path, arrays: Arrays, **metadata: str) -> None:
-    contiguous = {name: np.array(x, order="C") for name, x in arrays.items()}
+    contiguous = {name: np.asarray(x, order="C") for name, x in arrays.items()}
     # Releases that know only "digest" need it to get as far as saying that the format is newer.
     metadata["digest"] = digest(contiguous)
     metadata["checksum"] = _checksum(contiguous, metadata)

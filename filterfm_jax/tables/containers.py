@@ -31,6 +31,20 @@ def read_array(path: Path) -> pd.DataFrame:
     return table if array.dtype.names else table.rename(columns=lambda i: f"column{i + 1}")
 
 
+def read_parquet_folder(path: Path) -> pd.DataFrame:
+    from filterfm_jax.tables import parquet  # Arrow's datasets are slow to import.
+
+    source = parquet.opened(path)
+    if parquet.cells(source) > limits.MAX_CELLS:
+        raise ValueError(
+            f"{path} has over {limits.MAX_CELLS:,} cells, which can only be filtered in batches: "
+            "without --sort, --smooth, --every, --forecast or --plot."
+        )
+    if not (tables := [parquet.to_pandas(x) for x in parquet.batches(source)]):
+        raise ValueError(f"{path} has no rows of data.")
+    return pd.concat(tables)
+
+
 def read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet, types
 

@@ -79,8 +79,17 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
+def is_parquet(path: Path) -> bool:
+    """A file of that name, or a folder with any."""
+    if path.is_dir():
+        return any(path.rglob("*.parquet"))
+    return path.is_file() and path.suffix.lower() == ".parquet"
+
+
 def read_table(path: Path, spelling: Spelling) -> pd.DataFrame:
     """The cells of a text file stay as they are written, and the index holds line numbers."""
+    if path.is_dir() and is_parquet(path):
+        return _numbered(containers.read_parquet_folder(path))
     if not (path.is_file() or (path / "metadata.yaml").is_file()):
         raise FileNotFoundError(f"There is no file {path}.")
     if path.stat().st_size > limits.MAX_BYTES:

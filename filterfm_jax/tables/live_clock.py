@@ -27,6 +27,10 @@ class LiveClock:
     recent: tuple[float, ...] = ()
     still: int = 0
 
+    @classmethod
+    def from_dict(cls, values: dict) -> "LiveClock":
+        return cls(**values | {"recent": tuple(values.get("recent", ()))})
+
     @property
     def is_stuck(self) -> bool:
         return not self.recent and self.still >= _STUCK

@@ -15,7 +15,7 @@ _EPOCH = (9e8, 2.3e9)  # Seconds, from 1998 to 2042.
 _ONE_WAY = 0.9
 
 
-def _is_clock_name(name: Hashable) -> bool:
+def is_clock_name(name: Hashable) -> bool:
     return bool(conventions.CLOCK_NAME.fullmatch(str(name)[:200].strip().lstrip("%#_ ")))
 
 
@@ -39,10 +39,10 @@ def holds_times(name: Hashable, values: Values) -> bool:
     if len(values) == 1:  # A live stream's first row cannot show a direction.
         return bool(conventions.STAMP_PART.fullmatch(spelled)) or is_epoch(values, True)
     named = bool(conventions.TIME_WORD.search(spelled)) or (
-        _is_clock_name(name) and spelled not in ("t", "ts")
+        is_clock_name(name) and spelled not in ("t", "ts")
     )
     stamp = bool(conventions.STAMP_PART.fullmatch(spelled))
-    stuck = named and _is_clock_name(name) and bool((values == values[0]).all())
+    stuck = named and is_clock_name(name) and bool((values == values[0]).all())
     return stamp or stuck or (named and _runs_one_way(values)) or is_epoch(values, True)
 
 
@@ -65,7 +65,7 @@ def _candidates(table: pd.DataFrame, free: Sequence[Hashable]) -> Iterator[list[
     for name in free:
         # Alone, "T" is as often a temperature; as a time it only rises.
         rising = name != "T" or (np.diff(numbers.parse(table[name])[0]) > 0).all()
-        if _is_clock_name(name) and rising and name not in parts:
+        if is_clock_name(name) and rising and name not in parts:
             yield [name]
     if parts:
         yield parts
@@ -87,7 +87,7 @@ def _distinct(columns: pd.DataFrame) -> int:
 
 
 def find_clock(table: pd.DataFrame, free: Sequence[Hashable]) -> list[Hashable]:
-    """The likeliest clock that advances, unless a later one is sound and over twice as fine."""
+    """The likeliest clock that advances, unless another has over twice as many distinct times."""
     best: list[Hashable] = []
     most = int(len(table) > 1)
     for names in _candidates(table, free):
@@ -121,3 +121,14 @@ def reason_to_leave(column: pd.Series, values: Values, series: Series) -> str:
         if padded or several or conventions.IDENTIFIER_NAME.fullmatch(spelled):
             return "a label"
     return ""
+
+
+def is_named_as_no_signal(name: Hashable, whole: bool) -> bool:
+    """For a numeric column whose values are not known yet."""
+    spelled = conventions.words(name)
+    patterns = (
+        conventions.STAMP_PART,
+        *(conventions.COUNTER_NAME, conventions.IDENTIFIER_NAME) * whole,
+    )
+    clocked = is_clock_name(name) and spelled not in ("t", "ts")
+    return clocked or any(x.fullmatch(spelled) for x in patterns)

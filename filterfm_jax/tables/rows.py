@@ -12,14 +12,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from filterfm_jax.tables import (
-    clock,
     conventions,
-    date_parts,
-    dates,
     keyed,
     layout,
     limits,
     numbers,
+    stamps,
 )
 from filterfm_jax.tables.layout import Spelling
 from filterfm_jax.tables.names import flag, matches
@@ -28,7 +26,6 @@ from filterfm_jax.tables.selection import Choices, Selection, missing_marks, sel
 Line = tuple[int, str]
 
 _MOST_GARBLED_AT_START = 20
-_LARGEST_TIME = Decimal("1e30")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,41 +217,11 @@ class RowReader:
             changed = by_name[name] not in ("", self.first[name])
             if changed and conventions.SERIES_NAME.fullmatch(conventions.words(name)):
                 raise ValueError(
-                    f"The stream holds several series, told apart by {name!r}: pipe each to its "
-                    f"own command, or filter a file with {flag('group', [name])} (or --no-group)."
+                    f"The stream holds several series, told apart by {name!r}: pass "
+                    f"{flag('group', [name])} (or --no-group, if it is one series)."
                 )
 
     def _time(self, by_name: dict[str, str]) -> Decimal | None:
-        time_format = self.choices.time_format
-        cells = {name: by_name[str(name)].strip() for name in self.selection.time_columns}
-        text = " ".join(cells.values())[:100]
-        unit, offset = 1, Decimal(0)
-        if time_format is None and numbers.is_number(text) and len(cells) == 1:
-            dated = clock.packed_date(pd.Series([self.first[str(*cells)]]))
-            if dated is None:
-                number = Decimal(text) if re.fullmatch(r"[-+\d.]+(?:[eE].{1,4})?", text) else None
-                return number if number is not None and abs(number) < _LARGEST_TIME else None
-            time_format, unit = dated
-        if time_format is None and all(map(numbers.is_number, cells.values())):
-            table = pd.DataFrame([cells])
-            if len(parts := date_parts.find(table, list(cells))) < len(cells):
-                return None
-            whole, rest = (float(x[0]) for x in date_parts.joined(table, parts))
-            return Decimal(whole) + Decimal(f"{rest:.9f}") if abs(whole + rest) < 1e30 else None
-        if time_format is None and re.fullmatch(dates.CLOCK, text):
-            stopwatch = re.fullmatch(r"\d+:\d\d\.\d+", text)
-            found = dates.time_of_day(pd.Series(["0:" + text if stopwatch else text]))[0]
-            # Stored streams count a time of day from the first midnight of 2000.
-            return Decimal(f"{found:.9f}") + 946_684_800 if np.isfinite(found) else None
-        if time_format is None or "%z" not in time_format:
-            text, zone = dates.without_zone(text)
-            offset = Decimal(0 if isinstance(zone, str) else zone)
-            time_format = time_format and dates.without_zone_code(time_format)
-        if time_format is None:
-            # Only a month's name beside a whole year leaves no doubt about the order.
-            named = re.search("[a-z]{2}", text) and re.search(r"\b\d{4}\b", text)
-            time_format = "mixed" if named and re.fullmatch(dates.DATE, text) else "ISO8601"
-        moment = pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
-        if pd.isna(moment) or not 1678 <= moment.year < 2262:
-            return None
-        return (Decimal(moment.value).scaleb(-9) - offset) / unit
+        columns = self.selection.time_columns
+        cells = {name: by_name[str(name)].strip() for name in columns}
+        return stamps.of_cells(cells, self.first[str(columns[0])], self.choices.time_format)

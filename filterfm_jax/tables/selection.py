@@ -87,13 +87,15 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
         raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
     choices = _spelled_as_in(table, choices)
     group, asked = list(choices.group or ()), set(choices.columns or ())
-    codes = np.zeros(len(table), int)
-    if group:
-        codes = table.groupby(group, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    codes = _codes(table, group)
     named = {*group, *asked, *choices.exclude, *choices.inputs}
     free = [name for name in table.columns if name not in named]
     time_columns = roles.find_clock(table, free) if choices.time is None else list(choices.time)
     times = _times(table[time_columns], choices, codes) if time_columns else None
+    if times is not None and np.bincount(codes).max() > 2 and np.ptp(times) == 0:
+        raise ValueError(
+            f"Column {time_columns[0]!r} never advances; name another with --time, or --no-time."
+        )
     series = _series(codes, times, choices.sort)
     if clash := asked.intersection([*time_columns, *group]):
         raise ValueError(f"Column {clash.pop()!r} cannot be filtered: it is the time or the group.")
@@ -156,6 +158,51 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     )
 
 
+def by_schema(empty: pd.DataFrame, choices: Choices) -> Choices:
+    """Names every role from the columns' names and types alone, for `settled`."""
+    choices = _spelled_as_in(empty, choices)
+    named = {*(choices.group or ()), *(choices.columns or ()), *choices.inputs}
+    free = {k: x.kind for k, x in empty.dtypes.items() if k not in named}
+    clocks = [k for k, kind in free.items() if kind in "Mm"]
+    clocks = clocks or [k for k in free if roles.is_clock_name(k) and k != "T"]
+    if choices.time is None and len(clocks) > 1:
+        raise ValueError(f"The time could be any of {clocks}; name it with time=.")
+    time = clocks if choices.time is None else choices.time
+    numeric = [k for k, kind in free.items() if kind in "fiu" and k not in time]
+    signals = [k for k in numeric if not roles.is_named_as_no_signal(k, free[k] != "f")]
+    if not (columns := choices.columns or signals):
+        raise ValueError("There is no numeric column to filter.")
+    return dataclasses.replace(choices, time=time, group=choices.group or (), columns=columns)
+
+
+@np.errstate(all="ignore")
+def settled(table: pd.DataFrame, choices: Choices) -> Selection:
+    """`select` for a part of a table, where `choices` name every role and nothing is guessed."""
+    time, group, channels = (list(x or ()) for x in (choices.time, choices.group, choices.columns))
+    codes = _codes(table, group)
+    times = _times(table[time], choices, codes) if time else None
+    series, values = _series(codes, times, choices.sort), []
+    for name in (*channels, *choices.inputs):
+        found, text = numbers.parse(table[name], missing_marks(choices.na_values, name))
+        if text.any():
+            raise ValueError(_about_words({name: table[name][text]}, choices.na_values, 0))
+        values.append(found)
+    if (
+        times is not None
+        and not choices.sort
+        and (doubts := _about_order(times, series, table[time[0]]))
+    ):
+        raise ValueError(doubts[0])
+    readings, inputs = np.split(np.stack(values, axis=1), [len(channels)], axis=1)
+    return Selection(channels, readings, time, times, group, series, {}, [*choices.inputs], inputs)
+
+
+def _codes(table: pd.DataFrame, group: Sequence[Hashable]) -> np.ndarray:
+    if not group:
+        return np.zeros(len(table), int)
+    return table.groupby(list(group), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+
+
 def _times(columns: pd.DataFrame, choices: Choices, codes: np.ndarray) -> np.ndarray:
     times, name = clock.read_times(columns, choices.time_format, codes), columns.columns[0]
     if not np.isfinite(times).all():
@@ -164,8 +211,6 @@ def _times(columns: pd.DataFrame, choices: Choices, codes: np.ndarray) -> np.nda
             f"Row {columns.index[row]} has no readable time in column {name!r} "
             f"({' '.join(map(str, columns.iloc[row]))[:100]!r}); use --time-format, or --no-time."
         )
-    if np.bincount(codes).max() > 2 and np.ptp(times) == 0:
-        raise ValueError(f"Column {name!r} never advances; name another with --time, or --no-time.")
     return times
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from filterpy.kalman import ExtendedKalmanFilter
 from statsmodels.datasets import nile
+from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import filterfm_jax as ffm
 from experiments.timing.peers import cuthbert_ekf
@@ -186,3 +187,21 @@ def test_misshapen_models_are_refused_by_name():
         filters.ekf(dataclasses.replace(LINEAR, transition=lambda x: x[:1])).filter(
             np.zeros((5, 3))
         )
+
+
+@pytest.mark.parametrize("build", [filters.ekf, filters.ukf])
+def test_the_likelihood_and_the_smoother_are_statsmodels_at_uneven_times(build):
+    rng = np.random.default_rng(0)
+    y, times = rng.normal(size=(30, 3)), np.cumsum(rng.uniform(0.3, 2, 30))
+    y[rng.random(y.shape) < 0.25], dt = np.nan, np.diff(times, append=times[-1] + 1)
+    theirs = KalmanSmoother(3, 2, nobs=30, design=H, obs_cov=LINEAR.noise_cov, selection=np.eye(2))
+    theirs.bind(y)
+    theirs["transition"] = np.eye(2)[..., None] + (A - np.eye(2))[..., None] * dt
+    theirs["state_cov"] = LINEAR.process_cov[..., None] * dt
+    theirs.initialize_known(LINEAR.initial_mean, LINEAR.initial_cov)
+    expected = theirs.smooth()
+    ours = build(dataclasses.replace(LINEAR, transition=lambda x, dt: x + dt * (A @ x - x)))
+    assert ours.log_likelihood(y, times=times) == pytest.approx(expected.llf, rel=1e-5)
+    found, spread = ours.smooth(y, times=times), np.diagonal(expected.smoothed_state_cov) ** 0.5
+    np.testing.assert_allclose(found.value, expected.smoothed_state.T, atol=1e-4)
+    np.testing.assert_allclose(found.upper - found.value, 1.28155 * spread, atol=1e-4)

@@ -1,0 +1,116 @@
+"""`fit` against statsmodels, and against a truth that it never saw. The recipes test more."""
+
+import chain_contract
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+import filterfm_jax as ffm
+from filterfm_jax.evaluation.metrics import coverage, rmse
+
+RNG = np.random.default_rng(0)
+U = RNG.standard_normal((1200, 1))
+X = np.zeros(1200)
+for row in range(1, 1200):
+    X[row] = 0.9 * X[row - 1] + 0.5 * U[row, 0] + 0.3 * RNG.standard_normal()
+Y = X[:, None] + 0.8 * RNG.standard_normal((1200, 1))
+Y[1:][RNG.random(1199) < 0.1] = np.nan
+START = {"memory": 0.5, "gain": 1.0, "unit": 1.0, "unused": 3.0}
+
+
+def decay(x, u, dt, params):
+    return params["memory"] * x + params["gain"] * u
+
+
+def sense(x, params):
+    return params["unit"] * x
+
+
+FUNCTIONS = {"transition": decay, "observe": sense}
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    given = {"initial_mean": [0.0], "params": START, "fixed": ["unit"], "state_names": ["level"]}
+    return ffm.fit(pd.DataFrame(Y, columns=["y"]), inputs=U, **FUNCTIONS, **given)
+
+
+def test_parameters_and_their_errors_are_statsmodels(fitted):
+    """The input's share is taken out, which leaves an autoregression in noise."""
+    driven = np.zeros(1200)
+    for row in range(1, 1200):
+        driven[row] = fitted.params["memory"] * driven[row - 1] + fitted.params["gain"] * U[row, 0]
+    theirs = SARIMAX(Y[:, 0] - driven, order=(1, 0, 0), measurement_error=True)
+    with theirs.fix_params({"ar.L1": float(fitted.params["memory"])}):
+        result = theirs.fit(disp=False)
+    noise, process = result.params[1:]
+    learned, errors = fitted.physics.learned, fitted.standard_errors
+    assert learned.noise_var[0] == pytest.approx(noise, rel=0.03)
+    assert learned.process_var[0] == pytest.approx(process, rel=0.15)
+    for call, states in ((fitted.filter, "filtered_state"), (fitted.smooth, "smoothed_state")):
+        assert (
+            rmse(call(Y, inputs=U).value[20:, 0], (getattr(result, states)[0] + driven)[20:]) < 0.02
+        )
+    for name, truth in (("memory", 0.9), ("gain", 0.5)):
+        assert abs(fitted.params[name] - truth) < 3 * errors[name] < 0.08
+    assert (fitted.params["unit"], errors["unit"], errors["unused"]) == (1, 0, np.inf)
+    assert "parameter unused cannot be observed" in fitted.description.settings["doubts"][0]
+
+
+def test_its_band_is_honest_and_a_lost_track_is_found_again(fitted):
+    assert 0.75 < coverage(fitted.filter(Y, inputs=U), X[:, None]) < 0.85
+    kicked = X + 60 * 0.9 ** np.maximum(np.arange(1200) - 600, 0) * (np.arange(1200) >= 600)
+    y = Y + (kicked - X)[:, None]
+    y[300] = 1e4
+    misses = np.abs(fitted.filter(y, inputs=U).value[:, 0] - kicked)
+    assert misses[:600].max() < 2.5
+    assert misses[612:].max() < 2.5
+
+
+def test_it_keeps_the_contract(fitted, tmp_path):
+    chain_contract.assert_kept(fitted, "native", Y[:150], U[:150], tmp_path, 1e-4)
+
+
+def test_it_forecasts_takes_frames_and_is_assessed(fitted):
+    ahead = fitted.forecast(Y[:500], 30, inputs=U[:530])
+    assert rmse(ahead.value[:, 0], X[500:530]) < 0.75 * rmse(X[499], X[500:530])
+    out = fitted.filter_frame(pd.DataFrame({"y": Y[:, 0], "u": U[:, 0]}), inputs="u")
+    np.testing.assert_allclose(out["level_est"], fitted.filter(Y, inputs=U).value[:, 0])
+    report = ffm.assess(fitted, Y, inputs=U).iloc[0]
+    assert report["next_by_model"] < 0.9 * report["next_by_kalman"]
+
+
+def test_it_is_saved_and_exported(fitted, tmp_path):
+    fitted.save(tmp_path)
+    expected = fitted.filter(Y[:20], inputs=U[:20]).value
+    again = ffm.load(tmp_path, **FUNCTIONS)
+    np.testing.assert_array_equal(again.filter(Y[:20], inputs=U[:20]).value, expected)
+    with pytest.raises(ValueError, match="pass load transition= and observe="):
+        ffm.load(tmp_path)
+    with pytest.raises(ValueError, match="not the functions"):
+        ffm.load(tmp_path, transition=decay, observe=lambda x, params: 2 * x)
+    step = jax.export.deserialize(fitted.export(1).serialize())
+    state, unknown = np.zeros(step.in_avals[0].shape, np.float32), np.full(1, np.nan, np.float32)
+    for y, u in zip(np.float32(Y[:20]), np.float32(U[:20]), strict=True):
+        state, found = step.call(state, y, unknown[0], unknown, u)
+    np.testing.assert_allclose(found["value"], expected[-1], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (
+            {"observe": lambda x, params: jnp.tile(x, 3)},
+            r"observe \(<lambda>\) must return shape \(1,\)",
+        ),
+        ({"transition": sense}, r"transition \(sense\) must take \(x, u, dt, params\)"),
+        ({"observe": sense, "initial_mean": None}, "give initial_mean"),
+        ({"fixed": ["size"]}, "fixed names 'size'"),
+    ],
+)
+def test_mistakes_are_named(given, message):
+    with pytest.raises(ValueError, match=message):
+        ffm.fit(Y, **{"initial_mean": [0.0], "params": START} | given)

@@ -1,0 +1,77 @@
+"""Noise that is not white, and the options that say what is noise."""
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import filterfm_jax as ffm
+from filterfm_jax.evaluation.metrics import coverage, rmse
+
+ROWS = np.arange(4000)
+NOISE = np.random.default_rng(0).standard_normal(4000)
+SLOW = 8 * np.sin(ROWS / 150) + 4 * np.sin(ROWS / 67)
+COLOURS = {
+    "low-passed": signal.lfilter(*signal.butter(2, 0.2), NOISE),
+    "averaged": np.convolve(NOISE, np.ones(6), "same"),
+    "drifting": signal.lfilter([1], [1, -0.7], NOISE),
+}
+COLOURS = {name: x / x.std() for name, x in COLOURS.items()}
+LATE = slice(1000, None)
+
+
+@pytest.mark.parametrize("name", COLOURS)
+def test_coloured_noise_is_filtered_and_measured(model, name):
+    y = SLOW + COLOURS[name]
+    found, smooth = model.filter(y), model.smooth(y)
+    assert rmse(found.value[LATE], SLOW[LATE]) < 0.8
+    assert rmse(smooth.value, SLOW) < 0.45
+    assert np.median(found.noise[LATE]) == pytest.approx(1, rel=0.2)
+    assert 0.65 < coverage(found, SLOW) < 0.92
+    rate = np.gradient(SLOW)
+    assert 0.65 < np.mean((found.rate_lower < rate) & (rate < found.rate_upper)) < 0.93
+
+
+def test_a_true_noise_std_helps_under_colour(model):
+    y = (SLOW + COLOURS["low-passed"])[:300]
+    told, untold = (rmse(model.filter(y, noise_std=x).value, SLOW[:300]) for x in (1.0, None))
+    assert told < 0.97 * untold
+
+
+def test_assess_gives_the_noises_time_and_the_true_error(model):
+    y = SLOW + COLOURS["averaged"]
+    for call, smooth in ((model.filter, False), (model.smooth, True)):
+        report = ffm.assess(model, y, times=ROWS / 10, smooth=smooth).iloc[0]
+        assert report["error"] == pytest.approx(rmse(call(y).value, SLOW), rel=0.3)
+        assert report["noise_time"] == pytest.approx(0.6, rel=0.3)
+
+
+def test_a_rough_signal_with_little_noise_is_left_alone(model):
+    x = signal.lfilter(*signal.butter(2, [0.1, 0.3], "bandpass"), NOISE)
+    y = x + 0.003 * NOISE[::-1]
+    assert rmse(model.filter(y).value[100:], x[100:]) < 1.1 * 0.003
+
+
+def test_a_real_step_in_coloured_noise_is_not_waited_for(model):
+    x = SLOW + 30 * (ROWS >= 2000)
+    assert np.abs(model.filter(x + COLOURS["low-passed"]).value - x)[2003:2040].max() < 3
+
+
+@pytest.mark.parametrize(("call", "most"), [("filter", 0.3), ("smooth", 0.1)])
+def test_bandwidth_takes_off_what_is_faster(model, call, most):
+    x, shaking = np.sin(ROWS / 400), np.sin(ROWS / 2) + np.sin(ROWS / 1.3)
+    y, estimate = x + shaking + 0.02 * NOISE, getattr(model, call)
+    assert rmse(estimate(y, times=ROWS / 1000).value, x) > 0.9
+    assert rmse(estimate(y, times=ROWS / 1000, bandwidth=10).value, x) < most
+
+
+def test_bandwidth_is_a_butterworth_filters_corner(model):
+    found = model.filter(np.sin(2 * np.pi * ROWS / 50), bandwidth=1 / 50).value
+    assert found[LATE].max() == pytest.approx(0.5**0.5, rel=0.02)
+
+
+@pytest.mark.parametrize("call", ["filter", "smooth"])
+def test_tones_removes_a_drifting_mains_and_its_harmonic(model, call):
+    phase, t = 2 * np.pi * np.cumsum(50.1 + 0.1 * np.sin(ROWS / 900)) / 500, ROWS / 500
+    y = SLOW + 2 * np.sin(phase) + 0.6 * np.sin(3 * phase + 1) + 0.1 * NOISE
+    assert rmse(getattr(model, call)(y, times=t, tones=[50]).value[LATE], SLOW[LATE]) < 0.15
+    assert "pass tones=[50.1]" in ffm.assess(model, y, times=t)["warnings"][0]
