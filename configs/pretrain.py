@@ -1,7 +1,7 @@
 """The shipped weights, in two steps: the first network, and then the post-filter above it.
 
     python -m experiments.train --config=configs/pretrain.py
-    python -m experiments.train --config=configs/pretrain.py:v3 --config.init_from=runs/pretrain/model
+    python -m experiments.train --config=configs/pretrain.py:v3 --config.init_from=FOLDER
 
 The first step alone, also `:v2`, makes `v2`, which `:v3` builds on by default. `:gpu` is a wider
 first network; `:smoke` checks the pipeline in about two minutes on 2 cores.
@@ -102,10 +102,16 @@ LOGS = (
 )
 
 
+def _first_model() -> StreamingConfig:
+    model = first_network().model
+    assert isinstance(model, StreamingConfig)
+    return model
+
+
 def postfilter() -> TrainConfig:
     return TrainConfig(
         preset="postfilter",
-        model=dataclasses.replace(first_network().model, postfilter=Postfilter()),
+        model=dataclasses.replace(_first_model(), postfilter=Postfilter()),
         data=PoolSize(benchmark_trajectories=100, flow_systems=600, flow_steps=4096),
         init_from="v2",
         buckets=LOGS,
@@ -125,7 +131,7 @@ def postfilter() -> TrainConfig:
 
 
 def gpu() -> TrainConfig:
-    model = dataclasses.replace(first_network().model, width=192, ffn_width=512, pool_width=64)
+    model = dataclasses.replace(_first_model(), width=192, ffn_width=512, pool_width=64)
     longer = dataclasses.replace(first_network(), steps=100_000, restarts=(), learning_rate=2e-3)
     return dataclasses.replace(longer, model=model, batch_size=16)
 
@@ -133,7 +139,7 @@ def gpu() -> TrainConfig:
 def smoke() -> TrainConfig:
     return dataclasses.replace(
         first_network(),
-        model=dataclasses.replace(first_network().model, width=16, ffn_width=32),
+        model=dataclasses.replace(_first_model(), width=16, ffn_width=32),
         data=PoolSize(
             systems=("selkov", "hopf"),
             benchmark_trajectories=32,

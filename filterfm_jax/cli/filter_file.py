@@ -83,7 +83,9 @@ def _findings(selection: Selection, answer: Answer, counted: bool) -> Iterator[s
     if counted:
         yield f"rejected as outliers: {by_channel(np.sum(answer.rejected > 0.5, axis=0), 'd')}"
     if counted and answer.fault is not None:
-        yield from reading.faults(selection.channels, reading.fault_counts(answer.fault))
+        yield from reading.faults(
+            selection.channels, reading.fault_counts(np.asarray(answer.fault))
+        )
 
 
 def _tones(selection: Selection) -> Iterator[str]:

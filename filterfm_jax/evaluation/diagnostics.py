@@ -77,4 +77,7 @@ def about_tone(y: Readings, dt: Readings, advice: str) -> str:
     if not usual > 0 or (cycles := steady_tone(y)) is None:
         return ""
     frequency = f"{cycles / usual:.3g}"
-    return f"a steady tone at {frequency} is kept as signal; if it is noise, pass {advice.replace('{}', frequency)}"
+    return (
+        f"a steady tone at {frequency} is kept as signal; if it is noise, pass "
+        f"{advice.replace('{}', frequency)}"
+    )

@@ -139,8 +139,8 @@ class EquationFilter:
                 return estimate
             if (needed := found.links if call == "smooth" else found.innovation) is None:
                 raise ValueError(f"This filter has no {call}; ekf and ukf have.")
-            if call == "log_likelihood":
-                return needed.log_likelihood(jnp.isfinite(series[0])).sum()
+            if call == "log_likelihood" and found.innovation:
+                return found.innovation.log_likelihood(jnp.isfinite(series[0])).sum()
             with jax.default_matmul_precision("highest"):
                 mean, cov = gaussian.smoothed(*needed)
             reach, dt = BAND_DEVIATIONS * jnp.sqrt(jnp.diagonal(cov, 0, 1, 2).clip(0)), series[2]

@@ -228,7 +228,7 @@ class Tracker:
 
     def rate(self, belief: Gaussian, u: Array) -> tuple[Array, Array]:
         """Over the next period, with its variance."""
-        period, count = self.learned.period, self._states
+        period, count = jnp.asarray(self.learned.period), self._states
         slope, rate = linearised(
             lambda z: (self.advanced(z, u, period) - z)[:count] / period, belief.mean
         )

@@ -12,7 +12,7 @@ from filterfm_jax.store.tensors import Arrays, digest, flattened
 
 Stored = tuple[Arrays, dict[str, str]]
 _GUARD = {  # As for a model that does well on white noise, in the innovations' size.
-    "errors": np.float32([1.4, 1.4, 1.4, 1, 1, 1]),
+    "errors": np.array([1.4, 1.4, 1.4, 1, 1, 1], np.float32),
     "roughness/first": np.float32(1.13),
     "roughness/second": np.float32(1.95),
     "glitches/usual": np.float32(0.8),
@@ -24,7 +24,7 @@ def _by_stage(old: Arrays, blank: Arrays) -> Arrays:
     arrays = {"core/" * k.startswith(("clock/", "carry/")) + k: x for k, x in old.items()}
     arrays |= {k: x[0] for k, x in old.items() if k.startswith(("fusion/", "quaternion_"))}
     if "adapter/hidden" in blank:
-        age = np.float32(min(old["carry/position"], MOST_COUNTED))
+        age = np.float32(min(float(old["carry/position"]), MOST_COUNTED))
         return arrays | {"adapter/hidden": old["adapter"], "adapter/age": np.asarray(age)}
     if "arbiter" in blank:
         counts, equations = np.split(old["adapter"], [blank["arbiter"].shape[-1] + 1])

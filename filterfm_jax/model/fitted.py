@@ -33,8 +33,10 @@ def _template(outline: object) -> PyTree:
     match outline:
         case {"dict": parts}:
             return {key: _template(x) for key, x in parts.items()}
-        case {"list": parts} | {"tuple": parts}:
-            return (list if "list" in outline else tuple)(map(_template, parts))
+        case {"list": parts}:
+            return list(map(_template, parts))
+        case {"tuple": parts}:
+            return tuple(map(_template, parts))
         case str():
             raise ValueError(
                 f"This model's params hold a {outline}, so pass load a tree like them, as params."
@@ -97,7 +99,7 @@ def opened(
         )
     tree = jax.tree.structure(_template(settings["params"]) if like is None else like)
     params, errors = (
-        tree.unflatten([x[str(n)] for n in range(len(x))])
+        jax.tree.unflatten(tree, [x[str(n)] for n in range(len(x))])
         for x in (arrays.get("params", {}), arrays.get("errors", {}))
     )
     physics = Physics(

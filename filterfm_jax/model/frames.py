@@ -89,10 +89,10 @@ class Binding:
             "speeds": lambda given: by_channel(given, factor),
             "frequencies": by_channel,
         }
-        told = {"angles": numbers(hints.angles)}
-        for name, given in hints.told.items():
-            resolve = named.get(OPTIONS.get(name, {}).get("kind", ""), lambda x: x)
-            told[name] = None if given is None else resolve(given)
+        told: dict = {"angles": numbers(hints.angles)}
+        for name, value in hints.told.items():
+            resolve = named.get(OPTIONS[name]["kind"]) if name in OPTIONS else None
+            told[name] = resolve(value) if resolve and value is not None else value
         if any(len(set(factor[group])) > 1 for group in told.get("same") or ()):
             raise ValueError("The columns of one quantity must have the same unit.")
         return dataclasses.replace(binding, told=told)
@@ -121,7 +121,7 @@ class Binding:
         return settings["state_names"] or [f"state{n + 1}" for n in range(settings["num_states"])]
 
     def result_names(self, existing: Iterable[Hashable], fields: Sequence[str]) -> list[str]:
-        """State by state, and then channel by channel. A clash with an existing column is an error."""
+        """State by state, and then channel by channel. A clash with a column is an error."""
         suffixes = [SUFFIXES[field] for field in fields if field in SUFFIXES]
         names = [f"{state}_{suffix}" for state in self.states for suffix in suffixes]
         names += [

@@ -5,7 +5,7 @@ No row is read before the result is asked for, so the columns' roles come from t
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +64,7 @@ class Job:
         return frames.arrow_results(self.added.column_names, answer.estimate(), self.fields)
 
     def of_whole_series(self, table: pd.DataFrame, ordered: bool = False) -> pa.Table:
-        """Unless `ordered`, rows of one time go by their values, so that a retry changes nothing."""
+        """Unless `ordered`, rows of one time go by their values, so a retry changes nothing."""
         if table.empty:
             return self.added
         table = dates.in_numpy_types(table[self.used].reset_index(drop=True))
@@ -190,7 +190,7 @@ def by_polars(df: "polars.LazyFrame", job: Job) -> "polars.LazyFrame":
     return register_io_source(source, schema=schema)
 
 
-ENGINES = {
+ENGINES: dict[str, tuple[Callable, Callable]] = {
     "dask": (dask_schema, by_dask),
     "pyspark": (spark_schema, by_spark),
     "polars": (polars_schema, by_polars),

@@ -133,7 +133,7 @@ class Model(Weights):
         The options of `filter` take column names here.
 
         Args:
-            df: A pandas, Polars, Dask or Spark table. The same kind comes back, lazily if it is lazy.
+            df: A pandas, Polars, Dask or Spark table. The same kind comes back.
             time: The time column; by default an index of times, or a column that looks like one.
             group: The columns that tell separate series apart.
             columns: The columns to filter; by default all numeric ones but counters and times.
@@ -288,9 +288,9 @@ def load(
 ) -> Model:
     """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder.
 
-    Calls on a CPU use the native core where it can run the model, unless `backend` is "jax". A fitted
-    model needs its functions again and, if its `params` hold other containers than dicts, lists and
-    tuples, a tree like them.
+    Calls on a CPU use the native core where it can run the model, unless `backend` is "jax". A
+    fitted model needs its functions again and, if its `params` hold other containers than dicts,
+    lists and tuples, a tree like them.
     """
     if backend not in (None, "jax", "native"):
         raise ValueError(f'backend must be "jax", "native" or None, but is {backend!r}.')

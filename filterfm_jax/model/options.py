@@ -90,7 +90,8 @@ def _limits(given: object, name: str, channels: int, least: float = 0) -> tuple[
     if found.shape not in ((), (channels,)) or (found < least).any():
         rule = "all positive" if least else "none negative"
         raise ValueError(
-            f"{name} must be one number or {channels}, {rule} and NaN for unknown, but is {given!r}."
+            f"{name} must be one number or {channels}, {rule} and NaN for unknown, but is "
+            f"{given!r}."
         )
     limits = np.broadcast_to(np.where(found <= LARGEST, found, np.inf), channels)
     return tuple(limits.tolist()) if np.isfinite(limits).any() else ()

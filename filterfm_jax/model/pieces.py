@@ -18,7 +18,7 @@ def selected(table: pd.DataFrame, choices: Choices, state: FleetState | None) ->
     """The first piece decides the columns' roles, unless they are named."""
     if state is None:
         return select(table, choices)
-    began = dict(zip(("time", "group", "columns", "inputs"), state.layout, strict=False))
+    began: dict = dict(zip(("time", "group", "columns", "inputs"), state.layout, strict=False))
     given = {k: getattr(choices, k) for k in began} | {"inputs": choices.inputs or None}
     names = {k: resolved(list(table), began[k] if x is None else x) for k, x in given.items()}
     return settled(table, dataclasses.replace(choices, **names))  # type: ignore[arg-type]

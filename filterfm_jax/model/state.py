@@ -134,5 +134,6 @@ def read_state(
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}.") from error
     raise ValueError(
-        f"{path} was saved with weights {stored[1]['weights']}, but this model has {weights.fingerprint}."
+        f"{path} was saved with weights {stored[1]['weights']}, but this model has "
+        f"{weights.fingerprint}."
     )

@@ -21,7 +21,7 @@ class LowPass(NamedTuple):
     imaginary: Lanes
     lag: Lanes
     noise: Lanes
-    count: Lanes
+    count: Lanes  # type: ignore[assignment]
 
 
 class Refined(NamedTuple):

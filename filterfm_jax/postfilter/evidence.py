@@ -83,7 +83,7 @@ class Evidence(NamedTuple):
     tallies: Float[Array, "*steps 4 lanes"]
     innovation: PerRow
     unit: PerRow
-    count: PerRow
+    count: PerRow  # type: ignore[assignment]
     elapsed: PerRow
     since: PerRow
     jumps: PerRow
@@ -135,7 +135,7 @@ class Analysis:
         return Evidence(trends, block, block, block, sections, block, block, block[:4], *[zero] * 6)
 
     def _resonated(self, state: Evidence, change: Lanes) -> tuple[Array, Block]:
-        (gain, first, second), x, inner = self._sections, change, []
+        (gain, first, second), x, inner = self._sections, change, list[Array]()
         for last, before in state.resonators.reshape(2, 2, BLOCK, -1):
             now = bounded(gain * x + first * last - second * before)
             x, inner = now - before, [*inner, now, last]

@@ -83,8 +83,8 @@ def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Hea
         noise=unit * found.noise,
         noise_time=found.noise_time * stride,
     )
-    reach = (row.below + row.above) / stride
-    plain = Refined(*[0 * unit] * 3, row.below, row.above, reach, row.noise, stride)
+    zero, reach = 0 * unit, (row.below + row.above) / stride
+    plain = Refined(zero, zero, zero, row.below, row.above, reach, row.noise, stride)
     overstated = ratio(row.hint, evidence.misses[MIDDLE] + unit / 100)
     trust = (unit > 0) * (evidence.count >= _YOUNG) * ramp(overstated, *c.OVERSTATED)
     return _mixed(plain, jax.tree.map(bounded, refined), trust)

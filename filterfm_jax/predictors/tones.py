@@ -43,7 +43,7 @@ class TonesState(NamedTuple):
     passed: Float[Array, "2 lanes"]
     last: Lanes
     last_residue: Lanes
-    count: Lanes
+    count: Lanes  # type: ignore[assignment]
     elapsed: Lanes
     stride: Lanes
     change: Lanes

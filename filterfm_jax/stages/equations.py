@@ -110,7 +110,9 @@ def _step(
         acceleration=mixed(
             base.acceleration, equations.jacobian(belief.mean, pushes) @ motion / unit**2
         ),
-        rate_reach=base.rate_reach * (below + above) / (base.upper - base.lower).clip(1e-30),
+        rate_reach=jnp.asarray(base.rate_reach)
+        * (below + above)
+        / (base.upper - base.lower).clip(1e-30),
         prior=mixed(base.prior, prior.mean, early),
         prior_width=mixed(base.prior_width, before, early),
     )
@@ -131,7 +133,7 @@ def _run(
 ) -> tuple[Array, Array]:
     def step(state: _State, row: tuple[Rows, Array]) -> tuple[_State, Array]:
         state, found = _step(params, direction, state, row[0], Answer(*row[1]))
-        return state, jnp.stack(found[: len(CORE_FIELDS)])
+        return state, jnp.stack(jax.tree.leaves(found[: len(CORE_FIELDS)]))
 
     def one(series: tuple[Array, tuple[Rows, Array]]) -> tuple[Array, Array]:
         state = ravel_pytree(_blank(params, jnp.zeros(())))[1](series[0])

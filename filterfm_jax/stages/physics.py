@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from filterfm_jax.arrays import is_traced
+from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.physics import Functions, Learned, Row, Step, Track, Tracker
@@ -121,12 +121,13 @@ class Tracked:
         answer = Answer(*(found[:, :steps, n, :width] for n, width in enumerate(widths)))
         return state | dict(zip(_ENTRIES, tracks, strict=True)), answer
 
-    def _whole(self, run: functools.partial, given: tuple, tracks: Track, rows: Rows) -> np.ndarray:
-        """Filled out to a power of two with rows that change nothing, so that few lengths compile."""
+    def _whole(self, run: functools.partial, given: tuple, tracks: Track, rows: Rows) -> Numbers:
+        """Filled out to a power of two with empty rows, so that few lengths compile."""
         steps, size = rows.dt.shape[1], tracks.mean.shape[1]
         if steps * size**2 > MAX_SMOOTHED:
             raise ValueError(
-                f"With this state, smooth takes at most {MAX_SMOOTHED // size**2:,} rows, not {steps:,}."
+                f"With this state, smooth takes at most {MAX_SMOOTHED // size**2:,} rows, not "
+                f"{steps:,}."
             )
         more = ((0, 0), (0, (1 << (steps - 1).bit_length()) - steps), (0, 0))
         padded = Rows._make(np.pad(x, more[: x.ndim], constant_values=np.nan) for x in rows)

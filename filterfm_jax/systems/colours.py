@@ -1,4 +1,4 @@
-"""Noise as instruments shape it: filtered, averaged, resampled, differenced, counted or drifting."""
+"""Noise that is filtered, averaged, resampled, differenced, counted or drifting."""
 
 import numpy as np
 from jaxtyping import Float

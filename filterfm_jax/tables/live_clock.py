@@ -29,7 +29,7 @@ class LiveClock:
 
     @classmethod
     def from_dict(cls, values: dict) -> "LiveClock":
-        return cls(**values | {"recent": tuple(values.get("recent", ()))})
+        return dataclasses.replace(cls(**values), recent=tuple(values.get("recent", ())))
 
     @property
     def is_stuck(self) -> bool:

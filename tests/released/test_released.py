@@ -73,7 +73,9 @@ def test_the_default_carries_on_a_stream_that_v1_began(v1, tmp_path):
 
 
 def test_v1_names_the_weights_that_take_inputs(v1):
-    with pytest.raises(ValueError, match="does not support inputs. The newest shipped weights do"):
+    with pytest.raises(
+        ValueError, match=r"does not support inputs\. The newest shipped weights do"
+    ):
         v1.filter(Y, inputs=TIMES)
 
 

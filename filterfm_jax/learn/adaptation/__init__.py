@@ -117,7 +117,8 @@ def adapt_recordings(
     white = _look_white(runs, smoothed) | trial.leaves_white(best.answer)
     if doubted := ", ".join(np.array(channel_names or range(channels), str)[~white][:8]):
         print(
-            f"The noise of channel {doubted} cannot be told from signal, so equations have no say there.",
+            f"The noise of channel {doubted} cannot be told from signal, so equations have no "
+            "say there.",
             file=sys.stderr,
         )
         if white.any():

@@ -189,7 +189,7 @@ def _held_out_error(model: Model, examples: Examples) -> float | None:
         return None
     if model.description.settings.get("num_inputs", 0) != examples.inputs.shape[2] and own:
         return None
-    value = examples.recording(model, examples.readings, series).filtered().value
+    value = examples.recording(model, examples.readings, np.asarray(series)).filtered().value
     return _error(np.asarray(value)[examples.held_out[series]], examples)
 
 

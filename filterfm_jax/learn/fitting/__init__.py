@@ -139,12 +139,20 @@ def _free(params: PyTree, fixed: Iterable[str]) -> np.ndarray:
 
 def _doubts(found: Found, errors: PyTree, unseen: list[str]) -> Iterator[str]:
     if not found.converged:
-        yield "warning: the fit did not converge. Check the equations, and try a better first guess."
+        yield (
+            "warning: the fit did not converge. Check the equations, and try a better first guess."
+        )
     if unseen:
-        yield f"warning: state {', '.join(unseen)} cannot be observed: the readings never correct its start."
+        yield (
+            f"warning: state {', '.join(unseen)} cannot be observed: the readings never correct "
+            "its start."
+        )
     for name, error in fitted.named(errors).items():
         if np.isinf(error).any():
-            yield f"warning: parameter {name} cannot be observed: others, or nothing, explain the readings as well."
+            yield (
+                f"warning: parameter {name} cannot be observed: others, or nothing, explain the "
+                "readings as well."
+            )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -236,7 +244,8 @@ class _Fitting:
         point = search.best(starts, taught)
         if not np.isfinite(search.costs(point)).all():
             raise ValueError(
-                "The filter overflows from initial_mean and params, whatever the noise; check the equations."
+                "The filter overflows from initial_mean and params, whatever the noise; check "
+                "the equations."
             )
         best, parts = (
             search.run(self._space(point, None), taught, _MOST_STEPS // 2),

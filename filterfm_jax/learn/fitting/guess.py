@@ -1,4 +1,4 @@
-"""Where the search starts. Nothing is known of the states' units, so the readings must tell them."""
+"""Where the search starts. The states' units are unknown, so the readings must tell them."""
 
 import functools
 
@@ -18,7 +18,7 @@ _READINGS, _WINDOWS = 12, 4
 def _effects(
     functions: Functions, params: PyTree, start: Array, noise: Array, dt: Array, inputs: Array
 ) -> Float[Array, "sizes states"]:
-    """How far the readings of a few windows move at most, in deviations, when one entry is nudged."""
+    """The most that a few windows' readings move, in deviations, when one entry is nudged."""
 
     def readings(x: Array, dt: Array, inputs: Array) -> Array:
         def step(x: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:

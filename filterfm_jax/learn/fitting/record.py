@@ -40,7 +40,8 @@ def check_functions(
     }
     if functions.observe is None and channels != len(start):
         raise ValueError(
-            f"Without observe, y needs a channel for each of the {len(start)} states, but has {channels}."
+            f"Without observe, y needs a channel for each of the {len(start)} states, but has "
+            f"{channels}."
         )
     for role, (call, arguments, size, what) in calls.items():
         name = f"{role} ({getattr(getattr(functions, role), '__name__', 'a callable')})"
@@ -49,11 +50,13 @@ def check_functions(
         except Exception as error:
             cause = str(error).partition("\n")[0]
             raise ValueError(
-                f"{name} must take {arguments} and use jax.numpy, but raised {type(error).__name__}: {cause}"
+                f"{name} must take {arguments} and use jax.numpy, but raised "
+                f"{type(error).__name__}: {cause}"
             ) from error
         if found.shape != (size,):
             raise ValueError(
-                f"{name} must return shape ({size},), one number for each {what}, but returns {found.shape}."
+                f"{name} must return shape ({size},), one number for each {what}, but returns "
+                f"{found.shape}."
             )
         if not np.isfinite(found).all():
             raise ValueError(f"{name} returns {found} at initial_mean, which is not finite.")
@@ -69,7 +72,7 @@ def of(recording: Recording, most_rows: int) -> Record:
     if (count := sum(np.isfinite(x.y).any(1).sum() for x in runs)) < _LEAST_READINGS:
         raise ValueError(f"Fitting needs {_LEAST_READINGS} rows with a reading, but has {count}.")
     places = [np.arange(len(x.y)) for x in runs]
-    rows = Row(*(np.concatenate(x) for x in zip(*runs, strict=True)), np.concatenate(places) == 0)
+    rows = Row._make([*map(np.concatenate, zip(*runs, strict=True)), np.concatenate(places) == 0])
     if not (read := np.isfinite(rows.y)).any(0).all():
         raise ValueError(f"Channel {read.any(0).argmin()} of y has no reading.")
     by_run = len(runs) >= _FEWEST_RUNS

@@ -153,7 +153,7 @@ class Search:
             ):
                 break
             for _ in range(8):
-                # Each log gets a pull back that keeps its step in bounds, so the others still fit it.
+                # A pull back keeps each log's step in bounds, so the others still fit it.
                 held = logs * np.abs(gradient) / _LONGEST_LOG_STEP / scale**2
                 step = np.linalg.solve(scaled + np.diag(damping + held), pull) / scale
                 step = np.where(logs, step.clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP), step)
@@ -183,4 +183,4 @@ def standard_errors(found: Found) -> PyTree:
     whole = np.zeros(len(flat))
     if "params" in errors:
         whole[found.space.directions["params"].argmax(0)] = errors["params"]
-    return jax.device_get(restored(whole))
+    return jax.device_get(restored(jnp.asarray(whole)))

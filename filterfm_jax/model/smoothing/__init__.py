@@ -32,7 +32,7 @@ def _backwards(rows: Rows) -> Rows:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Smoother:
-    """A stage that takes its records in one block. Unless told to `refine`, it only joins passes."""
+    """A stage that takes records in one block. Unless told to `refine`, it only joins passes."""
 
     weights: Weights
     options: Options
@@ -85,14 +85,15 @@ class Smoother:
                 y=rows.y - (ahead * found.tones + behind * back) / (ahead + behind)
             )
         traits = options.traits(self.channels)
-        return rows, whitening.changes(rows.y, found, traits.wraps) * ~traits.on_change, found
+        added = whitening.changes(np.asarray(rows.y), found, np.asarray(traits.wraps))
+        return rows, added * ~np.asarray(traits.on_change), found
 
     def _joined(
         self, rows: Rows, period: Float[np.ndarray, "series"], added: np.ndarray | None
     ) -> Answer:
         weights, revision = self.weights.unrefined, self.weights.description.settings["revision"]
         options = dataclasses.replace(self.options, bandwidth=(), tones=())
-        traits, (y, dt, hint, inputs) = self.options.traits(self.channels), rows
+        traits, (y, dt, hint, inputs) = self.options.traits(self.channels), map(np.asarray, rows)
         if added is not None and added.any():
             y, hint = y + added, np.where(added.any(1, keepdims=True), np.nan, hint)
         correction = weights.params.get("correction")

@@ -1,4 +1,4 @@
-"""Makes coloured noise white: it adds what the spectrum lacks, or takes off what it has too much of.
+"""Makes coloured noise white: it adds what the spectrum lacks, or takes off its excess.
 
 The smoother can then do with it all that it does with white noise. Nothing is lost of a signal
 that lies below the frequencies that change.
@@ -18,7 +18,7 @@ _COLOURED = 2.2  # The noise's power at one end of the spectrum, over that at th
 
 
 def _spectrum(x: Curve) -> Curve:
-    """The median over segments, which leaves out steps and spikes. White noise gives its variance."""
+    """A median over segments, without steps and spikes. White noise gives its variance."""
     segments = {"nperseg": _SEGMENT, "noverlap": 3 * _SEGMENT // 4, "detrend": "linear"}
     levels = np.median(signal.spectrogram(x, window=("kaiser", 8), **segments)[2], 1) / np.log(4)
     levels[[0, 1, -1]] = levels[[2, 2, -2]]
@@ -35,7 +35,7 @@ def _change(y: Curve, found: Answer, wraps: bool, seed: int) -> Curve:
     readings, late = found.value + residual, slice(len(y) // 3, None)
     spectrum = _spectrum(np.unwrap(readings) if wraps else readings)
     time = np.median(np.asarray(found.noise_time)[late])
-    level = np.median((found.noise**2 * found.noise_time)[late])
+    level = np.median((found.noise**2 * np.asarray(found.noise_time))[late])
     if time > 1 and level > _COLOURED * spectrum[-4:].mean() and spectrum.any():
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], len(y))
         return fft.idct(signs * np.sqrt(_stretched(level - spectrum, len(y)).clip(0)), norm="ortho")
@@ -63,7 +63,7 @@ def changes(
         if len(rows) >= _LEAST_READINGS:
             lane, stride = lane.mapped(operator.itemgetter(rows)), np.median(np.diff(rows))
             lane = lane._replace(
-                noise_time=np.divide(lane.noise_time, stride * np.asarray(lane.period))
+                noise_time=np.asarray(lane.noise_time) / (stride * np.asarray(lane.period))
             )
             change = _change(y[at][rows], lane, bool(wraps[channel]), channel)
             added[at] = change[np.searchsorted(rows, np.arange(len(read)), "right") - 1]

@@ -114,11 +114,13 @@ class StreamingEstimator:
         if config.revision == 1:
             return carry
         watch = Watch(
-            intake.init(given.max_rate, given.on_change),
+            intake.init(jnp.asarray(given.max_rate), jnp.asarray(given.on_change)),
             screen.init(self.inputs, lanes) if self.inputs else None,
             guard.init(lanes),
-            tones.init(given.tones.T) if config.postfilter else None,
-            refinement.init(config.postfilter, given.bandwidth) if config.postfilter else None,
+            tones.init(jnp.transpose(given.tones)) if config.postfilter else None,
+            refinement.init(config.postfilter, jnp.asarray(given.bandwidth))
+            if config.postfilter
+            else None,
         )
         return carry._replace(watch=watch, caches=None, history=None)
 

@@ -62,7 +62,7 @@ def _observed(
 
 
 def _noise_times(readings: Lanes, noise: Lanes) -> Float[np.ndarray, "lanes"]:
-    """The sum of each lane's autocorrelations, over its fresh readings. `noise` is in deviations."""
+    """The sum of each lane's autocorrelations over fresh readings. `noise` is in deviations."""
     found = np.ones(noise.shape[1])
     for lane, (y, x) in enumerate(zip(readings.T, noise.T, strict=True)):
         read = np.isfinite(x) & (np.abs(x) < 5)
@@ -109,7 +109,7 @@ def examples(analysis: Analysis, rng: Generator, log: dict[str, Lanes]) -> dict[
     told = (log[name] for name in ("rate", "acceleration", "noise", "rejected"))
     heard = motion, last - value, last - log["prior"], *sides, *told, zero, zero, zero, log["hint"]
     answers = Heard._make(np.float32(np.nan_to_num(x)) for x in (*heard, log["dt"], zero))
-    samples = Sample(*np.float32([y, y - np.float32(y), log["dt"], log["hint"]]))
+    samples = Sample(*np.array([y, y - y.astype("f"), log["dt"], log["hint"]], np.float32))
 
     counted = np.isfinite(value) & (np.cumsum(np.isfinite(y), 0) > 2)
     errors, changes = np.nan_to_num(truth - value), np.diff(truth, axis=0, prepend=truth[:1])

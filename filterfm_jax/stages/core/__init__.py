@@ -159,7 +159,7 @@ class Core:
         return call(self.network.params, start and start.period, kept, rows)
 
     def _one(self, memory: object) -> np.ndarray:
-        if np.shape(memory)[:-1] != (1,):  # type: ignore[arg-type]
+        if np.shape(memory)[:-1] != (1,):  # type: ignore[call-overload]
             raise ValueError("The state must be that of one stream, and not of a batch of them.")
         return np.asarray(memory, np.float32)[0]
 
@@ -168,9 +168,8 @@ class Core:
 
     def _packed(self, memory: object) -> Numbers:
         """In JAX's layout."""
-        if isinstance(memory, Buffer) or (
-            self.network.fits_native and np.shape(memory)[-1] == self._native.size
-        ):  # type: ignore[arg-type]
+        size = getattr(memory, "shape", (0,))[-1]
+        if isinstance(memory, Buffer) or (self.network.fits_native and size == self._native.size):
             return self._buffer(memory).packed()[None]
         return memory  # type: ignore[return-value]
 

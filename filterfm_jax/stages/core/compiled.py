@@ -21,7 +21,7 @@ from filterfm_jax.network.streaming.estimator import Carry, StreamingEstimator
 from filterfm_jax.precision import default_settings
 from filterfm_jax.predictors import period as periods
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.stages.protocol import CORE_FIELDS, Answer, Rows
+from filterfm_jax.stages.protocol import Answer, Rows
 from filterfm_jax.store.tensors import Arrays
 from filterfm_jax.traits import Traits
 
@@ -53,7 +53,7 @@ def _stacked(rows: Rows, steps: int) -> Stacked:
 def _answer(results: Float[Numbers, "parts steps *lanes"], series: int, steps: int) -> Answer:
     """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
     results = results[:, :steps].reshape(len(results), steps, series, -1).swapaxes(1, 2)
-    origin, residue, *fields = results if is_traced(results) else np.float64(results)
+    origin, residue, *fields = results if is_traced(results) else results.astype(np.float64)
     found = Answer(*fields)
     return found._replace(**{x: getattr(found, x) + residue + origin for x in _LEVELS})
 
@@ -69,7 +69,9 @@ def _start(estimator: StreamingEstimator, traits: Traits, period: Numbers) -> Pa
 @default_settings()
 def _unpacked(estimator: StreamingEstimator, packed: Packed, lanes: int) -> _Clocked:
     clock = periods.init(jnp.zeros(lanes // estimator.channels), estimator.channels)
-    return ravel_pytree(_Clocked(clock, estimator.init(jnp.zeros(lanes, bool))))[1](packed)
+    return ravel_pytree(_Clocked(clock, estimator.init(jnp.zeros(lanes, bool))))[1](
+        jnp.asarray(packed)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -111,7 +113,7 @@ def run(
         tones=jnp.zeros_like(dt) if out.tones is None else out.tones,
         period=period,
     )
-    results = jnp.stack([out.origin, out.residue, *found[: len(CORE_FIELDS)]])
+    results = jnp.stack([out.origin, out.residue, *jax.tree.leaves(found)])
     return ravel_pytree(_Clocked(clock, carry))[0], results
 
 
@@ -162,7 +164,7 @@ class Compiled:
 
     def traced(
         self, params: Params, traits: Traits, period: Numbers | None, memory: object, rows: Rows
-    ) -> tuple[object, Answer]:
+    ) -> tuple[Array | None, Answer]:
         """Whole records that begin with a `period`, or streams that go on from a `memory`."""
         series, steps = rows.dt.shape
         if period is not None:
@@ -175,8 +177,8 @@ class Compiled:
         stacked = _stacked(rows, steps)
         by_series = stacked.reshape(len(stacked), steps, series, -1).transpose(2, 0, 1, 3)
         one = functools.partial(_scanned, self.estimator, 1, params)
-        memory, results = jax.lax.map(lambda x: one(*x), (memory, by_series))
-        return memory, _answer(results.transpose(1, 2, 0, 3), series, steps)
+        after, results = jax.lax.map(lambda x: one(*x), (memory, by_series))
+        return after, _answer(results.transpose(1, 2, 0, 3), series, steps)
 
     @jax.core.eval_context()
     def in_chunks(self, packed: Packed, rows: Rows) -> tuple[Packed, Answer]:

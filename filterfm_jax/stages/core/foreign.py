@@ -59,7 +59,7 @@ def _called(
     with np.errstate(invalid="ignore", over="ignore"):
         residue = _NOTHING if is_traced(rows.y) else np.float32(rows.y - np.float32(rows.y))
     start = _NOTHING if period is None else period[:, None]
-    operands = (
+    operands: tuple = (
         rows.dt,
         rows.y,
         residue,
@@ -109,7 +109,7 @@ class Call:
             rows = _no_rows(len(raw), self.core.channels)
             return _called(self.core, self.traits, _NOTHING, None, raw, rows, True)[0]
 
-        settled.defjvp(lambda primals, tangents: (settled(*primals), *tangents))
+        settled.defjvp(lambda primals, tangents: (settled(*primals), tangents[0]))
         return settled(raw)[:, self.core.places]
 
     def _raw(self, packed: Numbers) -> Array:
@@ -122,12 +122,12 @@ class Call:
         is_raw = memory is not None and memory.shape[-1] == self.core.size
         given = self._packed(memory) if memory is not None and is_raw else memory
         packed, answer = self.compiled().traced(params, self.traits, period, given, rows)
-        return self._raw(packed) if is_raw else packed, answer
+        return self._raw(packed) if packed is not None and is_raw else packed, answer
 
     def _by_c(
         self, params: dict | None, period: Numbers | None, memory: Numbers | None, rows: Rows
     ) -> tuple:
-        weights = _NOTHING
+        weights: Numbers = _NOTHING
         if params is not None:
             weights = jnp.concatenate([x.ravel() for x in jax.tree.leaves(params)])[None]
         is_packed = memory is not None and memory.shape[-1] != self.core.size
@@ -146,8 +146,8 @@ class Call:
         leaves, tree = jax.tree.flatten((params, period, memory, rows))
 
         def merged(traced: list) -> tuple:
-            return tree.unflatten(
-                [x if new is None else new for x, new in zip(leaves, traced, strict=True)]
+            return jax.tree.unflatten(
+                tree, [x if new is None else new for x, new in zip(leaves, traced, strict=True)]
             )
 
         @jax.custom_jvp

@@ -31,7 +31,8 @@ class Monitored:
     def init(self, start: Start) -> State:
         if self.channels > MAX_CHANNELS:
             raise ValueError(
-                f"health takes at most {MAX_CHANNELS:,} channels in a series, not {self.channels:,}."
+                f"health takes at most {MAX_CHANNELS:,} channels in a series, not "
+                f"{self.channels:,}."
             )
         series, columns = len(start.period), self.channels + self.inputs
         return self.inner.init(start) | {
@@ -73,7 +74,7 @@ class Monitored:
         return held[1:]
 
     def _judged(self, window: np.ndarray, new: np.ndarray, faults: Faults) -> Faults:
-        """Writes the `new` rows at the window's end. It looks again wherever a fault begins or ends."""
+        """Writes the `new` rows at the window's end, and looks again as faults begin or end."""
         (raw, clean, verdicts), own, row = window, slice(self.channels), window.shape[1] - len(new)
         raw[row:] = clean[row:] = self._held(raw[row - 1] if row else np.nan * new[0], new)
         settled = row - row % _BLOCK
@@ -89,7 +90,8 @@ class Monitored:
             filled = [np.where(np.isnan(x), first, x) for x in (raw, clean)]
             with np.errstate(all="ignore"):
                 found = symptoms(
-                    Window(*filled, read, verdicts <= UNKNOWN, settled), faults.kind != GOOD
+                    Window(filled[0], filled[1], read, verdicts <= UNKNOWN, settled),
+                    faults.kind != GOOD,
                 )
                 found = type(found)._make(x[row - settled :] for x in found)
                 step, heard = np.diff(filled[0][row - 1 :, own], axis=0), read[row:, own]
