@@ -1,4 +1,4 @@
-"""Flows from unseen founders; add --config.recordings=FOLDER for real ones. `:cpu`, `:smoke`."""
+"""Flows from unseen base flows; add --config.recordings=FOLDER for real ones. `:cpu`, `:smoke`."""
 
 from ml_collections import ConfigDict
 

@@ -96,7 +96,7 @@ def main() -> None:
     ]
     ledger.finish(
         f"Mean RMSE per trajectory ({', '.join(labels.values())}), on the benchmark systems' test "
-        "trajectories (seen) and on flows from unseen founders. One seed.\n",
+        "trajectories (seen) and on flows from unseen base flows. One seed.\n",
         markdown_table(header, rows),
     )
 

@@ -82,7 +82,7 @@ def main() -> None:
     ledger.figure("scaling", figure)
     header = ["sweep", "systems", "trajectories", "width", "seed", "parameters"]
     ledger.finish(
-        f"RMSE per trajectory on flows from unseen founders ({', '.join(labels.values())}).\n",
+        f"RMSE per trajectory on flows from unseen base flows ({', '.join(labels.values())}).\n",
         markdown_table([*header, *(key.replace("_", " ") for key in _MEASURES), "minutes"], rows),
         "Fits of floor + scale x size^-exponent. Through three points a fit tests nothing.\n",
         markdown_table(["sweep", "measure", "floor", "scale", "exponent", "R²"], fits),

@@ -50,13 +50,13 @@ def main() -> None:
         m.title: ledger.cell(m.labels, [m.settings, size], functools.partial(_flows, m, size))
         for m in methods
     }
-    figure, panels = figures.grid(1, 1, "Normalised RMSE on flows from unseen founders", size=5)
+    figure, panels = figures.grid(1, 1, "Normalised RMSE on flows from unseen base flows", size=5)
     boxes = {figures.plain(title): c.get("normalised_percentiles") for title, c in found.items()}
     figures.boxes(panels[0, 0], boxes)
     ledger.figure("zero_shot", figure)
     rows = [[title, *(shown(cell, key) for key in _MEASURES)] for title, cell in found.items()]
     ledger.finish(
-        "RMSE per trajectory, on flows whose founders never appear in training.\n",
+        "RMSE per trajectory, on flows whose base flows never appear in training.\n",
         markdown_table(["method", *np.char.replace(_MEASURES, "_", " ")], rows),
         *([_recordings(ledger, ffm.load(study.weights), paths)] if paths else []),
     )

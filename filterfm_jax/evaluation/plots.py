@@ -51,7 +51,7 @@ def estimate_figure(
         grid = figure.subplots(
             shown * len(kinds), len(views), squeeze=False, sharex="col", width_ratios=widths
         )
-        drawn = {
+        drawn: dict[str, list] = {
             "value": [
                 estimate.value,
                 estimate.lower,

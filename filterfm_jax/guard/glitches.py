@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from filterfm_jax import constants as c
 from filterfm_jax.predictors.arithmetic import averaged_size, chosen
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
 
 class Glitches(NamedTuple):
@@ -27,17 +27,17 @@ class Glitches(NamedTuple):
         frequency: Spikes per reading.
     """
 
-    usual: Lanes
-    latest: Lanes
-    open: Lanes
-    size: Lanes
-    base: Lanes
-    spikes: Lanes
-    steps: Lanes
-    since: Lanes
-    interval: Lanes
-    regular: Lanes
-    frequency: Lanes
+    usual: Signals
+    latest: Signals
+    open: Signals
+    size: Signals
+    base: Signals
+    spikes: Signals
+    steps: Signals
+    since: Signals
+    interval: Signals
+    regular: Signals
+    frequency: Signals
 
     @property
     def may_doubt(self) -> Flags:
@@ -45,7 +45,7 @@ class Glitches(NamedTuple):
         return (self.open > 0) & pays & (self.regular < c.REGULAR[2])
 
     def _continued(
-        self, reading: Lanes, miss: Lanes, many: Flags, rate: Lanes, stride: Lanes
+        self, reading: Signals, miss: Signals, many: Flags, rate: Signals, stride: Signals
     ) -> "Glitches":
         """A peak that two readings of a slow sensor both see is no spike."""
         size, further = jnp.abs(self.size), (reading - self.base) * jnp.sign(self.size)
@@ -64,7 +64,7 @@ class Glitches(NamedTuple):
             frequency=self.frequency + (spike & counted) * rate,
         )
 
-    def _begun(self, reading: Lanes, miss: Lanes) -> "Glitches":
+    def _begun(self, reading: Signals, miss: Signals) -> "Glitches":
         recurs = jnp.abs(self.since - self.interval) <= c.REGULAR[0] * self.interval
         recurs &= jnp.abs(miss - self.size) < c.REGULAR[1] * jnp.abs(miss)
         return self._replace(
@@ -76,14 +76,20 @@ class Glitches(NamedTuple):
             regular=recurs * jnp.minimum(self.regular + 1, c.REGULAR[2]),
         )
 
-    def _calm(self, size: Lanes, count: Lanes) -> "Glitches":
+    def _calm(self, size: Signals, count: Signals) -> "Glitches":
         usual = self.usual + (size - self.usual) / count.clip(1, c.ROUGHNESS_SPAN)
         fallen = jnp.minimum(usual, c.STEEPEST_FALL[1] * jnp.maximum(size, self.latest))
         telling = jnp.minimum(size, self.latest) > 0
         return self._replace(usual=jnp.where(telling, fallen, usual), latest=size)
 
     def updated(
-        self, reading: Lanes, miss: Lanes, noise: Lanes, hint: Lanes, count: Lanes, stride: Lanes
+        self,
+        reading: Signals,
+        miss: Signals,
+        noise: Signals,
+        hint: Signals,
+        count: Signals,
+        stride: Signals,
     ) -> "Glitches":
         """`count` readings came before. Many spikes inflate `noise`, which then counts for less."""
         many, rate = (

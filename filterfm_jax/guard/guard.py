@@ -26,9 +26,9 @@ from filterfm_jax.predictors.arithmetic import (
     ramp,
     ratio,
 )
-from filterfm_jax.predictors.protocol import Flags, Habits, Lanes
+from filterfm_jax.predictors.protocol import Flags, Habits, Signals
 
-PerRow = Float[Array, "*steps lanes"]
+PerRow = Float[Array, "*steps signals"]
 
 
 class GuardState(NamedTuple):
@@ -44,20 +44,20 @@ class GuardState(NamedTuple):
         errors: The running misses of each guess at the next reading; see `_misses`.
     """
 
-    origin: Lanes
-    origin_residue: Lanes
-    level: Lanes
-    rate: Lanes
-    model: Lanes
-    agreed: Lanes
-    elapsed: Lanes
-    lowest: Lanes
-    highest: Lanes
-    mean: Lanes
-    frontier: Lanes
-    dwell: Lanes
-    longest: Lanes
-    errors: Float[Array, "6 lanes"]
+    origin: Signals
+    origin_residue: Signals
+    level: Signals
+    rate: Signals
+    model: Signals
+    agreed: Signals
+    elapsed: Signals
+    lowest: Signals
+    highest: Signals
+    mean: Signals
+    frontier: Signals
+    dwell: Signals
+    longest: Signals
+    errors: Float[Array, "6 signals"]
     roughness: Roughness
     glitches: Glitches
 
@@ -82,17 +82,17 @@ class Setting(NamedTuple):
     noise: PerRow
     hint: PerRow
     dt: PerRow
-    present: Bool[Array, "*steps lanes"]
+    present: Bool[Array, "*steps signals"]
     habits: Habits
 
 
-def init(lanes: int) -> GuardState:
-    zero = jnp.zeros(lanes, jnp.float32)
+def init(signals: int) -> GuardState:
+    zero = jnp.zeros(signals, jnp.float32)
     parts = (kind._make([zero] * len(kind._fields)) for kind in (Roughness, Glitches))
     return GuardState._make([zero + jnp.nan, *[zero] * 12, jnp.stack([zero] * 6), *parts])
 
 
-def _moved(state: GuardState, row: Setting, reading: Lanes, wraps: Flags) -> GuardState:
+def _moved(state: GuardState, row: Setting, reading: Signals, wraps: Flags) -> GuardState:
     """Measures the stored levels from this row's origin."""
     new, now = jnp.isnan(state.origin), (known(row.origin), known(row.residue))
     step = ~new * apart(now, (known(state.origin), state.origin_residue), wraps)
@@ -111,7 +111,7 @@ def _moved(state: GuardState, row: Setting, reading: Lanes, wraps: Flags) -> Gua
     )
 
 
-def _misses(state: GuardState, row: Setting, reading: Lanes, drift: Lanes) -> Array:
+def _misses(state: GuardState, row: Setting, reading: Signals, drift: Signals) -> Array:
     """Three guesses start from the last reading, two from the model, and one from the estimate."""
     change, prior = row.habits.change, bounded(known(row.prior))
     plain = change, change - drift, change - (prior - state.model)
@@ -120,7 +120,7 @@ def _misses(state: GuardState, row: Setting, reading: Lanes, drift: Lanes) -> Ar
     )
 
 
-def _scored(state: GuardState, row: Setting, reading: Lanes) -> GuardState:
+def _scored(state: GuardState, row: Setting, reading: Signals) -> GuardState:
     rough, drift = state.roughness, bounded(state.rate * state.elapsed)
     still, noise = reading - state.level, rough.most_noise
     miss = jnp.where(jnp.abs(still - drift) < jnp.abs(still), still - drift, still)
@@ -135,7 +135,7 @@ def _scored(state: GuardState, row: Setting, reading: Lanes) -> GuardState:
     return state._replace(errors=jnp.minimum(errors, ceiling), roughness=after, glitches=jump)
 
 
-def _skill(state: GuardState) -> Lanes:
+def _skill(state: GuardState) -> Signals:
     """A young stream has no record yet, and so gets credit, if it looks noisy.
 
     Coloured noise hides skill, so some leeway is given, unless exact repeats show a quiet sensor.
@@ -151,15 +151,15 @@ def _skill(state: GuardState) -> Lanes:
     return ((gain + credit + leeway) / (c.SKILL[1] + leeway)).clip(0, 1) * (1 - unproven * smooth)
 
 
-def _dwell(state: GuardState, level: Lanes, dt: Lanes) -> Lanes:
+def _dwell(state: GuardState, level: Signals, dt: Signals) -> Signals:
     offset = level - state.mean
     side = jnp.sign(offset) * (jnp.abs(offset) > c.FAR_OUT * (state.highest - state.lowest))
     return side * jnp.minimum((side * state.dwell).clip(0) + dt, c.LONGEST_GAP)
 
 
 def _read(
-    state: GuardState, row: Setting, reading: Lanes, model: Lanes, rate: Lanes
-) -> tuple[GuardState, Lanes]:
+    state: GuardState, row: Setting, reading: Signals, model: Signals, rate: Signals
+) -> tuple[GuardState, Signals]:
     """For a fresh reading. Also gives the model's share."""
     change, before = row.habits.change, state.roughness.change
     state = chosen(row.habits.first, state, _scored(state, row, reading))
@@ -196,8 +196,8 @@ def _read(
 
 
 def _unread(
-    state: GuardState, reading: Lanes, model: Lanes, row: Setting
-) -> tuple[GuardState, Lanes]:
+    state: GuardState, reading: Signals, model: Signals, row: Setting
+) -> tuple[GuardState, Signals]:
     """Gives the estimate for a row with no fresh reading.
 
     A model that stays far out for longer than the readings ever did has run away.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from filterfm_jax.constants import MOST_COUNTED, ROUGHNESS_SPAN, STAIRS, STEEPEST_FALL, YOUNG
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
 
 class Roughness(NamedTuple):
@@ -20,25 +20,25 @@ class Roughness(NamedTuple):
         repeats: The share of the changes that were zero.
     """
 
-    changes: Lanes
-    change: Lanes
-    recent: Lanes
-    first: Lanes
-    second: Lanes
-    stair: Lanes
-    stairs: Lanes
-    repeats: Lanes
+    changes: Signals
+    change: Signals
+    recent: Signals
+    first: Signals
+    second: Signals
+    stair: Signals
+    stairs: Signals
+    repeats: Signals
 
     @property
-    def most_noise(self) -> Lanes:
+    def most_noise(self) -> Signals:
         """The divisors are the mean sizes of unit white noise's differences."""
         return jnp.minimum(self.first / 1.13, self.second / 1.95)
 
     @property
-    def rounding(self) -> Lanes:
+    def rounding(self) -> Signals:
         return (self.stairs >= STAIRS[0]) * STAIRS[1] * jnp.abs(self.stair)
 
-    def updated(self, change: Lanes, waited: Flags) -> "Roughness":
+    def updated(self, change: Signals, waited: Flags) -> "Roughness":
         """`waited` is where rows with no fresh reading came before this one."""
         size, begun, young = jnp.abs(change), self.changes > 0, self.changes < YOUNG
         bend, room = begun * jnp.abs(change - self.change), jnp.where(begun, self.recent, size)

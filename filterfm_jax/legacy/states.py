@@ -22,13 +22,14 @@ _GUARD = {  # As for a model that does well on white noise, in the innovations' 
 def _by_stage(old: Arrays, blank: Arrays) -> Arrays:
     """Up to format 3 the main core's parts had no prefix, and "adapter" held what was learned."""
     arrays = {"core/" * k.startswith(("clock/", "carry/")) + k: x for k, x in old.items()}
+    arrays = {k.replace("inputs/stir", "inputs/activity"): x for k, x in arrays.items()}
     arrays |= {k: x[0] for k, x in old.items() if k.startswith(("fusion/", "quaternion_"))}
     if "adapter/hidden" in blank:
         age = np.float32(min(float(old["carry/position"]), MOST_COUNTED))
         return arrays | {"adapter/hidden": old["adapter"], "adapter/age": np.asarray(age)}
     if "arbiter" in blank:
         counts, equations = np.split(old["adapter"], [blank["arbiter"].shape[-1] + 1])
-        return arrays | {"primer/counts": counts, "equations": equations}
+        return arrays | {"warm_start/counts": counts, "equations": equations}
     return arrays
 
 
@@ -84,7 +85,9 @@ def migrations(
                 arrays[f"{carry}front_end/{x}"] for x in ("centring/unit", "gate/variances")
             )
             size, guard = unit * np.sqrt(variances[1]), f"{carry}watch/guard/"
-            added |= {guard + name: np.multiply.outer(x, size) for name, x in _GUARD.items()}
+            added |= {
+                guard + name: np.multiply.outer(np.asarray(x), size) for name, x in _GUARD.items()
+            }
             added[guard + "roughness/changes"] = np.float32(ROUGHNESS_SPAN) * (size > 0)
         arrays = added | arrays
         return arrays | {

@@ -73,16 +73,16 @@ class FirstRevisionTask(WindowsTask):
 
     def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
         rows, _, steps, channels = batch["readings"].shape
-        lanes = {key: jnp.moveaxis(x, 2, 0).reshape(steps, -1) for key, x in batch.items()}
+        signals = {key: jnp.moveaxis(x, 2, 0).reshape(steps, -1) for key, x in batch.items()}
         stream = StreamingEstimator(self.network, channels)
-        readings = lanes["readings"]
+        readings = signals["readings"]
         _, output = stream.patches(
             params,
             stream.init(jnp.zeros(readings.shape[1], bool)),
-            Sample(readings, jnp.zeros_like(readings), lanes["dt"], lanes["hint"]),
+            Sample(readings, jnp.zeros_like(readings), signals["dt"], signals["hint"]),
         )
         terms, counted = streaming_terms(
-            output, lanes["states"], lanes["rates"], lanes["noise_std"]
+            output, signals["states"], signals["rates"], signals["noise_std"]
         )
         return jax.tree.map(
             lambda x: masked_mean(x.reshape(rows, -1), counted.reshape(rows, -1), 1), terms

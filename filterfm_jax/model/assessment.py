@@ -68,14 +68,14 @@ def report(
         )
     rows = []
     for channel in range(len(names)):
-        lanes = [
+        signals = [
             (y, dt, found, (n, slice(None), channel))
             for y, dt, found in answers
             for n in range(len(y))
         ]
-        series = [(y[at], found.mapped(operator.itemgetter(at))) for y, _, found, at in lanes]
+        series = [(y[at], found.mapped(operator.itemgetter(at))) for y, _, found, at in signals]
         row = _channel(series, channel in recordings[0].options.angles)
-        y, dt, _, at = max(lanes, key=lambda lane: lane[0].shape[1])
+        y, dt, _, at = max(signals, key=lambda one: one[0].shape[1])
         warnings = [
             row["warnings"],
             diagnostics.about_tone(y[at], dt[at[0]], "tones=[{}], or --tones {}"),

@@ -13,9 +13,9 @@ from filterfm_jax.stages.bounds import Bounded
 from filterfm_jax.stages.core import Core
 from filterfm_jax.stages.fusion import Fused, filtered
 from filterfm_jax.stages.outliers import Believed
-from filterfm_jax.stages.primer import Primed
 from filterfm_jax.stages.protocol import Stage
 from filterfm_jax.stages.quaternions import Rotations
+from filterfm_jax.stages.warm_start import WarmStarted
 
 _TIMED = (
     "times",
@@ -86,7 +86,7 @@ def checked(weights: Weights, channels: int, inputs: int, told: Mapping[str, obj
 def filtering(
     weights: Weights, options: Options, channels: Sequence[int], direction: int = 1
 ) -> Stage:
-    """What estimates those of the channels. A primer only knows the signal forwards.
+    """What estimates those of the channels. A warm start only knows the signal forwards.
 
     Physics has a smoother of its own, which stands for the backward direction.
     """
@@ -107,7 +107,9 @@ def filtering(
     stage: Stage
     stage = core = Core(weights.network, traits, options.inputs)
     if "primer" in weights.params and direction > 0:
-        stage = Primed(dataclasses.replace(core, primer=weights.params["primer"]), len(channels))
+        stage = WarmStarted(
+            dataclasses.replace(core, warm_start=weights.params["primer"]), len(channels)
+        )
     if "correction" in weights.params:
         from filterfm_jax.stages.equations import Corrected  # It loads JAX.
 

@@ -15,7 +15,7 @@ from filterfm_jax.stages.protocol import PUBLIC_FIELDS, Answer, Rows, Stage, Sta
 
 _VALUES_PER_BLOCK = 2**14  # Between blocks, Python hears Ctrl-C and shows progress.
 _CHUNK = 192
-_LANES_PER_CALL = 64
+_SIGNALS_PER_CALL = 64
 
 
 def threads() -> int:
@@ -30,7 +30,7 @@ def _block(weights: Weights, series: int, channels: int) -> tuple[int, int]:
         rows = max(_VALUES_PER_BLOCK // channels, 1)
         return 1, rows - rows % _CHUNK or rows
     on_cpu = sys.modules["jax"].default_backend() == "cpu"
-    most = max(_LANES_PER_CALL * (1 if on_cpu else 128) // channels, 1)
+    most = max(_SIGNALS_PER_CALL * (1 if on_cpu else 128) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
     patch = weights.description.settings.get("patch_length", 1)
     return group, 12 * patch * max(_VALUES_PER_BLOCK // (group * channels * 12 * patch), 1)

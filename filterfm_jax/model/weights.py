@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 else:
     Physics = object
 
-ADAPTED = ("primer", "correction")
+ADAPTED = ("primer", "correction")  # The stored names of the warm start and the equations.
 _NETWORK = ("local", "patch", "decoder", "postfilter")
 _LEARNED = ("num_channels", "num_inputs", "num_states", "channel_names", "input_names")
 _LEARNED += ("state_names", "period", "adapter_width", "drift_span")  # type: ignore[assignment]

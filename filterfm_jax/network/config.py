@@ -139,7 +139,7 @@ class StreamingConfig(LayerConfig):
         require(
             bool(self.finishing or not self.postfilter), "finishing", "set with a postfilter", None
         )
-        phases = {phase for x in self.front_end.predictors for phase in x.chores}
+        phases = {phase for x in self.front_end.predictors for phase in x.scheduled}
         allowed = range(self.patch_length if self.revision > 1 else 1)
         require(phases <= set(allowed), "a predictor's phase", f"below {len(allowed)}", phases)
         names = [predictor.name for predictor in self.front_end.predictors]

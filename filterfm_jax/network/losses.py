@@ -39,7 +39,7 @@ def streaming_terms(
     rates: PerStep,
     noise_std: PerStep,
     accelerations: PerStep | None = None,
-) -> tuple[dict[str, Float[Array, "lanes"]], Bool[Array, "lanes"]]:
+) -> tuple[dict[str, Float[Array, "signals"]], Bool[Array, "signals"]]:
     """Each channel's loss terms, all free of its units, and which channels have any.
 
     Point errors enter as logs, so that a 1% gain counts the same on every channel. Pinball losses

@@ -14,8 +14,8 @@ class Recurrence(Layer):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "steps lanes width"], hidden: Float[Array, "lanes width"]
-    ) -> tuple[Float[Array, "steps lanes width"], Float[Array, "lanes width"]]:
+        self, x: Float[Array, "steps signals width"], hidden: Float[Array, "signals width"]
+    ) -> tuple[Float[Array, "steps signals width"], Float[Array, "signals width"]]:
         width = self.config.width
         kernel = self.param("recurrent", nn.initializers.orthogonal(), (width, 3 * width))
         slowness = jnp.linspace(0.0, SLOWEST_GATE, width, dtype=jnp.float32)

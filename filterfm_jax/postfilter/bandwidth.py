@@ -7,7 +7,7 @@ import numpy as np
 
 from filterfm_jax.constants import RIPPLE, ROUGHNESS_SPAN
 from filterfm_jax.predictors.arithmetic import averaged_size, bounded, chosen
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
 
 class LowPass(NamedTuple):
@@ -16,39 +16,39 @@ class LowPass(NamedTuple):
     `lag` is the usual size of what it takes off, and `noise` the same for the readings.
     """
 
-    bandwidth: Lanes
-    real: Lanes
-    imaginary: Lanes
-    lag: Lanes
-    noise: Lanes
-    count: Lanes  # type: ignore[assignment]
+    bandwidth: Signals
+    real: Signals
+    imaginary: Signals
+    lag: Signals
+    noise: Signals
+    count: Signals  # type: ignore[assignment]
 
 
 class Refined(NamedTuple):
     """`level` is an offset from the first network's estimate. Times are in periods."""
 
-    level: Lanes
-    rate: Lanes
-    acceleration: Lanes
-    below: Lanes
-    above: Lanes
-    rate_reach: Lanes
-    noise: Lanes
-    noise_time: Lanes
+    level: Signals
+    rate: Signals
+    acceleration: Signals
+    below: Signals
+    above: Signals
+    rate_reach: Signals
+    noise: Signals
+    noise_time: Signals
 
 
-def init(bandwidth: Lanes) -> LowPass:
+def init(bandwidth: Signals) -> LowPass:
     return LowPass(bandwidth, *[jnp.zeros_like(bandwidth)] * 5)
 
 
 def step(
     state: LowPass,
     given: Refined,
-    motion: Lanes,
-    residual: Lanes,
+    motion: Signals,
+    residual: Signals,
     fresh: Flags,
-    dt: Lanes,
-    period: Lanes,
+    dt: Signals,
+    period: Signals,
 ) -> tuple[LowPass, Refined]:
     """The estimate has moved by `motion`, evenly. `residual` is the reading less that estimate."""
     limited = state.bandwidth > 0

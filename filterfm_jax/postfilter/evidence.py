@@ -19,12 +19,12 @@ from filterfm_jax import settings
 from filterfm_jax.constants import LONGEST_GAP, MOST_COUNTED
 from filterfm_jax.predictors.arithmetic import bounded, chosen, likeness, ratio
 from filterfm_jax.predictors.catalogue import from_entry
-from filterfm_jax.predictors.protocol import Lanes, Sizes
+from filterfm_jax.predictors.protocol import Signals, Sizes
 from filterfm_jax.predictors.trend_filters import TrendFilters, TrendState
 from filterfm_jax.requirements import require
 
-PerRow = Float[Array, "*steps lanes"]
-Block = Float[Array, "*steps 16 lanes"]
+PerRow = Float[Array, "*steps signals"]
+Block = Float[Array, "*steps 16 signals"]
 BLOCK = 16
 READING, SLOWEST, MIDDLE, FASTEST = 0, 5, 8, 12
 """The trend filters that have a part to play besides being candidates."""
@@ -56,7 +56,7 @@ class Heard(NamedTuple):
     stride: PerRow
     hint: PerRow
     dt: PerRow
-    fresh: Bool[Array, "*steps lanes"]
+    fresh: Bool[Array, "*steps signals"]
 
 
 class Evidence(NamedTuple):
@@ -77,10 +77,10 @@ class Evidence(NamedTuple):
     misses: Block
     recent: Block
     bias: Block
-    resonators: Float[Array, "*steps 64 lanes"]
+    resonators: Float[Array, "*steps 64 signals"]
     bands: Block
     peaks: Block
-    tallies: Float[Array, "*steps 4 lanes"]
+    tallies: Float[Array, "*steps 4 signals"]
     innovation: PerRow
     unit: PerRow
     count: PerRow  # type: ignore[assignment]
@@ -129,12 +129,12 @@ class Analysis:
         found = width / (1 + width), 2 * np.cos(angle) / (1 + width), (1 - width) / (1 + width)
         return np.array(found, np.float32)[..., None]
 
-    def init(self, lanes: int) -> Evidence:
-        zero, block = jnp.zeros(lanes, jnp.float32), jnp.zeros((BLOCK, lanes), jnp.float32)
-        trends, sections = self.trends.init(Sizes(lanes, 1, 1)), jnp.tile(block, (4, 1))
+    def init(self, signals: int) -> Evidence:
+        zero, block = jnp.zeros(signals, jnp.float32), jnp.zeros((BLOCK, signals), jnp.float32)
+        trends, sections = self.trends.init(Sizes(signals, 1, 1)), jnp.tile(block, (4, 1))
         return Evidence(trends, block, block, block, sections, block, block, block[:4], *[zero] * 6)
 
-    def _resonated(self, state: Evidence, change: Lanes) -> tuple[Array, Block]:
+    def _resonated(self, state: Evidence, change: Signals) -> tuple[Array, Block]:
         (gain, first, second), x, inner = self._sections, change, list[Array]()
         for last, before in state.resonators.reshape(2, 2, BLOCK, -1):
             now = bounded(gain * x + first * last - second * before)

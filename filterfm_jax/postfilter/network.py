@@ -64,7 +64,7 @@ def _squashed(x: Array) -> Array:
 
 
 def tokenise(state: Evidence, row: Heard) -> Tokens:
-    """For one row of lanes."""
+    """For one row of signals."""
     unit, trends, stride = state.unit, state.trends, row.stride
     rate, acceleration = row.rate * stride, row.acceleration * stride * stride
     motion = trends.level, trends.velocity * stride - rate

@@ -15,7 +15,7 @@ from filterfm_jax.postfilter.bandwidth import LowPass, Refined
 from filterfm_jax.postfilter.evidence import MIDDLE, Evidence, Heard
 from filterfm_jax.postfilter.network import Postfilter, tokenise
 from filterfm_jax.predictors.arithmetic import apart, between, bounded, chosen, known, ramp, ratio
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
 _YOUNG = 3
 
@@ -26,16 +26,16 @@ class RefinementState(NamedTuple):
     `lively` is one where the sensor seldom repeated itself, when it last changed.
     """
 
-    origin: Lanes
-    residue: Lanes
-    level: Lanes
-    lively: Lanes
+    origin: Signals
+    residue: Signals
+    level: Signals
+    lively: Signals
     last: Refined
     evidence: Evidence
     low_pass: LowPass
 
 
-def init(postfilter: Postfilter, limits: Lanes) -> RefinementState:
+def init(postfilter: Postfilter, limits: Signals) -> RefinementState:
     zero, evidence = jnp.zeros_like(limits), postfilter.analysis.init(len(limits))
     last = Refined._make([zero] * len(Refined._fields))
     return RefinementState(zero + jnp.nan, zero, zero, zero, last, evidence, bandwidth.init(limits))
@@ -90,7 +90,7 @@ def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Hea
     return _mixed(plain, jax.tree.map(bounded, refined), trust)
 
 
-def _mixed(a: Refined, b: Refined, share: Lanes) -> Refined:
+def _mixed(a: Refined, b: Refined, share: Signals) -> Refined:
     return jax.tree.map(lambda x, y: (1 - share) * x + jnp.where(share > 0, share * y, 0), a, b)
 
 
@@ -113,7 +113,7 @@ def run(
     wraps: Flags,
 ) -> tuple[RefinementState, Refined]:
     def step(
-        state: RefinementState, claim: Claim, row: Setting, rough: Roughness, period: Lanes
+        state: RefinementState, claim: Claim, row: Setting, rough: Roughness, period: Signals
     ) -> tuple[RefinementState, Refined]:
         heard, habits = _heard(state, claim, row, rough, wraps), row.habits
         evidence = postfilter.analysis.step(state.evidence, heard)

@@ -16,16 +16,16 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     restarted,
 )
 from filterfm_jax.settings import added
 
-Stages = Float[Array, "order lanes"]
+Stages = Float[Array, "order signals"]
 
 
 class Lattice(NamedTuple):
@@ -67,7 +67,7 @@ class Autoregression(Predictor[Lattice]):
     def init(self, sizes: Sizes) -> Lattice:
         return Lattice(*jnp.zeros((5, self.order, sizes.lanes), jnp.float32))
 
-    def _guesses(self, state: Lattice, variance: Lanes) -> Float[Array, "_ lanes"]:
+    def _guesses(self, state: Lattice, variance: Signals) -> Float[Array, "_ signals"]:
         terms = state.forward_gain * state.backward_error
         significance = (state.forward_gain**2 * state.backward_energy / variance) ** 2
         shrunk = terms * (1 - self.shrinkage / (self.shrinkage + significance))
@@ -76,16 +76,16 @@ class Autoregression(Predictor[Lattice]):
     def predict(self, state: Lattice, context: Context) -> tuple[Lattice, Prediction]:
         return state, Prediction(context.baseline + self._guesses(state, context.variance))
 
-    def _own_guess(self, state: Lattice, context: Context) -> Lanes:
+    def _own_guess(self, state: Lattice, context: Context) -> Signals:
         """Within the signal's range, since a lattice of noisy gains can be unstable."""
         limit = FURTHEST_GUESS * jnp.sqrt(context.spread + context.variance)
         return self._guesses(state, context.variance)[-1].clip(-limit, limit)
 
-    def skip(self, state: Lattice, context: Context, lanes: Flags) -> Lattice:
+    def skip(self, state: Lattice, context: Context, signals: Flags) -> Lattice:
         moved = self._shifted(
-            state, self._own_guess(state, context), lanes & False, context.variance
+            state, self._own_guess(state, context), signals & False, context.variance
         )
-        return restarted(lanes, moved, state)
+        return restarted(signals, moved, state)
 
     def update(
         self, state: Lattice, context: Context, reading: Reading
@@ -98,7 +98,7 @@ class Autoregression(Predictor[Lattice]):
         updated = self._shifted(state, value, reading.fresh, reading.variance)
         return updated, Correction(features=state.forward_gain[: self.gains_shown])
 
-    def _shifted(self, state: Lattice, value: Lanes, fresh: Flags, variance: Lanes) -> Lattice:
+    def _shifted(self, state: Lattice, value: Signals, fresh: Flags, variance: Signals) -> Lattice:
         """Gains adapt only to fresh readings, so a filled gap teaches nothing."""
         old = state.backward_error
         ridge, earlier = self.ridge * variance, np.tri(self.order, k=-1, dtype=np.float32)

@@ -21,10 +21,10 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     Stack,
     restarted,
@@ -58,7 +58,7 @@ class BankState(NamedTuple):
     """`scores` has the predictions first, then the regressions."""
 
     predictors: tuple[PyTree, ...]
-    scores: Float[Array, "2 scored lanes"]
+    scores: Float[Array, "2 scored signals"]
 
 
 class Blend(NamedTuple):
@@ -69,9 +69,9 @@ class Blend(NamedTuple):
     """
 
     levels: Stack
-    level: Lanes
-    rate: Lanes
-    relative_variance: Lanes
+    level: Signals
+    rate: Signals
+    relative_variance: Signals
     velocity_weights: Stack
     vouching: Stack
     copied: Flags
@@ -83,23 +83,23 @@ class Candidates(NamedTuple):
     Levels are offsets from `blend`, `rates` from `rate`, and `accelerations` from `acceleration`.
     """
 
-    blend: Lanes
-    rate: Lanes
+    blend: Signals
+    rate: Signals
     scored: Stack
-    scores: Float[Array, "2 scored lanes"]
+    scores: Float[Array, "2 scored signals"]
     corrected: Stack
     rates: Stack
-    acceleration: Lanes
+    acceleration: Signals
     accelerations: Stack
-    variances: Float[Array, "_ 2 lanes"]
+    variances: Float[Array, "_ 2 signals"]
     features: Stack
 
 
-def _joined(parts: Iterable[Stack | None], lanes: int) -> Stack:
-    return jnp.concatenate([jnp.zeros((0, lanes)), *(x for x in parts if x is not None)])
+def _joined(parts: Iterable[Stack | None], signals: int) -> Stack:
+    return jnp.concatenate([jnp.zeros((0, signals)), *(x for x in parts if x is not None)])
 
 
-def _mean(weights: Stack, values: Stack) -> Lanes:
+def _mean(weights: Stack, values: Stack) -> Signals:
     return quotient((weights * values).sum(0), weights.sum(0))
 
 
@@ -130,7 +130,7 @@ class Bank:
         states = tuple(predictor.init(sizes) for predictor in self.predictors)
         return BankState(states, jnp.ones((2, len(self.audible), sizes.lanes), jnp.float32))
 
-    def _handicaps(self, scores: Float[Array, "2 scored lanes"]) -> Stack:
+    def _handicaps(self, scores: Float[Array, "2 scored signals"]) -> Stack:
         fast, slow = scores[:, : self.num_predictions]
         muted = 1 - self.audible[: self.num_predictions]
         log_score = jnp.log(slow + self.scoring.fast_share * fast + 1e-6)
@@ -142,7 +142,7 @@ class Bank:
         return np.array([False] * self.num_predictions + flags)[:, None]
 
     def _bounded(
-        self, found: tuple[Prediction, ...], trend: Lanes, context: Context, unread: Flags
+        self, found: tuple[Prediction, ...], trend: Signals, context: Context, unread: Flags
     ) -> tuple[Prediction, ...]:
         """Between a slow sensor's readings, only the trend filters know anything."""
         reach = FURTHEST_PREDICTION * jnp.sqrt(context.spread + context.variance)
@@ -162,13 +162,13 @@ class Bank:
         """Once `bridged`, predictors that count rows only miss by a part of a period."""
         pairs = zip(self.predictors, state.predictors, strict=True)
         states, found = zip(*(p.predict(own, context) for p, own in pairs), strict=True)
-        scoring, lanes = self.scoring, context.sizes.lanes
+        scoring, signals = self.scoring, context.sizes.lanes
         edges = np.cumsum([p.num_predictions for p in self.predictors])[:-1].tolist()
 
         def steady(stack: Stack) -> Stack:
             """The rows of the predictors that always answer."""
             parts = zip(jnp.split(stack, edges), found, strict=True)
-            return _joined((part for part, x in parts if x.active is None), lanes)
+            return _joined((part for part, x in parts if x.active is None), signals)
 
         handicaps = self._handicaps(state.scores)
         power = scoring.first_sharpness + scoring.sharpening * context.taken
@@ -177,8 +177,8 @@ class Bank:
         shares = jnp.split(weights, edges)
 
         moving = [share for share, x in zip(shares, found, strict=True) if x.velocities is not None]
-        by_velocity = _joined(moving, lanes)
-        rate = _mean(by_velocity, _joined((x.velocities for x in found), lanes))
+        by_velocity = _joined(moving, signals)
+        rate = _mean(by_velocity, _joined((x.velocities for x in found), signals))
         if bridged:
             late = rate * (context.dt - jnp.maximum(jnp.round(context.dt), 1))
             found = tuple(
@@ -187,14 +187,16 @@ class Bank:
             )
         copied = jnp.zeros_like(fresh)
         if context.habits is not None:
-            trends = _joined((x.levels for x in found if x.velocities is not None), lanes)
+            trends = _joined((x.levels for x in found if x.velocities is not None), signals)
             unread, fast = context.habits.slow & ~fresh, state.scores[0]
             found = self._bounded(found, _mean(by_velocity, trends), context, unread)
             regressed = jnp.where(self._copying, fast, jnp.inf).min(0)
             copied = fresh & (regressed < COPIED * fast[: self.num_predictions].min(0))
 
         # Where a predictor has no answer, the blend of the steady ones takes its place.
-        level = fallback = _mean(steady(weights), steady(_joined((x.levels for x in found), lanes)))
+        level = fallback = _mean(
+            steady(weights), steady(_joined((x.levels for x in found), signals))
+        )
         levels = []
         for predictor, prediction, share in zip(self.predictors, found, shares, strict=True):
             own = prediction.levels
@@ -203,15 +205,15 @@ class Bank:
                 level += (share / weights.sum(0) * (own - fallback)).sum(0)
             levels.append(own)
         return state._replace(predictors=states), Blend(
-            levels=_joined(levels, lanes),
+            levels=_joined(levels, signals),
             level=level,
             rate=rate,
             relative_variance=_mean(
-                by_velocity, _joined((x.relative_variances for x in found), lanes)
+                by_velocity, _joined((x.relative_variances for x in found), signals)
             ),
             velocity_weights=by_velocity,
             vouching=_joined(
-                (x for p, x in zip(self.predictors, levels, strict=True) if p.vouches), lanes
+                (x for p, x in zip(self.predictors, levels, strict=True) if p.vouches), signals
             ),
             copied=copied,
         )
@@ -222,15 +224,15 @@ class Bank:
         context: Context,
         blend: Blend,
         reading: Reading,
-        growth: Lanes,
-        innovation: Lanes,
+        growth: Signals,
+        innovation: Signals,
     ) -> tuple[BankState, Candidates]:
         """`innovation` is from before the outlier gate."""
         pairs = zip(self.predictors, state.predictors, strict=True)
         states, found = zip(*(p.update(own, context, reading) for p, own in pairs), strict=True)
-        lanes = context.sizes.lanes
+        signals = context.sizes.lanes
         regressions, spans = (
-            _joined((x.regressions for x in found), lanes),
+            _joined((x.regressions for x in found), signals),
             jnp.array(self.scoring.spans)[:, None, None],
         )
         if context.habits is not None:
@@ -244,8 +246,8 @@ class Bank:
         hidden = self._copying & blend.copied
         best = jax.lax.stop_gradient(scores[:, : self.num_predictions]).min(1, keepdims=True)
 
-        rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), lanes))
-        accelerations = _joined((x.accelerations for x in found), lanes)
+        rate = _mean(blend.velocity_weights, _joined((x.velocities for x in found), signals))
+        accelerations = _joined((x.accelerations for x in found), signals)
         acceleration = _mean(blend.velocity_weights, accelerations)
         offers = [
             _as_offsets(correction, blend.level, rate, self._heard(predictor))
@@ -256,12 +258,12 @@ class Bank:
             rate=rate,
             scored=self.audible * jnp.where(hidden, 0, scored - blend.level),
             scores=jnp.where(hidden, HIDDEN_SCORE * best, scores),
-            corrected=_joined((x.levels for x in offers), lanes),
-            rates=_joined((x.rates for x in offers), lanes),
+            corrected=_joined((x.levels for x in offers), signals),
+            rates=_joined((x.rates for x in offers), signals),
             acceleration=acceleration,
             accelerations=accelerations - acceleration,
-            variances=_joined((x.variances for x in offers), lanes).reshape(-1, 2, lanes),
-            features=_joined((x.features for x in offers), lanes),
+            variances=_joined((x.variances for x in offers), signals).reshape(-1, 2, signals),
+            features=_joined((x.features for x in offers), signals),
         )
 
     def bridge(self, state: BankState, context: Context, most: int) -> BankState:
@@ -271,12 +273,12 @@ class Bank:
             n: own for n, own in enumerate(state.predictors) if self.predictors[n].counts_rows
         }
 
-        def skipped(states: PyTree, lanes: Flags) -> PyTree:
-            return {n: self.predictors[n].skip(own, context, lanes) for n, own in states.items()}
+        def skipped(states: PyTree, signals: Flags) -> PyTree:
+            return {n: self.predictors[n].skip(own, context, signals) for n, own in states.items()}
 
         def period(index: Array, states: PyTree) -> PyTree:
-            lanes = dropped > index
-            return jax.lax.cond(lanes.any(), skipped, lambda kept, _: kept, states, lanes)
+            signals = dropped > index
+            return jax.lax.cond(signals.any(), skipped, lambda kept, _: kept, states, signals)
 
         # A loop of fixed length can be differentiated.
         bridged = jax.lax.cond(
@@ -290,25 +292,27 @@ class Bank:
 
     @property
     def phases(self) -> list[int]:
-        return sorted({phase for predictor in self.predictors for phase in predictor.chores})
+        return sorted({phase for predictor in self.predictors for phase in predictor.scheduled})
 
     def refresh(self, state: BankState, context: Context, phase: int) -> BankState:
-        pairs = zip((p.chores.get(phase) for p in self.predictors), state.predictors, strict=True)
+        pairs = zip(
+            (p.scheduled.get(phase) for p in self.predictors), state.predictors, strict=True
+        )
         return state._replace(
             predictors=tuple(do(own, context) if do else own for do, own in pairs)
         )
 
-    def restart(self, state: BankState, sizes: Sizes, lanes: Flags) -> BankState:
+    def restart(self, state: BankState, sizes: Sizes, signals: Flags) -> BankState:
         pairs = zip(self.predictors, state.predictors, strict=True)
-        states = tuple(p.restart(own, sizes, lanes) for p, own in pairs)
-        return BankState(states, restarted(lanes, jnp.ones_like(state.scores), state.scores))
+        states = tuple(p.restart(own, sizes, signals) for p, own in pairs)
+        return BankState(states, restarted(signals, jnp.ones_like(state.scores), state.scores))
 
 
-def _as_offsets(correction: Correction, level: Lanes, rate: Lanes, heard: bool) -> Correction:
+def _as_offsets(correction: Correction, level: Signals, rate: Signals, heard: bool) -> Correction:
     """Measures a correction from the blend. What is inactive or muted comes out as zero."""
     active = heard if correction.active is None else correction.active & heard
 
-    def offset(part: Stack | None, origin: Lanes | float = 0.0) -> Stack | None:
+    def offset(part: Stack | None, origin: Signals | float = 0.0) -> Stack | None:
         return None if part is None else jnp.where(active, part - origin, 0)
 
     return Correction(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.constants import LARGEST_STEP, LEAST_VARIANCE
 from filterfm_jax.predictors.arithmetic import known
-from filterfm_jax.predictors.protocol import Flags, Habits, Lanes
+from filterfm_jax.predictors.protocol import Flags, Habits, Signals
 from filterfm_jax.settings import added
 
 
@@ -21,24 +21,24 @@ class Sample(NamedTuple):
         dt: The time since the row before.
         noise_std: The reading's noise, or NaN where it is unknown.
         retimed: Where the period has changed so much that what was learned no longer holds.
-        inputs: The known inputs of each lane's series; NaN holds the last one.
+        inputs: The known inputs of each signal's series; NaN holds the last one.
         input_residues: What float32 rounded off them.
         period: The unit of `dt`, in the caller's unit of time; one by default.
         habits: What the intake adds; likewise `anew`, where an input's first value proved wrong.
         tones: What has been taken off the reading for them.
     """
 
-    value: Float[Array, "*steps lanes"]
-    residue: Float[Array, "*steps lanes"]
-    dt: Float[Array, "*steps lanes"]
-    noise_std: Float[Array, "*steps lanes"]
-    retimed: Bool[Array, "*steps lanes"] | None = None
-    inputs: Float[Array, "*steps inputs lanes"] | None = None
-    input_residues: Float[Array, "*steps inputs lanes"] | None = None
-    period: Float[Array, "*steps lanes"] | None = None
+    value: Float[Array, "*steps signals"]
+    residue: Float[Array, "*steps signals"]
+    dt: Float[Array, "*steps signals"]
+    noise_std: Float[Array, "*steps signals"]
+    retimed: Bool[Array, "*steps signals"] | None = None
+    inputs: Float[Array, "*steps inputs signals"] | None = None
+    input_residues: Float[Array, "*steps inputs signals"] | None = None
+    period: Float[Array, "*steps signals"] | None = None
     habits: Habits | None = None
-    anew: Bool[Array, "*steps inputs lanes"] | None = None
-    tones: Float[Array, "*steps lanes"] | None = None
+    anew: Bool[Array, "*steps inputs signals"] | None = None
+    tones: Float[Array, "*steps signals"] | None = None
 
 
 class CentringState(NamedTuple):
@@ -47,14 +47,14 @@ class CentringState(NamedTuple):
     `run` counts the rows for which the last value has stood, and `hold` how many it is expected to.
     """
 
-    origin: Lanes
-    origin_residue: Lanes
-    unit: Lanes
-    last: Lanes
-    last_residue: Lanes
-    run: Lanes
-    last_run: Lanes
-    hold: Lanes
+    origin: Signals
+    origin_residue: Signals
+    unit: Signals
+    last: Signals
+    last_residue: Signals
+    run: Signals
+    last_run: Signals
+    hold: Signals
 
 
 class Centred(NamedTuple):
@@ -63,7 +63,7 @@ class Centred(NamedTuple):
     A `leap` is too far to measure, both from the origin and from the reading before.
     """
 
-    step: Lanes
+    step: Signals
     present: Flags
     repeat: Flags
     fresh: Flags
@@ -86,8 +86,8 @@ class Centring:
     longest_hold: int = 32
     patience: int = added(0)
 
-    def init(self, lanes: int) -> CentringState:
-        zero = jnp.zeros(lanes, jnp.float32)
+    def init(self, signals: int) -> CentringState:
+        zero = jnp.zeros(signals, jnp.float32)
         unseen = zero + jnp.nan
         return CentringState(unseen, zero, zero, unseen, zero, zero, zero, zero)
 
@@ -133,7 +133,7 @@ class Centring:
         fresh = awake & (present & ~held if sample.habits is None else sample.habits.fresh)
         return updated, Centred(step, present, repeat & present, fresh, awake, fresh & leap)
 
-    def outgrown(self, centred: Centred, trusted: Flags, variance: Lanes) -> Flags:
+    def outgrown(self, centred: Centred, trusted: Flags, variance: Signals) -> Flags:
         """Where the unit no longer fits, as when the first change was a rounding error."""
         return trusted & (centred.leap | (variance < LEAST_VARIANCE))
 

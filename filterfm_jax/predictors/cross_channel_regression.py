@@ -17,10 +17,10 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     series_sum,
 )
@@ -30,20 +30,20 @@ from filterfm_jax.settings import added
 class Sketch(NamedTuple):
     """Each channel brings `parts` numbers; its first is the one that is predicted."""
 
-    rows: Float[Array, "rank parts lanes"]
-    pending: Float[Array, "patch parts lanes"]
-    energy: Float[Array, "parts lanes"]
-    directions: Float[Array, "rank parts lanes"]
-    agreement: Lanes
-    power: Lanes
+    rows: Float[Array, "rank parts signals"]
+    pending: Float[Array, "patch parts signals"]
+    energy: Float[Array, "parts signals"]
+    directions: Float[Array, "rank parts signals"]
+    agreement: Signals
+    power: Signals
 
 
 class RegressionState(NamedTuple):
     levels: Sketch
     innovations: Sketch
-    offsets: Float[Array, "2 lanes"]
+    offsets: Float[Array, "2 signals"]
     lagged: Sketch | None = None
-    past: Float[Array, "lags lanes"] | None = None
+    past: Float[Array, "lags signals"] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,9 +132,9 @@ class CrossChannelRegression(Predictor[RegressionState]):
         )
 
     def _observe(
-        self, sketch: Sketch, vector: Float[Array, "parts lanes"], learn: Flags, context: Context
-    ) -> tuple[Sketch, Lanes]:
-        """Records `vector`, and predicts each lane's first part from everything but itself."""
+        self, sketch: Sketch, vector: Float[Array, "parts signals"], learn: Flags, context: Context
+    ) -> tuple[Sketch, Signals]:
+        """Records `vector`, and predicts each signal's first part from everything but itself."""
         channels, own = context.sizes.channels, sketch.directions[:, 0]
         scaled = vector * inverse_root(sketch.energy)
         factors = series_sum((sketch.directions * scaled).sum(1), channels)
@@ -156,7 +156,7 @@ class CrossChannelRegression(Predictor[RegressionState]):
 
     def _fold(self, sketch: Sketch, context: Context) -> Sketch:
         """Folds the finished patch in."""
-        (rank, parts, lanes), channels = sketch.rows.shape, context.sizes.channels
+        (rank, parts, signals), channels = sketch.rows.shape, context.sizes.channels
         keep = 1 - len(sketch.pending) / self.span
         energy = keep * sketch.energy + (sketch.pending**2).sum(0)
         inverse_norm = inverse_root(energy)
@@ -165,9 +165,9 @@ class CrossChannelRegression(Predictor[RegressionState]):
             x = x.reshape(len(x), parts, -1, channels).transpose(2, 0, 1, 3)
             return x.reshape(*x.shape[:2], -1)
 
-        def by_lane(x: Array) -> Float[Array, "rank parts lanes"]:
+        def by_signal(x: Array) -> Float[Array, "rank parts signals"]:
             x = x.reshape(-1, rank, parts, channels).transpose(1, 2, 0, 3)
-            return x.reshape(-1, parts, lanes)
+            return x.reshape(-1, parts, signals)
 
         stack = jnp.concatenate([keep**0.5 * sketch.rows, sketch.pending]) * inverse_norm
         strengths, rows = _principal_rows(by_series(stack))
@@ -181,9 +181,9 @@ class CrossChannelRegression(Predictor[RegressionState]):
         seen = jnp.minimum(context.position, self.span)
         ridge = unexplained + (1 + self.ridge_per_channel * active) / seen
         return sketch._replace(
-            rows=by_lane(rows) * root(energy),
+            rows=by_signal(rows) * root(energy),
             energy=energy,
-            directions=by_lane(rows / jnp.sqrt(strengths + ridge)[..., None]),
+            directions=by_signal(rows / jnp.sqrt(strengths + ridge)[..., None]),
         )
 
 

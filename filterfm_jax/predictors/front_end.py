@@ -17,7 +17,15 @@ from filterfm_jax.predictors.inputs import InputState
 from filterfm_jax.predictors.jumps import JumpState
 from filterfm_jax.predictors.moments import MomentsState
 from filterfm_jax.predictors.outlier_gate import GateState, Verdict
-from filterfm_jax.predictors.protocol import Context, Flags, Lanes, Reading, Sizes, Stack, restarted
+from filterfm_jax.predictors.protocol import (
+    Context,
+    Flags,
+    Reading,
+    Signals,
+    Sizes,
+    Stack,
+    restarted,
+)
 
 
 class FrontEndState(NamedTuple):
@@ -33,31 +41,31 @@ class FrontEndState(NamedTuple):
 class Spread(NamedTuple):
     """The innovations' variance before and after a row, over each span, and this row's growth."""
 
-    before: Lanes
-    after: Lanes
-    by_span: Float[Array, "3 lanes"]
-    growth: Lanes
+    before: Signals
+    after: Signals
+    by_span: Float[Array, "3 signals"]
+    growth: Signals
 
 
 class Findings(NamedTuple):
     """What each part found in one row. A level x stands for `origin + origin_residue + unit * x`.
 
     `recent` holds the two readings before this one. `before` and `after` are the running moments.
-    `history` has the features of the channel's jumps, and `stir` is that of the known inputs.
+    `history` has the features of the channel's jumps, and `activity` is that of the known inputs.
     With `random_jumps`, a reading in doubt is a glitch, whatever the network believes.
     """
 
     sample: Sample
     centring: CentringState
     centred: Centred
-    recent: Float[Array, "2 lanes"]
+    recent: Float[Array, "2 signals"]
     verdict: Verdict
     spread: Spread
     before: MomentsState
     after: MomentsState
     candidates: Candidates
     history: Stack | None
-    stir: Lanes | None
+    activity: Signals | None
     random_jumps: Flags | None
 
 
@@ -78,24 +86,24 @@ class FrontEnd:
     def bank(self) -> Bank:
         return Bank(self.config.predictors, self.config.scoring, self.muted)
 
-    def _sizes(self, lanes: int) -> Sizes:
-        return Sizes(lanes, self.channels, self.patch, self.inputs, self.bank.num_predictions)
+    def _sizes(self, signals: int) -> Sizes:
+        return Sizes(signals, self.channels, self.patch, self.inputs, self.bank.num_predictions)
 
     def init(self, wraps: Flags) -> FrontEndState:
-        config, lanes = self.config, len(wraps)
+        config, signals = self.config, len(wraps)
         return FrontEndState(
             wraps=wraps,
-            centring=config.centring.init(lanes),
-            gate=config.gate.init(lanes),
-            moments=config.moments.init(lanes),
-            bank=self.bank.init(self._sizes(lanes)),
-            jumps=config.jumps.init(lanes) if config.jumps else None,
-            inputs=config.inputs.init(self.inputs, lanes)
+            centring=config.centring.init(signals),
+            gate=config.gate.init(signals),
+            moments=config.moments.init(signals),
+            bank=self.bank.init(self._sizes(signals)),
+            jumps=config.jumps.init(signals) if config.jumps else None,
+            inputs=config.inputs.init(self.inputs, signals)
             if config.inputs and self.inputs
             else None,
         )
 
-    def _context(self, state: FrontEndState, position: Int[Array, ""], dt: Lanes) -> Context:
+    def _context(self, state: FrontEndState, position: Int[Array, ""], dt: Signals) -> Context:
         moments = state.moments
         return Context(
             sizes=self._sizes(len(dt)),
@@ -114,9 +122,9 @@ class FrontEnd:
 
     def _arrive(
         self, state: FrontEndState, sample: Sample, position: Int[Array, ""]
-    ) -> tuple[FrontEndState, Context, Lanes | float]:
+    ) -> tuple[FrontEndState, Context, Signals | float]:
         """Passes any dropped rows, and takes in the known inputs. Also gives the gate's slack."""
-        config, slack, changes = self.config, cast(Lanes | float, 1.0), None
+        config, slack, changes = self.config, cast(Signals | float, 1.0), None
         if config.most_skipped:
             before = self._context(state, position, sample.dt)
             state = state._replace(bank=self.bank.bridge(state.bank, before, config.most_skipped))
@@ -203,7 +211,7 @@ class FrontEnd:
             after=moments,
             candidates=candidates,
             history=history,
-            stir=state.inputs and state.inputs.stir,
+            activity=state.inputs and state.inputs.activity,
             random_jumps=random_jumps,
         )
         centring = config.centring.move_origin(centring, sample, verdict.trusted)
@@ -216,37 +224,37 @@ class FrontEnd:
         return self._restart(updated, lost), findings
 
     def _restart(self, state: FrontEndState, lost: Flags) -> FrontEndState:
-        """Starts `lost` lanes again, and any whose unit was set by a spike."""
-        config, lanes = self.config, len(lost)
+        """Starts `lost` signals again, and any whose unit was set by a spike."""
+        config, signals = self.config, len(lost)
         spoiled, true_step = config.gate.false_start(state.gate)
         unit, again = state.centring.unit, lost | spoiled
         centring = state.centring._replace(unit=jnp.where(spoiled, unit * true_step, unit))
 
         def restart() -> tuple[GateState, MomentsState, BankState]:
             return (
-                restarted(again, config.gate.init(lanes), state.gate),
-                restarted(again, config.moments.init(lanes), state.moments),
-                self.bank.restart(state.bank, self._sizes(lanes), again),
+                restarted(again, config.gate.init(signals), state.gate),
+                restarted(again, config.moments.init(signals), state.moments),
+                self.bank.restart(state.bank, self._sizes(signals), again),
             )
 
         # The branch is rare, and fusing its select into every update makes them 2.5 times slower.
         kept = jax.lax.cond(again.any(), restart, lambda: (state.gate, state.moments, state.bank))
-        jumps = restarted(again, config.jumps.init(lanes), state.jumps) if config.jumps else None
+        jumps = restarted(again, config.jumps.init(signals), state.jumps) if config.jumps else None
         gate, moments, bank = kept
         return FrontEndState(state.wraps, centring, gate, moments, bank, jumps, state.inputs)
 
     @property
-    def beat(self) -> int:
+    def spacing(self) -> int:
         """Only after a multiple of this many rows can any work be due."""
         return math.gcd(self.patch, *self.bank.phases)
 
     @jax.default_matmul_precision("highest")
     def refresh(self, state: FrontEndState, position: Int[Array, ""]) -> FrontEndState:
-        """The work that is due `position` rows into the stream, which is on the beat."""
+        """The work that is due `position` rows into the stream, at a multiple of `spacing`."""
         context = self._context(state, position, jnp.zeros_like(state.moments.gap))
-        chores = [
+        scheduled = [
             functools.partial(self.bank.refresh, context=context, phase=phase)
-            for phase in range(0, self.patch, self.beat)
+            for phase in range(0, self.patch, self.spacing)
         ]
-        bank = jax.lax.switch(position % self.patch // self.beat, chores, state.bank)
+        bank = jax.lax.switch(position % self.patch // self.spacing, scheduled, state.bank)
         return state._replace(bank=bank)

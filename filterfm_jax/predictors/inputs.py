@@ -8,15 +8,15 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.constants import LARGEST_STEP
 from filterfm_jax.predictors.arithmetic import quotient
-from filterfm_jax.predictors.protocol import Lanes
+from filterfm_jax.predictors.protocol import Signals
 
-PerInput = Float[Array, "inputs lanes"]
+PerInput = Float[Array, "inputs signals"]
 
 
 class InputState(NamedTuple):
     """`level` is the input less its own baseline, in `unit`, which is its first change.
 
-    `power` is the running mean of its squared changes, and `stir` the latest ones over that.
+    `power` is the running mean of its squared changes, and `activity` the latest ones over that.
     """
 
     last: PerInput
@@ -24,17 +24,17 @@ class InputState(NamedTuple):
     unit: PerInput
     level: PerInput
     power: PerInput
-    stir: Lanes
+    activity: Signals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InputConditioning:
-    """Every lane of a series gets the same inputs.
+    """Every signal of a series gets the same inputs.
 
     Attributes:
         span: The rows over which an input's usual change is measured.
         stir_kept: How much of a sudden change still counts a row later.
-        excuse: The outlier gate's squared threshold grows by `stir`, up to this factor, since a
+        excuse: The outlier gate's squared threshold grows by `activity`, up to this factor, since a
             sudden input explains a sudden reading.
     """
 
@@ -42,12 +42,12 @@ class InputConditioning:
     stir_kept: float = 0.6
     excuse: float = 50.0
 
-    def init(self, inputs: int, lanes: int) -> InputState:
-        zero = jnp.zeros((inputs, lanes), jnp.float32)
-        return InputState(zero + jnp.nan, zero, zero, zero, zero, jnp.zeros(lanes, jnp.float32))
+    def init(self, inputs: int, signals: int) -> InputState:
+        zero = jnp.zeros((inputs, signals), jnp.float32)
+        return InputState(zero + jnp.nan, zero, zero, zero, zero, jnp.zeros(signals, jnp.float32))
 
     def update(
-        self, state: InputState, inputs: PerInput, residues: PerInput, dt: Lanes, bandwidth: float
+        self, state: InputState, inputs: PerInput, residues: PerInput, dt: Signals, bandwidth: float
     ) -> tuple[InputState, PerInput]:
         """Also gives their changes.
 
@@ -66,8 +66,8 @@ class InputConditioning:
             unit=unit,
             level=state.level * jnp.exp(-bandwidth * dt) + change,
             power=power,
-            stir=jnp.maximum(self.stir_kept * state.stir, sudden),
+            activity=jnp.maximum(self.stir_kept * state.activity, sudden),
         ), change
 
-    def slack(self, state: InputState) -> Lanes:
-        return jnp.clip(state.stir / 4, 1, self.excuse)
+    def slack(self, state: InputState) -> Signals:
+        return jnp.clip(state.activity / 4, 1, self.excuse)

@@ -12,7 +12,7 @@ import numpy as np
 from filterfm_jax import constants as c
 from filterfm_jax.predictors.arithmetic import apart, chosen, known, likeness
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Habits, Lanes
+from filterfm_jax.predictors.protocol import Flags, Habits, Signals
 
 
 class IntakeState(NamedTuple):
@@ -27,32 +27,32 @@ class IntakeState(NamedTuple):
         interval: Between the last two new readings, and `log_stride` the mean of its log.
     """
 
-    max_rate: Lanes
-    on_change: Lanes
-    last: Lanes
-    last_residue: Lanes
-    readings: Lanes
-    elapsed: Lanes
-    stood: Lanes
-    run: Lanes
-    last_run: Lanes
-    hold: Lanes
-    changes: Lanes
-    change: Lanes
-    jitter: Lanes
-    turning: Lanes
-    offset: Lanes
-    spread: Lanes
-    interval: Lanes
-    log_stride: Lanes
+    max_rate: Signals
+    on_change: Signals
+    last: Signals
+    last_residue: Signals
+    readings: Signals
+    elapsed: Signals
+    stood: Signals
+    run: Signals
+    last_run: Signals
+    hold: Signals
+    changes: Signals
+    change: Signals
+    jitter: Signals
+    turning: Signals
+    offset: Signals
+    spread: Signals
+    interval: Signals
+    log_stride: Signals
 
 
-def init(max_rate: Lanes, on_change: Flags) -> IntakeState:
+def init(max_rate: Signals, on_change: Flags) -> IntakeState:
     zeros = [jnp.zeros_like(max_rate)] * (len(IntakeState._fields) - 2)
     return IntakeState(max_rate, on_change.astype(jnp.float32), *zeros)
 
 
-def _changed(state: IntakeState, change: Lanes) -> tuple[IntakeState, Flags]:
+def _changed(state: IntakeState, change: Signals) -> tuple[IntakeState, Flags]:
     """Also says where a channel has turned out far slower than its first rows made it seem."""
     size, count, begun = jnp.abs(change), state.changes, state.changes > 0
     gain = 1 / jnp.minimum(count + 1, c.CHANGE_SPAN)

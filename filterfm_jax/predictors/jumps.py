@@ -14,7 +14,7 @@ from filterfm_jax.constants import GLITCHY, IRREGULAR, MOST_COUNTED, YOUNG
 from filterfm_jax.predictors.arithmetic import quotient
 from filterfm_jax.predictors.centring import Centred
 from filterfm_jax.predictors.outlier_gate import Verdict
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
 
 class JumpState(NamedTuple):
@@ -29,16 +29,16 @@ class JumpState(NamedTuple):
         quantum: The smallest change lately, and `single` the share of changes that are that small.
     """
 
-    steps: Lanes
-    spikes: Lanes
-    open: Lanes
-    since: Lanes
-    interval: Lanes
-    size: Lanes
-    latest: Lanes
-    irregular: Float[Array, "2 lanes"]
-    quantum: Lanes
-    single: Lanes
+    steps: Signals
+    spikes: Signals
+    open: Signals
+    since: Signals
+    interval: Signals
+    size: Signals
+    latest: Signals
+    irregular: Float[Array, "2 signals"]
+    quantum: Signals
+    single: Signals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,8 +55,8 @@ class JumpHistory:
     duration: float = 4.0
     change_span: float = 12.0
 
-    def init(self, lanes: int) -> JumpState:
-        zero = jnp.zeros(lanes, jnp.float32)
+    def init(self, signals: int) -> JumpState:
+        zero = jnp.zeros(signals, jnp.float32)
         blank = JumpState._make([zero] * len(JumpState._fields))
         return blank._replace(
             since=zero + MOST_COUNTED,
@@ -64,7 +64,7 @@ class JumpHistory:
             quantum=zero + MOST_COUNTED,
         )
 
-    def expect(self, state: JumpState, taken: Lanes) -> tuple[Lanes, Flags]:
+    def expect(self, state: JumpState, taken: Signals) -> tuple[Signals, Flags]:
         """For how many more readings to doubt a jump, and whether to disbelieve this one outright.
 
         Spikes at random times are glitches, however alike they are.
@@ -80,10 +80,10 @@ class JumpHistory:
         state: JumpState,
         centred: Centred,
         verdict: Verdict,
-        blend: Lanes,
-        dt: Lanes,
-        noise: Lanes,
-    ) -> tuple[JumpState, Float[Array, "features lanes"]]:
+        blend: Signals,
+        dt: Signals,
+        noise: Signals,
+    ) -> tuple[JumpState, Float[Array, "features signals"]]:
         """Also returns the features of this row."""
         innovation = jnp.where(centred.fresh, centred.step - blend, 0)
         wild, since = (
@@ -95,7 +95,7 @@ class JumpHistory:
         passed = (state.open > 0) & ~lasted & (since > self.duration)
         keep = 1 - (lasted | passed) / self.span
 
-        def unlike(a: Lanes, b: Lanes) -> Lanes:
+        def unlike(a: Signals, b: Signals) -> Signals:
             return quotient(jnp.abs(a - b), jnp.abs(a) + jnp.abs(b) + 1e-20)
 
         # The gain spreads the intervals of a heartbeat, a few percent apart, over the range.

@@ -16,10 +16,10 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     restarted,
 )
@@ -28,9 +28,9 @@ from filterfm_jax.predictors.protocol import (
 class LaggedState(NamedTuple):
     """`echoes` are its own latest predictions. Like `taps`, they are offsets from the baseline."""
 
-    taps: Float[Array, "taps lanes"]
-    echoes: Float[Array, "echoes lanes"]
-    input_taps: Float[Array, "input_taps inputs lanes"]
+    taps: Float[Array, "taps signals"]
+    echoes: Float[Array, "echoes signals"]
+    input_taps: Float[Array, "input_taps inputs signals"]
     fit: least_squares.Fit
 
 
@@ -78,7 +78,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
         return sizes.channels if sizes.channels <= self.most_channels else 1
 
     def init(self, sizes: Sizes) -> LaggedState | None:
-        together, lanes = self._together(sizes), sizes.lanes
+        together, signals = self._together(sizes), sizes.lanes
         if together == 1 < sizes.channels and not sizes.inputs:
             return None
         taps, echoes = (
@@ -87,14 +87,14 @@ class LaggedRegression(Predictor[LaggedState | None]):
         )
         regressors = together * (taps + echoes) + sizes.inputs * self.input_taps
         return LaggedState(
-            taps=jnp.zeros((taps, lanes), jnp.float32),
-            echoes=jnp.zeros((echoes, lanes), jnp.float32),
-            input_taps=jnp.zeros((self.input_taps, sizes.inputs, lanes), jnp.float32),
-            fit=least_squares.init(lanes // together, regressors, together, sizes.patch),
+            taps=jnp.zeros((taps, signals), jnp.float32),
+            echoes=jnp.zeros((echoes, signals), jnp.float32),
+            input_taps=jnp.zeros((self.input_taps, sizes.inputs, signals), jnp.float32),
+            fit=least_squares.init(signals // together, regressors, together, sizes.patch),
         )
 
     def _by_problem(self, own: Array, shared: Array, sizes: Sizes) -> Float[Array, "problems size"]:
-        """`own` has rows for each lane, and `shared` is alike in all of a series' lanes."""
+        """`own` has rows for each signal, and `shared` is alike in all of a series' signals."""
         together = self._together(sizes)
         problems = sizes.lanes // together
         shared = shared[..., ::together].reshape(-1, problems).T
@@ -105,7 +105,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
             jnp.concatenate([state.taps, state.echoes]), state.input_taps, sizes
         )
 
-    def _guess(self, state: LaggedState, sizes: Sizes) -> Lanes:
+    def _guess(self, state: LaggedState, sizes: Sizes) -> Signals:
         return least_squares.predict(state.fit, self._regressors(state, sizes)).ravel()
 
     def predict(
@@ -133,15 +133,17 @@ class LaggedRegression(Predictor[LaggedState | None]):
         fit = least_squares.record(state.fit, x, targets, counted, context.position)
         return self._shifted(state, value, guess)._replace(fit=fit), Correction()
 
-    def _bounded_guess(self, state: LaggedState, context: Context) -> Lanes:
+    def _bounded_guess(self, state: LaggedState, context: Context) -> Signals:
         limit = self.furthest * jnp.sqrt(context.spread + context.variance)
         return self._guess(state, context.sizes).clip(-limit, limit)
 
-    def _shifted(self, state: LaggedState, value: Lanes, guess: Lanes) -> LaggedState:
+    def _shifted(self, state: LaggedState, value: Signals, guess: Signals) -> LaggedState:
         echoes = jnp.concatenate([guess[None], state.echoes])[:-1]
         return state._replace(taps=_chained(state.taps, value, self.reach), echoes=echoes)
 
-    def skip(self, state: LaggedState | None, context: Context, lanes: Flags) -> LaggedState | None:
+    def skip(
+        self, state: LaggedState | None, context: Context, signals: Flags
+    ) -> LaggedState | None:
         if state is None:
             return None
         ahead = state._replace(
@@ -149,7 +151,7 @@ class LaggedRegression(Predictor[LaggedState | None]):
         )
         guess = self._bounded_guess(ahead, context)
         moved = self._shifted(ahead, guess, guess)
-        return LaggedState(*restarted(lanes, moved[:-1], state[:-1]), fit=state.fit)
+        return LaggedState(*restarted(signals, moved[:-1], state[:-1]), fit=state.fit)
 
     def refresh(self, state: LaggedState | None, context: Context) -> LaggedState | None:
         if state is None:
@@ -168,14 +170,16 @@ class LaggedRegression(Predictor[LaggedState | None]):
             fit=least_squares.solved(fit, jnp.where(by_noise > 0, by_noise, by_size))
         )
 
-    def restart(self, state: LaggedState | None, sizes: Sizes, lanes: Flags) -> LaggedState | None:
+    def restart(
+        self, state: LaggedState | None, sizes: Sizes, signals: Flags
+    ) -> LaggedState | None:
         """A channel's unit is in all of its series' equations."""
         if state is None:
             return None
         own = state.taps, state.echoes
-        taps, echoes = restarted(lanes, (0 * own[0], 0 * own[1]), own)
+        taps, echoes = restarted(signals, (0 * own[0], 0 * own[1]), own)
         # One that has never changed restarts on every row, and has nothing to forget.
-        moved = (lanes & (state.taps != 0).any(0)).reshape(-1, self._together(sizes)).any(1)
+        moved = (signals & (state.taps != 0).any(0)).reshape(-1, self._together(sizes)).any(1)
         return LaggedState(
             taps, echoes, state.input_taps, least_squares.forgotten(state.fit, moved)
         )

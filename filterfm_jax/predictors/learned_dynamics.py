@@ -19,10 +19,10 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
 )
 from filterfm_jax.settings import added
@@ -46,15 +46,15 @@ class DynamicsState(NamedTuple):
     belief: Belief
     past: Float[Array, "rows series channels"]
     past_dt: Float[Array, "rows series"]
-    prior_variance: Lanes | None = None
+    prior_variance: Signals | None = None
 
 
 class _Guess(NamedTuple):
     """All zero where the equations are not `active`."""
 
-    level: Lanes
-    variance: Lanes
-    velocity: Lanes
+    level: Signals
+    variance: Signals
+    velocity: Signals
     active: Flags
 
 
@@ -148,7 +148,7 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         belief = self.kalman.prior(*zero.shape)
         return DynamicsState(Frame(zero, zero + 1, zero), belief, past, past[..., 0])
 
-    def _noise(self, frame: Frame, variance: Lanes) -> PerChannel:
+    def _noise(self, frame: Frame, variance: Signals) -> PerChannel:
         """The floor keeps the covariance positive in float32."""
         variance = variance.reshape(frame.size.shape)
         return jnp.maximum(self.noise_share * variance / frame.size**2, 1e-4)
@@ -197,12 +197,12 @@ class LearnedDynamics(Predictor[DynamicsState | None]):
         )
 
     def restart(
-        self, state: DynamicsState | None, sizes: Sizes, lanes: Flags
+        self, state: DynamicsState | None, sizes: Sizes, signals: Flags
     ) -> DynamicsState | None:
         """Drops the channels; they come back at the next replay."""
         if state is None:
             return None
-        gone = lanes.reshape(state.frame.size.shape)
+        gone = signals.reshape(state.frame.size.shape)
         pairs = zip((0, 1, 0), state.frame, strict=True)
         frame = Frame(*(jnp.where(gone, *pair) for pair in pairs))
         return state._replace(frame=frame, past=jnp.where(gone, jnp.nan, state.past))

@@ -21,16 +21,16 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     restarted,
 )
 
-PerPace = Float[Array, "paces lanes"]
-Unknowns = Float[Array, "unknowns paces lanes"]
+PerPace = Float[Array, "paces signals"]
+Unknowns = Float[Array, "unknowns paces signals"]
 
 # The unknowns are x, v, and the coefficients of 1, x, v, x^2, x^3 and v |v|. Then come those of
 # u, its change, two lags of it, x u, u^2 and a push on x itself, each for all the inputs.
@@ -49,13 +49,13 @@ class PlantState(NamedTuple):
     """
 
     mean: Unknowns
-    cov: Float[Array, "unknowns unknowns paces lanes"]
-    lags: Float[Array, "2 inputs paces lanes"]
+    cov: Float[Array, "unknowns unknowns paces signals"]
+    lags: Float[Array, "2 inputs paces signals"]
     scores: PerPace
     log_forcing: PerPace
     echo: PerPace
-    centre: Lanes
-    size: Lanes
+    centre: Signals
+    size: Signals
     level: PerInput
     from_mean: PerInput
     spread: PerInput
@@ -151,7 +151,7 @@ class LearnedPlant(Predictor[PlantState | None]):
             input_size=by_input + self.least_size,
         )
 
-    def _resized(self, state: PlantState, size: Lanes, input_size: PerInput) -> PlantState:
+    def _resized(self, state: PlantState, size: Signals, input_size: PerInput) -> PlantState:
         """Takes the unknowns to new frames, where the prior may be wider or narrower than it was.
 
         A filter whose covariance rounding has spoiled starts again.
@@ -182,7 +182,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         )
 
     def _stepped(
-        self, state: PlantState, changes: PerInput, moved: Lanes, inputs_moved: PerInput
+        self, state: PlantState, changes: PerInput, moved: Signals, inputs_moved: PerInput
     ) -> PlantState:
         """One semi-implicit Euler step, after which the centres have moved by so many sizes."""
         mean, pace, inputs = state.mean, self._paces, len(changes)
@@ -252,7 +252,7 @@ class LearnedPlant(Predictor[PlantState | None]):
         astray = (state.level + changes - state.from_mean) / state.input_size
         return self._stepped(state, changes, moved, _beyond(astray, slack))
 
-    def _mixed(self, state: PlantState, values: PerPace) -> Lanes:
+    def _mixed(self, state: PlantState, values: PerPace) -> Signals:
         return (jax.nn.softmax(-self.sharpness * state.scores, axis=0) * values).sum(0)
 
     def predict(
@@ -294,7 +294,7 @@ class LearnedPlant(Predictor[PlantState | None]):
             centre=state.centre - reading.origin_step,
         ), Correction(features=known(3 * gain)[None])
 
-    def skip(self, state: PlantState | None, context: Context, lanes: Flags) -> PlantState | None:
+    def skip(self, state: PlantState | None, context: Context, signals: Flags) -> PlantState | None:
         if state is None:
             return None
-        return restarted(lanes, self._advanced(state, context, 0 * state.level), state)
+        return restarted(signals, self._advanced(state, context, 0 * state.level), state)

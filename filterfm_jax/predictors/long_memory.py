@@ -18,22 +18,22 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
     series_sum,
 )
 from filterfm_jax.requirements import require_at_least
 
-Ring = Float[Array, "lanes rows"]
-Listed = Float[Array, "lanes _"]
+Ring = Float[Array, "signals rows"]
+Listed = Float[Array, "signals _"]
 _FAR = 1e30
 
 
 class MemoryState(NamedTuple):
-    """Lanes come first here. Levels in the rings are offsets from `zero`.
+    """Signals come first here. Levels in the rings are offsets from `zero`.
 
     Attributes:
         readings: As they came, even those that the outlier gate rejected.
@@ -47,15 +47,15 @@ class MemoryState(NamedTuple):
 
     readings: Ring
     cleaned: Ring
-    lasting: Float[Array, "lanes lags"]
+    lasting: Float[Array, "signals lags"]
     lags: Listed
     found: Listed
-    differences: Float[Array, "3 lanes listed"]
-    zero: Lanes
-    next_row: Lanes
-    filled: Lanes
-    features: Float[Array, "_ lanes"] | None = None
-    guess: Lanes | None = None
+    differences: Float[Array, "3 signals listed"]
+    zero: Signals
+    next_row: Signals
+    filled: Signals
+    features: Float[Array, "_ signals"] | None = None
+    guess: Signals | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class LongMemory(Predictor[MemoryState]):
         return 4
 
     @property
-    def chores(self) -> dict[int, Callable[[MemoryState, Context], MemoryState]]:
+    def scheduled(self) -> dict[int, Callable[[MemoryState, Context], MemoryState]]:
         return {0: self.refresh, self.delay: self._adopt}
 
     @property
@@ -132,8 +132,12 @@ class LongMemory(Predictor[MemoryState]):
         return np.array(rates, np.float32)[:, None]
 
     def _regressed(
-        self, mismatch: Listed, successors: Listed, offsets: Float[Array, "2 lanes _"], noise: Array
-    ) -> tuple[Float[Array, "2 lanes"], Float[Array, "3 lanes"]]:
+        self,
+        mismatch: Listed,
+        successors: Listed,
+        offsets: Float[Array, "2 signals _"],
+        noise: Array,
+    ) -> tuple[Float[Array, "2 signals"], Float[Array, "3 signals"]]:
         """The neighbours' mean and local regression; and how many, close and alike they are."""
         best = mismatch.min(1, keepdims=True)
         best = jnp.where(best < _FAR, best, 0)
@@ -186,13 +190,15 @@ class LongMemory(Predictor[MemoryState]):
         guess = jnp.where(active, levels[0], jnp.nan)
         return state._replace(features=features, guess=guess), Prediction(levels, active=active)
 
-    def _written(self, state: MemoryState, raw: Lanes, cleaned: Lanes, lanes: Flags) -> MemoryState:
+    def _written(
+        self, state: MemoryState, raw: Signals, cleaned: Signals, signals: Flags
+    ) -> MemoryState:
         place = jnp.arange(len(raw)), state.next_row.astype(jnp.int32)
         return state._replace(
             readings=state.readings.at[place].set(known(raw - state.zero)),
             cleaned=state.cleaned.at[place].set(known(cleaned - state.zero)),
-            next_row=(state.next_row + lanes) % self.rows,
-            filled=jnp.minimum(state.filled + lanes, self.rows),
+            next_row=(state.next_row + signals) % self.rows,
+            filled=jnp.minimum(state.filled + signals, self.rows),
         )
 
     def update(
@@ -216,10 +222,10 @@ class LongMemory(Predictor[MemoryState]):
         )
         return updated, Correction(features=state.features)
 
-    def skip(self, state: MemoryState, context: Context, lanes: Flags) -> MemoryState:
+    def skip(self, state: MemoryState, context: Context, signals: Flags) -> MemoryState:
         levels, _, active = self._guesses(state, context)
         guess = jnp.where(active, levels[0], 0)
-        return self._written(state, guess, guess, lanes)
+        return self._written(state, guess, guess, signals)
 
     def refresh(self, state: MemoryState, context: Context) -> MemoryState:
         state = state._replace(
@@ -267,11 +273,11 @@ class LongMemory(Predictor[MemoryState]):
         differences = [(fading * apart**2).sum(2), (fading * apart).sum(2), (latest * apart).sum(2)]
         return state._replace(lags=lags, differences=jnp.stack(differences))
 
-    def restart(self, state: MemoryState, sizes: Sizes, lanes: Flags) -> MemoryState:
+    def restart(self, state: MemoryState, sizes: Sizes, signals: Flags) -> MemoryState:
         """The rings keep turning, so that a series' channels stay in step."""
         lost = state.lags, state.found, state.lasting
-        lags, found, lasting = (jnp.where(lanes[:, None], 0, x) for x in lost)
-        filled = jnp.where(lanes, 0, state.filled)
+        lags, found, lasting = (jnp.where(signals[:, None], 0, x) for x in lost)
+        filled = jnp.where(signals, 0, state.filled)
         return state._replace(lags=lags, found=found, lasting=lasting, filled=filled)
 
 

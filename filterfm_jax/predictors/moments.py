@@ -7,23 +7,23 @@ import jax.numpy as jnp
 
 from filterfm_jax.constants import MOST_COUNTED
 from filterfm_jax.predictors.centring import Centred, Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes, Reading
+from filterfm_jax.predictors.protocol import Flags, Reading, Signals
 
 
 class MomentsState(NamedTuple):
     """See `Context`. The `usual_` ones are means of logs, and `repeats` is a share of the rows."""
 
-    taken: Lanes
-    gap: Lanes
-    baseline: Lanes
-    baseline_variance: Lanes
-    mean: Lanes
-    spread: Lanes
-    motion: Lanes
-    skew: Lanes
-    usual_variance: Lanes
-    usual_hint: Lanes
-    repeats: Lanes
+    taken: Signals
+    gap: Signals
+    baseline: Signals
+    baseline_variance: Signals
+    mean: Signals
+    spread: Signals
+    motion: Signals
+    skew: Signals
+    usual_variance: Signals
+    usual_hint: Signals
+    repeats: Signals
 
 
 class Expectation(NamedTuple):
@@ -35,9 +35,9 @@ class Expectation(NamedTuple):
         growth: That variance over its usual value, as after a gap.
     """
 
-    relative_noise: Lanes
-    log_variance: Lanes
-    growth: Lanes
+    relative_noise: Signals
+    log_variance: Signals
+    growth: Signals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,15 +64,17 @@ class RunningMoments:
     hint_span: float = 48.0
     hint_limits: tuple[float, float] = (-3.0, 5.0)
 
-    def init(self, lanes: int) -> MomentsState:
-        zero = jnp.zeros(lanes, jnp.float32)
+    def init(self, signals: int) -> MomentsState:
+        zero = jnp.zeros(signals, jnp.float32)
         blank = MomentsState._make([zero] * len(MomentsState._fields))
         return blank._replace(baseline_variance=zero + 1, usual_hint=zero + jnp.nan)
 
-    def counted(self, state: MomentsState, fresh: Flags) -> Lanes:
+    def counted(self, state: MomentsState, fresh: Flags) -> Signals:
         return jnp.minimum(state.taken + fresh, MOST_COUNTED)
 
-    def expect(self, state: MomentsState, sample: Sample, relative_variance: Lanes) -> Expectation:
+    def expect(
+        self, state: MomentsState, sample: Sample, relative_variance: Signals
+    ) -> Expectation:
         """`relative_variance` is the prediction's own, over the noise's."""
         hinted, log_hint, usual_hint = _hint(state, sample)
         noise = jnp.exp(2 * hinted * jnp.clip(log_hint - usual_hint, *self.hint_limits))
@@ -87,7 +89,7 @@ class RunningMoments:
         centred: Centred,
         expectation: Expectation,
         reading: Reading,
-        rate: Lanes,
+        rate: Signals,
     ) -> MomentsState:
         fresh, averaged = reading.fresh, reading.averaged
         doubt = state.baseline_variance + self.baseline_bandwidth**2 * sample.dt
@@ -117,7 +119,7 @@ class RunningMoments:
         )
 
 
-def _hint(state: MomentsState, sample: Sample) -> tuple[Flags, Lanes, Lanes]:
+def _hint(state: MomentsState, sample: Sample) -> tuple[Flags, Signals, Signals]:
     """Where the caller gave the noise, its log, and the usual one."""
     hinted = jnp.isfinite(sample.noise_std)
     log_hint = jnp.log(jnp.where(hinted, sample.noise_std, 1) + 1e-30)

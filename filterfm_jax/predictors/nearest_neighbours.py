@@ -13,10 +13,10 @@ from jaxtyping import Array, Float
 from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
 )
 
@@ -24,9 +24,9 @@ from filterfm_jax.predictors.protocol import (
 class NeighbourState(NamedTuple):
     """`mismatch` is the running mean of the squared difference from the reading at each lag."""
 
-    past: Float[Array, "lags lanes"]
-    mismatch: Float[Array, "lags lanes"]
-    offset: Lanes
+    past: Float[Array, "lags signals"]
+    mismatch: Float[Array, "lags signals"]
+    offset: Signals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class NearestNeighbours(Predictor[NeighbourState]):
         zero = jnp.zeros((self.lags, sizes.lanes), jnp.float32)
         return NeighbourState(zero, zero, zero[0])
 
-    def _successor(self, state: NeighbourState, variance: Lanes) -> Lanes:
+    def _successor(self, state: NeighbourState, variance: Signals) -> Signals:
         weight = (variance / (state.mismatch + self.least_mismatch * variance)) ** self.sharpness
         ones = jnp.ones(self.lags, jnp.float32)  # On a CPU, a product is faster than a sum.
         return (ones @ (weight * state.past)) / (ones @ weight + 1e-30)

@@ -12,19 +12,19 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.constants import MOST_COUNTED
 from filterfm_jax.predictors.centring import Centred
-from filterfm_jax.predictors.protocol import Flags, Lanes, series_sum
+from filterfm_jax.predictors.protocol import Flags, Signals, series_sum
 
 
 class GateState(NamedTuple):
     """`variances` are the innovation's, over each span. `recent` holds the last two readings."""
 
-    age: Lanes
-    variances: Float[Array, "3 lanes"]
-    wild_run: Lanes
-    recent: Float[Array, "2 lanes"]
-    peak: Lanes
-    calm_run: Lanes
-    calm_total: Lanes
+    age: Signals
+    variances: Float[Array, "3 signals"]
+    wild_run: Signals
+    recent: Float[Array, "2 signals"]
+    peak: Signals
+    calm_run: Signals
+    calm_total: Signals
 
 
 class Verdict(NamedTuple):
@@ -34,11 +34,11 @@ class Verdict(NamedTuple):
     reading is beyond the threshold, whether or not something excuses it.
     """
 
-    innovation: Lanes
-    shift: Lanes
-    trust: Lanes
+    innovation: Signals
+    shift: Signals
+    trust: Signals
     trusted: Flags
-    shared_surprise: Lanes
+    shared_surprise: Signals
     sudden: Flags
 
 
@@ -72,27 +72,27 @@ class OutlierGate:
     calm_run: int = 4
     calm_ratio: float = 8.0
 
-    def init(self, lanes: int) -> GateState:
-        zero, ones = jnp.zeros(lanes, jnp.float32), jnp.ones((3, lanes), jnp.float32)
+    def init(self, signals: int) -> GateState:
+        zero, ones = jnp.zeros(signals, jnp.float32), jnp.ones((3, signals), jnp.float32)
         return GateState(zero, ones, zero, jnp.stack([zero] * 2), zero, zero, zero)
 
-    def variance(self, state: GateState) -> Lanes:
+    def variance(self, state: GateState) -> Signals:
         return jnp.minimum(state.variances[1], self.fastest_fall * state.variances[0])
 
-    def steady_variance(self, state: GateState) -> Lanes:
+    def steady_variance(self, state: GateState) -> Signals:
         return jnp.sqrt(self.variance(state)) * jnp.sqrt(state.variances[2])
 
     def judge(
         self,
         state: GateState,
         centred: Centred,
-        prediction: Lanes,
-        growth: Lanes,
+        prediction: Signals,
+        growth: Signals,
         channels: int,
-        slack: Lanes | float = 1.0,
+        slack: Signals | float = 1.0,
         seasoned: Flags | bool = False,
         copied: Flags | bool = False,
-        patience: Lanes | float = 0.0,
+        patience: Signals | float = 0.0,
     ) -> Verdict:
         """`growth` is how much more variance than usual this step's innovation should have.
 
@@ -105,7 +105,7 @@ class OutlierGate:
         surprise = jnp.minimum(innovation**2 / expected, 1e12)
 
         # An event that the other channels see too is not a glitch.
-        def of_others(x: Lanes) -> Lanes:
+        def of_others(x: Signals) -> Signals:
             return series_sum(x, channels) - x
 
         shared = of_others(jnp.minimum(surprise, self.shared_cap))
@@ -129,7 +129,7 @@ class OutlierGate:
         )
 
     def update(
-        self, state: GateState, centred: Centred, verdict: Verdict, growth: Lanes
+        self, state: GateState, centred: Centred, verdict: Verdict, growth: Signals
     ) -> GateState:
         # Exact repeats say nothing of the noise: a stuck sensor must not pass for a perfect one.
         telling = centred.fresh & ~centred.repeat
@@ -155,7 +155,7 @@ class OutlierGate:
             calm_total=jnp.where(counted, calm * (state.calm_total + size), state.calm_total),
         )
 
-    def false_start(self, state: GateState) -> tuple[Flags, Lanes]:
-        """Lanes whose first readings held a spike that nothing could detect; their true step."""
+    def false_start(self, state: GateState) -> tuple[Flags, Signals]:
+        """Signals whose first readings held a spike that nothing could detect; their true step."""
         spoiled = (state.age <= self.settling_age) & (state.calm_run >= self.calm_run)
         return spoiled, jnp.maximum(state.calm_total / self.calm_run, 1e-37)

@@ -16,17 +16,18 @@ from jaxtyping import Array, Bool, Float, Int
 
 from filterfm_jax.constants import ROWS_PER_PACE, SLOW
 
-Lanes = Float[Array, "lanes"]
-Flags = Bool[Array, "lanes"]
-Stack = Float[Array, "_ lanes"]
-"""Any number of values for each lane."""
+Signals = Float[Array, "signals"]
+Flags = Bool[Array, "signals"]
+Stack = Float[Array, "_ signals"]
+"""Any number of values for each signal."""
 State = TypeVar("State")
 
 
 class Sizes(NamedTuple):
-    """Each `channels` consecutive lanes are one series. `patch` rows pass between refreshes.
+    """`lanes` counts the signals, which are all the channels of all the series, side by side.
 
-    `inputs` counts the known inputs, and `predictions` those of all the predictors together.
+    `patch` rows pass between refreshes. `inputs` counts the known inputs, and `predictions`
+    those of all the predictors together.
     """
 
     lanes: int
@@ -37,7 +38,7 @@ class Sizes(NamedTuple):
 
 
 def series_sum(x: Array, channels: int, axis: int = -1) -> Array:
-    """Gives each lane, along `axis`, the sum over its series' channels."""
+    """Gives each signal, along `axis`, the sum over its series' channels."""
     axis %= x.ndim
     by_series = x.reshape(*x.shape[:axis], -1, channels, *x.shape[axis + 1 :])
     return jnp.repeat(by_series.sum(axis + 1), channels, axis=axis)
@@ -54,22 +55,22 @@ class Habits(NamedTuple):
         max_rate: The caller's, or infinity; likewise `on_change`.
     """
 
-    last: Float[Array, "*steps lanes"]
-    last_residue: Float[Array, "*steps lanes"]
-    change: Float[Array, "*steps lanes"]
-    first: Bool[Array, "*steps lanes"]
-    fresh: Bool[Array, "*steps lanes"]
-    refused: Bool[Array, "*steps lanes"]
-    stride: Float[Array, "*steps lanes"]
-    max_rate: Float[Array, "*steps lanes"]
-    on_change: Bool[Array, "*steps lanes"]
+    last: Float[Array, "*steps signals"]
+    last_residue: Float[Array, "*steps signals"]
+    change: Float[Array, "*steps signals"]
+    first: Bool[Array, "*steps signals"]
+    fresh: Bool[Array, "*steps signals"]
+    refused: Bool[Array, "*steps signals"]
+    stride: Float[Array, "*steps signals"]
+    max_rate: Float[Array, "*steps signals"]
+    on_change: Bool[Array, "*steps signals"]
 
     @property
-    def slow(self) -> Bool[Array, "*steps lanes"]:
+    def slow(self) -> Bool[Array, "*steps signals"]:
         return self.stride > SLOW
 
     @property
-    def pace(self) -> Float[Array, "*steps lanes"]:
+    def pace(self) -> Float[Array, "*steps signals"]:
         """The periods that count as one for the channel's trend filters."""
         return jnp.maximum(self.stride / ROWS_PER_PACE, 1)
 
@@ -94,15 +95,15 @@ class Context(NamedTuple):
 
     sizes: Sizes
     position: Int[Array, ""]
-    dt: Lanes
-    gap: Lanes
-    variance: Lanes
-    steady_variance: Lanes
-    baseline: Lanes
-    taken: Lanes
-    mean: Lanes
-    spread: Lanes
-    motion: Lanes
+    dt: Signals
+    gap: Signals
+    variance: Signals
+    steady_variance: Signals
+    baseline: Signals
+    taken: Signals
+    mean: Signals
+    spread: Signals
+    motion: Signals
     inputs: Stack
     input_changes: Stack | None = None
     habits: Habits | None = None
@@ -134,17 +135,17 @@ class Reading(NamedTuple):
         predictions: Those of all the predictors.
     """
 
-    value: Lanes
+    value: Signals
     fresh: Flags
     trusted: Flags
-    taken: Lanes
-    relative_noise: Lanes
-    variance: Lanes
-    innovation: Lanes
-    blend: Lanes
-    rate: Lanes
-    origin_step: Lanes
-    rejected: Lanes
+    taken: Signals
+    relative_noise: Signals
+    variance: Signals
+    innovation: Signals
+    blend: Signals
+    rate: Signals
+    origin_step: Signals
+    rejected: Signals
     predictions: Stack
 
     def averaged(self, old: Array, new: Array, span: Array | float) -> Array:
@@ -168,9 +169,9 @@ class Prediction(NamedTuple):
     active: Flags | None = None
 
     @classmethod
-    def inactive(cls, lanes: int) -> "Prediction":
+    def inactive(cls, signals: int) -> "Prediction":
         """One level with no answer, from a predictor that does not apply to these streams."""
-        return cls(jnp.zeros((1, lanes), jnp.float32), active=jnp.zeros(lanes, bool))
+        return cls(jnp.zeros((1, signals), jnp.float32), active=jnp.zeros(signals, bool))
 
 
 class Correction(NamedTuple):
@@ -178,8 +179,8 @@ class Correction(NamedTuple):
 
     Attributes:
         regressions: `num_regressions` estimates that use the row's other channels, but not the
-            lane's own reading. They are scored like predictions.
-        levels: Estimates that use the lane's own reading, and so cannot be scored.
+            signal's own reading. They are scored like predictions.
+        levels: Estimates that use the signal's own reading, and so cannot be scored.
         velocities: The prediction's velocities, updated.
         rates: Estimates of the rate, for the network to mix.
         accelerations: The acceleration that goes with each of `velocities`.
@@ -193,7 +194,7 @@ class Correction(NamedTuple):
     velocities: Stack | None = None
     rates: Stack | None = None
     accelerations: Stack | None = None
-    variances: Float[Array, "2 lanes"] | None = None
+    variances: Float[Array, "2 signals"] | None = None
     features: Stack | None = None
     active: Flags | None = None
 
@@ -231,7 +232,7 @@ class Predictor(abc.ABC, Generic[State]):
         return 1
 
     @property
-    def chores(self) -> dict[int, Callable[[State, Context], State]]:
+    def scheduled(self) -> dict[int, Callable[[State, Context], State]]:
         """The costly work, by its phase. Different phases keep the slowest step short."""
         return {getattr(self, "phase", 0): self.refresh}
 
@@ -246,18 +247,18 @@ class Predictor(abc.ABC, Generic[State]):
     def update(self, state: State, context: Context, reading: Reading) -> tuple[State, Correction]:
         """It is called on every row, whether or not the row has a reading."""
 
-    def skip(self, state: State, context: Context, lanes: Flags) -> State:
-        """Runs on by itself in `lanes`, through one period that had no row."""
+    def skip(self, state: State, context: Context, signals: Flags) -> State:
+        """Runs on by itself in `signals`, through one period that had no row."""
         return state
 
     def refresh(self, state: State, context: Context) -> State:
         """Costly work, done once in each patch: after a whole number of them, and `phase` rows."""
         return state
 
-    def restart(self, state: State, sizes: Sizes, lanes: Flags) -> State:
-        """Forgets lanes whose unit has changed. This default needs lanes as the last axis."""
-        return restarted(lanes, self.init(sizes), state)
+    def restart(self, state: State, sizes: Sizes, signals: Flags) -> State:
+        """Forgets signals whose unit has changed. This default needs signals as the last axis."""
+        return restarted(signals, self.init(sizes), state)
 
 
-def restarted(lanes: Flags, blank: State, state: State) -> State:
-    return jax.tree.map(functools.partial(jnp.where, lanes), blank, state)
+def restarted(signals: Flags, blank: State, state: State) -> State:
+    return jax.tree.map(functools.partial(jnp.where, signals), blank, state)

@@ -30,13 +30,13 @@ class ScreenState(NamedTuple):
     waited: PerInput
 
 
-def init(inputs: int, lanes: int) -> ScreenState:
-    return ScreenState(*jnp.zeros((len(ScreenState._fields), inputs, lanes), jnp.float32))
+def init(inputs: int, signals: int) -> ScreenState:
+    return ScreenState(*jnp.zeros((len(ScreenState._fields), inputs, signals), jnp.float32))
 
 
 def step(
     state: ScreenState, values: PerInput, residues: PerInput
-) -> tuple[ScreenState, tuple[PerInput, PerInput], Bool[Array, "inputs lanes"]]:
+) -> tuple[ScreenState, tuple[PerInput, PerInput], Bool[Array, "inputs signals"]]:
     """NaN repeats the latest value. Gives NaN for those withheld, and where the first was wrong."""
     given, latest = jnp.isfinite(values), (state.latest, state.latest_residue)
     read, now = given | (state.passed > 0), chosen(given, (known(values), known(residues)), latest)

@@ -19,7 +19,7 @@ from filterfm_jax.predictors.protocol import (
 
 
 class StackingState(NamedTuple):
-    misses: Float[Array, "misses lanes"]
+    misses: Float[Array, "misses signals"]
     fit: least_squares.Fit
     pooled: Float[Array, "series regressors"]
 
@@ -86,6 +86,6 @@ class Stacking(Predictor[StackingState]):
             pooled = solved(least_squares.pooled(fit, channels))
         return StackingState(state.misses, fit, pooled.weights[..., 0])
 
-    def restart(self, state: StackingState, sizes: Sizes, lanes: Flags) -> StackingState:
-        misses = jnp.where(lanes, 0, state.misses)
-        return state._replace(misses=misses, fit=least_squares.forgotten(state.fit, lanes))
+    def restart(self, state: StackingState, sizes: Sizes, signals: Flags) -> StackingState:
+        misses = jnp.where(signals, 0, state.misses)
+        return state._replace(misses=misses, fit=least_squares.forgotten(state.fit, signals))

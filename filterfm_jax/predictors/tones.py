@@ -15,9 +15,9 @@ from jaxtyping import Array, Float
 from filterfm_jax import constants as c
 from filterfm_jax.predictors.arithmetic import apart, bounded, chosen, known, ramp, ratio
 from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.protocol import Flags, Lanes, Stack
+from filterfm_jax.predictors.protocol import Flags, Signals, Stack
 
-PerTone = Float[Array, "tones lanes"]
+PerTone = Float[Array, "tones signals"]
 _ORDERS = np.arange(1, c.HARMONICS + 1, dtype=np.float32)[:, None]
 
 
@@ -40,16 +40,16 @@ class TonesState(NamedTuple):
     amplitudes: Stack
     waves: Stack
     weight: Stack
-    passed: Float[Array, "2 lanes"]
-    last: Lanes
-    last_residue: Lanes
-    count: Lanes  # type: ignore[assignment]
-    elapsed: Lanes
-    stride: Lanes
-    change: Lanes
-    usual: Lanes
-    recent: Lanes
-    peak: Lanes
+    passed: Float[Array, "2 signals"]
+    last: Signals
+    last_residue: Signals
+    count: Signals  # type: ignore[assignment]
+    elapsed: Signals
+    stride: Signals
+    change: Signals
+    usual: Signals
+    recent: Signals
+    peak: Signals
 
 
 def init(frequency: PerTone) -> TonesState:
@@ -58,7 +58,7 @@ def init(frequency: PerTone) -> TonesState:
     return TonesState._make([frequency, zero, zero, *lines, zero[:2], *[zero[0]] * 9])
 
 
-def _pace(state: TonesState) -> Lanes:
+def _pace(state: TonesState) -> Signals:
     """The slowest tone's cycles per reading, as sampled. One that stands still cannot be seen."""
     cycles = state.frequency * state.stride
     seen = jnp.abs(cycles - jnp.round(cycles))
@@ -66,7 +66,7 @@ def _pace(state: TonesState) -> Lanes:
     return jnp.where(state.frequency > 0, seen, 0.5).min(0).clip(1e-5)
 
 
-def _read(state: TonesState, change: Lanes) -> tuple[TonesState, Lanes]:
+def _read(state: TonesState, change: Signals) -> tuple[TonesState, Signals]:
     begun, count, elapsed = state.count > 0, state.count, state.elapsed
     turns = state.frequency * (1 + state.drift) * elapsed
     phase = (state.phase + (turns - jnp.round(turns))) % 1
@@ -131,7 +131,7 @@ def _read(state: TonesState, change: Lanes) -> tuple[TonesState, Lanes]:
 
 def step(state: TonesState, sample: Sample, wraps: Flags) -> tuple[TonesState, Sample]:
 
-    def taken() -> tuple[TonesState, Lanes]:
+    def taken() -> tuple[TonesState, Signals]:
         read, now = jnp.isfinite(sample.value), (known(sample.value), known(sample.residue))
         begun, interval = (
             state.count > 0,

@@ -12,14 +12,14 @@ from filterfm_jax.predictors.protocol import (
     Context,
     Correction,
     Flags,
-    Lanes,
     Prediction,
     Predictor,
     Reading,
+    Signals,
     Sizes,
 )
 
-PerFilter = Float[Array, "filters lanes"]
+PerFilter = Float[Array, "filters signals"]
 
 
 class TrendState(NamedTuple):
@@ -71,7 +71,9 @@ class TrendFilters(Predictor[TrendState]):
         aa = (order > 2) * (self.first_variances[1] + width**4)
         return TrendState(zero, zero, zero, zero + 1, zero, zero, zero + vv, zero, zero + aa)
 
-    def advanced(self, state: TrendState, dt: Lanes, gap: Lanes, pace: Lanes | float) -> TrendState:
+    def advanced(
+        self, state: TrendState, dt: Signals, gap: Signals, pace: Signals | float
+    ) -> TrendState:
         """`gap` has already passed since the last reading, and `pace` periods count as one."""
         order, width = self._filters
         t = jnp.clip(pace * (self.horizon[0] + self.horizon[1] / width) - gap, 0, dt)
@@ -95,7 +97,7 @@ class TrendFilters(Predictor[TrendState]):
         )
 
     def corrected(
-        self, state: TrendState, value: Lanes, fresh: Flags, variance: Lanes | float
+        self, state: TrendState, value: Signals, fresh: Flags, variance: Signals | float
     ) -> TrendState:
         precision = fresh / (state.ll + variance)
         pull = precision * (value - state.level)

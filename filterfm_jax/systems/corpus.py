@@ -12,8 +12,8 @@ from jaxtyping import Float
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, composites, skew
+from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.cache import cached
-from filterfm_jax.systems.founders import founders
 
 WINDOW = 200
 SPLITS = ("train", "validation", "test")
@@ -56,10 +56,10 @@ def flow_runs(
     seed: int = 0,
     max_founders: int = 0,
 ) -> skew.Flows:
-    """Skew products grown from the founders of `split`; `max_founders=0` takes them all."""
+    """Skew products grown from the base flows of `split`; `max_founders=0` takes them all."""
 
     def build() -> dict[str, np.ndarray]:
-        chosen = founders(split)[: max_founders or None]
+        chosen = base_flows(split)[: max_founders or None]
         return vars(
             skew.generate(chosen, num_systems, per_system, num_steps, seed_for(split, seed))
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from filterfm_jax.requirements import require_at_least
 from filterfm_jax.systems import corpus, skew
+from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.cache import written
 from filterfm_jax.systems.corpus import FLOW_NOISE, WINDOW, Pair
-from filterfm_jax.systems.founders import founders
 
 _STATES = 6
 
@@ -22,7 +22,7 @@ class LongSize:
     Attributes:
         per_system: How many trajectories are simulated for each system.
         trajectories: How many are trained on: every system's first, then every second, and so on.
-        held_out: Validation windows, from founders that training lacks.
+        held_out: Validation windows, from base flows that training lacks.
     """
 
     systems: int = 20_471
@@ -65,7 +65,7 @@ class LongSize:
 
     def _on_disk(self) -> dict[str, np.ndarray]:
         def write(folder: Path) -> None:
-            chosen = founders("train")[: self.max_founders or None]
+            chosen = base_flows("train")[: self.max_founders or None]
             shape = self.systems, self.per_system, self.steps, _STATES
             dims = np.zeros(self.systems, int)
             # Plain writes report a full disk as an error, where a memory map would crash.

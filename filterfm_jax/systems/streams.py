@@ -80,7 +80,7 @@ def flow_window(
 
 @dataclasses.dataclass(frozen=True)
 class Streams:
-    """Draws examples of one split. Validation flows come from founders that training lacks."""
+    """Draws examples of one split. Validation flows come from base flows that training lacks."""
 
     size: PoolSize
     split: str

@@ -7,42 +7,42 @@ import pytest
 from configs import main, pretrain
 from filterfm_jax.research.training import plan
 from filterfm_jax.systems import cache, composites, corpus, long_streams, skew
-from filterfm_jax.systems.founders import founders
+from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.streams import Streams, resample
 
 SPLITS = ("train", "validation", "test")
 
 
-def test_founders_are_many_and_split_without_overlap():
-    names = [founder.name for split in SPLITS for founder in founders(split)]
+def test_base_flows_are_many_and_split_without_overlap():
+    names = [base_flow.name for split in SPLITS for base_flow in base_flows(split)]
     assert len(names) == len(set(names))
-    assert len(founders("train")) >= 80
+    assert len(base_flows("train")) >= 80
 
 
-def test_every_founder_traces_and_some_match_dysts():
-    for index, founder in enumerate(f for split in SPLITS for f in founders(split)):
-        assert jax.eval_shape(founder.field, founder.start, founder.parameters).shape == (
-            founder.start.shape
+def test_every_base_flow_traces_and_some_match_dysts():
+    for index, base_flow in enumerate(f for split in SPLITS for f in base_flows(split)):
+        assert jax.eval_shape(base_flow.field, base_flow.start, base_flow.parameters).shape == (
+            base_flow.start.shape
         )
         if index % 10 == 0:
-            theirs = founder.flow.period * np.ravel(founder.flow.rhs(founder.flow.ic, 0.0))
-            ours = jax.jit(founder.field)(founder.start, founder.parameters)
+            theirs = base_flow.flow.period * np.ravel(base_flow.flow.rhs(base_flow.flow.ic, 0.0))
+            ours = jax.jit(base_flow.field)(base_flow.start, base_flow.parameters)
             np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
 
 
-def test_no_founder_needs_the_time():
-    for founder in (f for split in SPLITS for f in founders(split)):
-        x = founder.start + 0.1
-        np.testing.assert_array_equal(founder.flow.rhs(x, 0.0), founder.flow.rhs(x, 0.37))
+def test_no_base_flow_needs_the_time():
+    for base_flow in (f for split in SPLITS for f in base_flows(split)):
+        x = base_flow.start + 0.1
+        np.testing.assert_array_equal(base_flow.flow.rhs(x, 0.0), base_flow.flow.rhs(x, 0.37))
 
 
-def polynomial_terms(founder):
+def polynomial_terms(base_flow):
     """Which monomials each equation has, whatever the variables' order; or else just its code."""
-    size = len(founder.start)
+    size = len(base_flow.start)
     if size <= 4:
         points = np.random.default_rng(0).uniform(-2, 2, (200, size))
-        rates = np.array([np.ravel(founder.flow.rhs(x, 0.0)) for x in points], float)
+        rates = np.array([np.ravel(base_flow.flow.rhs(x, 0.0)) for x in points], float)
         powers = [p for p in itertools.product(range(5), repeat=size) if sum(p) <= 4]
         basis = np.stack([np.prod(points**p, axis=1) for p in powers], axis=1)
         weights = np.linalg.lstsq(basis, np.nan_to_num(rates))[0]
@@ -52,15 +52,15 @@ def polynomial_terms(founder):
                 tuple(sorted((order.index(i), *(p[j] for j in order)) for p, i in terms))
                 for order in itertools.permutations(range(size))
             )
-    return type(founder.flow).rhs, type(founder.flow)._rhs
+    return type(base_flow.flow).rhs, type(base_flow.flow)._rhs
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_held_out_founders_have_equations_that_training_lacks():
-    """docs/data.md discloses the two test founders that differ only in their coefficients."""
-    trained = {polynomial_terms(founder) for founder in founders("train")}
+def test_held_out_base_flows_have_equations_that_training_lacks():
+    """docs/data.md discloses the two test base flows that differ only in their coefficients."""
+    trained = {polynomial_terms(base_flow) for base_flow in base_flows("train")}
     for split, known in (("validation", set()), ("test", {"QiChen", "ChenLee"})):
-        assert {f.name for f in founders(split) if polynomial_terms(f) in trained} == known
+        assert {f.name for f in base_flows(split) if polynomial_terms(f) in trained} == known
 
 
 def test_default_sizes_are_table_4():
@@ -78,7 +78,7 @@ def test_splits_have_their_sizes_and_share_no_trajectory():
 
 
 def test_generation_is_seeded():
-    first, again = (skew.generate(founders("train")[:1], 2, 2, 200, seed=5) for _ in range(2))
+    first, again = (skew.generate(base_flows("train")[:1], 2, 2, 200, seed=5) for _ in range(2))
     np.testing.assert_array_equal(first.states, again.states)
     assert first.system.tolist() == [0, 0, 1, 1]
 

@@ -18,8 +18,8 @@ from jaxtyping import Bool
 from filterfm_jax.evaluation.diagnostics import is_coloured
 from filterfm_jax.learn.adaptation import likelihood, records
 from filterfm_jax.learn.adaptation.draft import draft
-from filterfm_jax.learn.adaptation.primer import primer
 from filterfm_jax.learn.adaptation.validation import Trial
+from filterfm_jax.learn.adaptation.warm_start import warm_start
 from filterfm_jax.learn.finetuning.examples import column_names
 from filterfm_jax.learn.finetuning.start import split
 from filterfm_jax.model import chain, storage
@@ -103,9 +103,9 @@ def adapt_recordings(
         chain.checked(model.without(*ADAPTED, "num_inputs"), channels, count, {})
     smoothed, trial = _smoothed(base.unrefined, runs), Trial.of(record.held_out, base)
     best = plain = _Candidate({}, trial.first, ())
-    additions = {"primer": primer(base, record.training, smoothed[:taught], rng)}
+    additions = {"primer": warm_start(base, record.training, smoothed[:taught], rng)}
     if trial.error(answer := trial.run(built(additions, 1))) < trial.error(best.answer):
-        best = plain = _Candidate(additions, answer, ("a primed start",))
+        best = plain = _Candidate(additions, answer, ("a warm start",))
     for order in (x for x, most in _MOST_CHANNELS.items() if channels <= most):
         given = record.training, smoothed[:taught], order, rng
         if not record.in_bursts and (learned := _equations(*given)):
@@ -140,7 +140,7 @@ def adapt_recordings(
     if not trial.is_better(best.answer, rival):
         return _kept(model, "Adapting does not clearly predict held-out readings better")
     if "primer" in best.additions:
-        best.additions["primer"] = primer(base, runs, smoothed, rng)
+        best.additions["primer"] = warm_start(base, runs, smoothed, rng)
     ratio = trial.error(best.answer) / trial.error(rival)
     print(
         f"Learned {' and '.join(best.parts)}. Held-out readings are predicted with "

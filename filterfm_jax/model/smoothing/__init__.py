@@ -20,7 +20,7 @@ from filterfm_jax.stages.protocol import Answer, Rows, Start, State
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
 
 
-def _lane(answer: Answer, at: tuple, order: int = 1) -> Answer:
+def _signal(answer: Answer, at: tuple, order: int = 1) -> Answer:
     return answer.mapped(lambda x: x[at][::order])
 
 
@@ -117,10 +117,10 @@ class Smoother:
         symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
         symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
         symmetry *= 1 - explained
-        lanes = [(n, slice(None), channel) for n, channel in np.ndindex(len(y), y.shape[2])]
+        signals = [(n, slice(None), channel) for n, channel in np.ndindex(len(y), y.shape[2])]
         allowed = [
-            limits.hull(y[at], _lane(both[0], at), _lane(both[1], at, -1), bool(wraps[at[2]]))
-            for at in lanes * (revision > 1)
+            limits.hull(y[at], _signal(both[0], at), _signal(both[1], at, -1), bool(wraps[at[2]]))
+            for at in signals * (revision > 1)
         ]
         del both
         usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
@@ -136,11 +136,11 @@ class Smoother:
             for field, part in zip(answer, better, strict=True):
                 if field is not None and part is not None:
                     field[series] = part
-        for at, hull in zip(lanes, allowed, strict=False):
-            limits.limit(_lane(answer, at), y[at], hull, bool(wraps[at[2]]))
-        for at in (x for x in lanes if traits.bandwidth[x[2]] > 0):
-            given_of_lane = steps[at[0]], float(usual[at[0]]), float(traits.bandwidth[at[2]])
-            band_limit.limit(_lane(answer, at), *given_of_lane, bool(wraps[at[2]]))
+        for at, hull in zip(signals, allowed, strict=False):
+            limits.limit(_signal(answer, at), y[at], hull, bool(wraps[at[2]]))
+        for at in (x for x in signals if traits.bandwidth[x[2]] > 0):
+            given_of_signal = steps[at[0]], float(usual[at[0]]), float(traits.bandwidth[at[2]])
+            band_limit.limit(_signal(answer, at), *given_of_signal, bool(wraps[at[2]]))
         if added is not None:
             answer = answer._replace(rate_reach=rate_reach(answer, usual) * ~traits.on_change)
         for field, part in zip(answer[:8], standing, strict=False):

@@ -55,17 +55,17 @@ def changes(
     added = np.zeros_like(y)
     for series, channel in np.ndindex(len(y), y.shape[2]):
         at = series, slice(None), channel
-        lane, read = found.mapped(operator.itemgetter(at)), np.isfinite(y[at])
-        held = read & (np.asarray(lane.repeat) > 0)
+        one, read = found.mapped(operator.itemgetter(at)), np.isfinite(y[at])
+        held = read & (np.asarray(one.repeat) > 0)
         rows = np.flatnonzero(
             read & ~held if 2.2 * held.sum() > read.sum() and _is_steady(held) else read
         )
         if len(rows) >= _LEAST_READINGS:
-            lane, stride = lane.mapped(operator.itemgetter(rows)), np.median(np.diff(rows))
-            lane = lane._replace(
-                noise_time=np.asarray(lane.noise_time) / (stride * np.asarray(lane.period))
+            one, stride = one.mapped(operator.itemgetter(rows)), np.median(np.diff(rows))
+            one = one._replace(
+                noise_time=np.asarray(one.noise_time) / (stride * np.asarray(one.period))
             )
-            change = _change(y[at][rows], lane, bool(wraps[channel]), channel)
+            change = _change(y[at][rows], one, bool(wraps[channel]), channel)
             added[at] = change[np.searchsorted(rows, np.arange(len(read)), "right") - 1]
     return added
 

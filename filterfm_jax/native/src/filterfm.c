@@ -29,7 +29,7 @@ struct ffm_filter {
   Finishing finishing;
   Refinement refinement;
   int refined, channels, inputs, patch, block_rows, counted, cycle;
-  size_t lanes, tokens, features, pending, state_floats, work_floats;
+  size_t per_channel, tokens, features, pending, state_floats, work_floats;
 };
 
 static void set_up(ffm_filter *f, Setup *setup) {
@@ -53,7 +53,7 @@ static void set_up(ffm_filter *f, Setup *setup) {
   f->pending = reserve(&setup->work, (double)tokens * FLOATS(Pending));
   f->cycle = f->patch * f->front_end.bank.dynamics.replayed;
   f->counted = (read_count(setup, "ROWS_COUNTED", 1, 1 << 22) + f->cycle - 1) / f->cycle * f->cycle;
-  f->lanes = PER_LANE(work, Lane);
+  f->per_channel = PER_CHANNEL(work, Signal);
   f->tokens = reserve(&setup->work, (double)tokens * FLOATS(Token));
   f->features = reserve(&setup->work, (double)tokens * f->tokeniser.stride);
 
@@ -166,7 +166,7 @@ static void observe(const ffm_filter *f, Row *row, const ffm_rows *rows, size_t 
                     Token *tokens, float *features) {
   const size_t first = index * (size_t)f->channels;
   for (int c = 0; c < f->channels; c++) {
-    Sample *sample = &row->lanes[c].sample;
+    Sample *sample = &row->per_channel[c].sample;
     *sample = halved(rows->y[first + (size_t)c]);
     const double hint = rows->noise_std ? rows->noise_std[first + (size_t)c] : NAN;
     sample->noise_std = hint >= 0 ? halved(hint).value : NAN;
@@ -177,10 +177,10 @@ static void observe(const ffm_filter *f, Row *row, const ffm_rows *rows, size_t 
   for (int c = 0; c < f->channels; c++) {
     const float wraps = STATES(CentringState, f->front_end.centring.states)[c].wraps;
     if (f->refined)
-      tones_step(&f->tones, STATES(TonesState, f->tones.states) + c, &row->lanes[c].sample, wraps,
-                 tick);
-    intake_step(&f->intake, STATES(IntakeState, f->intake.states) + c, &row->lanes[c].sample, wraps,
-                tick);
+      tones_step(&f->tones, STATES(TonesState, f->tones.states) + c, &row->per_channel[c].sample,
+                 wraps, tick);
+    intake_step(&f->intake, STATES(IntakeState, f->intake.states) + c, &row->per_channel[c].sample,
+                wraps, tick);
   }
   front_end_step(&f->front_end, row,
                  rows->inputs ? rows->inputs + index * (size_t)f->inputs : NULL);
@@ -273,9 +273,14 @@ ffm_status ffm_process(const ffm_filter *filter, void *state, size_t state_bytes
   Header *header = (Header *)state;
   float *area = aligned(work), *features = area + filter->features;
   Token *tokens = (Token *)(area + filter->tokens);
-  Row row = {
-      (float *)state,        area, (Lane *)(area + filter->lanes), NULL, NULL, filter->channels,
-      (int)header->position, 0};
+  Row row = {(float *)state,
+             area,
+             (Signal *)(area + filter->per_channel),
+             NULL,
+             NULL,
+             filter->channels,
+             (int)header->position,
+             0};
   set_contexts(&filter->front_end, &row);
   if (!rows->count) memory_catch_up(&filter->front_end.bank.memory, &row, 0);
   for (size_t first = 0; first < rows->count;) {

@@ -46,7 +46,7 @@ class Watch(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """Everything that a batch of streams remembers. Lanes are series x channels.
+    """Everything that a batch of streams remembers. Signals are series x channels.
 
     `caches` and `history` are the patch level's, which revision 2 lacks. Only it has a `watch`.
     """
@@ -55,9 +55,9 @@ class Carry(NamedTuple):
     position: Int[Array, ""]
     front_end: FrontEndState
     local: Array
-    caches: Float[Array, "blocks lanes window 2*width"] | None
-    history: Float[Array, "lanes width"] | None
-    plan: Float[Array, "plan lanes"]
+    caches: Float[Array, "blocks signals window 2*width"] | None
+    history: Float[Array, "signals width"] | None
+    plan: Float[Array, "plan signals"]
     finish: FinishState | None
 
 
@@ -97,26 +97,28 @@ class StreamingEstimator:
         )
 
     def init(self, wraps: Flags, traits: Traits | None = None) -> Carry:
-        config, lanes = self.config, len(wraps)
-        given = Traits._make(map(jnp.asarray, traits or Traits.plain(lanes)))
+        config, signals = self.config, len(wraps)
+        given = Traits._make(map(jnp.asarray, traits or Traits.plain(signals)))
         pair, plan = 2 * config.width, PRIOR_SCALARS + self.front_end.bank.num_predictions
         local = (config.width,) if config.mixer == "recurrent" else (config.patch_length, pair)
         carry = Carry(
             watch=None,
             position=jnp.zeros((), jnp.int32),
             front_end=self.front_end.init(wraps),
-            local=jnp.zeros((lanes, *local), jnp.float32),
-            caches=jnp.zeros((config.patch_blocks, lanes, config.patch_window, pair), jnp.float32),
-            history=jnp.zeros((lanes, config.width), jnp.float32),
-            plan=jnp.zeros((plan, lanes), jnp.float32),
-            finish=config.finishing.init(lanes) if config.finishing else None,
+            local=jnp.zeros((signals, *local), jnp.float32),
+            caches=jnp.zeros(
+                (config.patch_blocks, signals, config.patch_window, pair), jnp.float32
+            ),
+            history=jnp.zeros((signals, config.width), jnp.float32),
+            plan=jnp.zeros((plan, signals), jnp.float32),
+            finish=config.finishing.init(signals) if config.finishing else None,
         )
         if config.revision == 1:
             return carry
         watch = Watch(
             intake.init(jnp.asarray(given.max_rate), jnp.asarray(given.on_change)),
-            screen.init(self.inputs, lanes) if self.inputs else None,
-            guard.init(lanes),
+            screen.init(self.inputs, signals) if self.inputs else None,
+            guard.init(signals),
             tones.init(jnp.transpose(given.tones)) if config.postfilter else None,
             refinement.init(config.postfilter, jnp.asarray(given.bandwidth))
             if config.postfilter
@@ -158,17 +160,19 @@ class StreamingEstimator:
 
     def observe(self, carry: Carry, rows: Sample) -> tuple[Carry, Tokens, Anchors]:
         """The half of `patches` that has no weights."""
-        length, front_end = self.front_end.beat, self.front_end
+        length, front_end = self.front_end.spacing, self.front_end
         carry, rows = _taken_in(carry, rows)
 
-        def beat(state: FrontEndState, rows: Sample, end: Array) -> tuple[FrontEndState, Findings]:
+        def stretch(
+            state: FrontEndState, rows: Sample, end: Array
+        ) -> tuple[FrontEndState, Findings]:
             positions = end + jnp.arange(-length, 0, dtype=jnp.int32)
             state, found = scan_steps(front_end.step, state, rows, positions, remat=True)
             return front_end.refresh(state, end), found
 
-        by_beat = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
-        ends = carry.position + length * (1 + jnp.arange(len(by_beat.value), dtype=jnp.int32))
-        state, found = scan_steps(beat, carry.front_end, by_beat, ends, remat=True)
+        by_stretch = jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), rows)
+        ends = carry.position + length * (1 + jnp.arange(len(by_stretch.value), dtype=jnp.int32))
+        state, found = scan_steps(stretch, carry.front_end, by_stretch, ends, remat=True)
         found = jax.tree.map(lambda x: x.reshape(len(rows.value), *x.shape[2:]), found)
         return carry._replace(front_end=state), self._tokens(found), Anchors.of(found)
 
@@ -200,7 +204,7 @@ class StreamingEstimator:
 
     def step(self, params: Params, carry: Carry, rows: Sample) -> tuple[Carry, Output]:
         """Filters one row, anywhere in a patch. `rows` and the output have one step."""
-        length, position = self.front_end.beat, carry.position + 1
+        length, position = self.front_end.spacing, carry.position + 1
         carry, rows = _taken_in(carry, rows)
         row = jax.tree.map(lambda x: x[0], rows)
         state, found = self.front_end.step(carry.front_end, row, carry.position)
@@ -213,14 +217,14 @@ class StreamingEstimator:
         readout, plan = self._apply(Decoder, params["decoder"])(local, history, tokens, carry.plan)
         carry = carry._replace(front_end=state, local=mixer, plan=plan)
 
-        def on_the_beat() -> Carry:
+        def catch_up() -> Carry:
             closed = carry._replace(front_end=self.front_end.refresh(state, position))
             if carry.history is None:
                 return closed
             summaries, caches = self._summarise(params, carry, local, active)
             return closed._replace(caches=caches, history=summaries[0])
 
-        closed = jax.lax.cond(position % length == 0, on_the_beat, lambda: carry)
+        closed = jax.lax.cond(position % length == 0, catch_up, lambda: carry)
         moved = closed._replace(position=self._bounded(position))
         return self._finished(params, moved, Anchors.of(found), tokens, readout)
 
@@ -290,7 +294,7 @@ class StreamingEstimator:
             return tokenise(found, bank)
         return extended(found, bank, self.channels)
 
-    def _active(self, unit: Float[Array, "steps lanes"]) -> Active:
+    def _active(self, unit: Float[Array, "steps signals"]) -> Active:
         return (unit > 0).reshape(len(unit), -1, self.channels)
 
     def _summarise(

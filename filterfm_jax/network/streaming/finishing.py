@@ -12,18 +12,18 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import scan_steps
 from filterfm_jax.predictors.arithmetic import quotient
-from filterfm_jax.predictors.protocol import Flags, Lanes
+from filterfm_jax.predictors.protocol import Flags, Signals
 
-Sides = Float[Array, "*steps 2 lanes"]
+Sides = Float[Array, "*steps 2 signals"]
 """From the value down to the band's lower edge, and up to its upper one."""
 
 
 class Motion(NamedTuple):
     """An estimate, in the readings' units and in periods. `level` is an offset from the origin."""
 
-    level: Float[Array, "*steps lanes"]
-    rate: Float[Array, "*steps lanes"]
-    acceleration: Float[Array, "*steps lanes"]
+    level: Float[Array, "*steps signals"]
+    rate: Float[Array, "*steps signals"]
+    acceleration: Float[Array, "*steps signals"]
     sides: Sides
 
 
@@ -37,13 +37,13 @@ class Cues(NamedTuple):
         repeats: The recent share of readings that repeated the one before.
     """
 
-    dt: Float[Array, "*steps lanes"]
-    moved: Float[Array, "*steps lanes"]
-    overstatement: Float[Array, "*steps lanes"]
-    hint: Float[Array, "*steps lanes"]
-    repeats: Float[Array, "*steps lanes"]
-    repeat: Bool[Array, "*steps lanes"]
-    present: Bool[Array, "*steps lanes"]
+    dt: Float[Array, "*steps signals"]
+    moved: Float[Array, "*steps signals"]
+    overstatement: Float[Array, "*steps signals"]
+    hint: Float[Array, "*steps signals"]
+    repeats: Float[Array, "*steps signals"]
+    repeat: Bool[Array, "*steps signals"]
+    present: Bool[Array, "*steps signals"]
 
 
 class FinishState(NamedTuple):
@@ -54,11 +54,11 @@ class FinishState(NamedTuple):
     """
 
     last: Motion
-    kept: Lanes
-    slack: Lanes
+    kept: Signals
+    slack: Signals
     usual: Sides
     floor: Sides
-    log_scale: Lanes
+    log_scale: Signals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,11 +92,11 @@ class Finishing:
     alarm_step: float = 0.25
     largest_scale: float = 2.2
 
-    def init(self, lanes: int) -> FinishState:
-        zero, sides = jnp.zeros(lanes, jnp.float32), jnp.zeros((2, lanes), jnp.float32)
+    def init(self, signals: int) -> FinishState:
+        zero, sides = jnp.zeros(signals, jnp.float32), jnp.zeros((2, signals), jnp.float32)
         return FinishState(Motion(zero, zero, zero, sides), zero, zero, sides, sides, zero)
 
-    def _continued(self, last: Motion, found: Motion, present: Flags, dt: Lanes) -> Motion:
+    def _continued(self, last: Motion, found: Motion, present: Flags, dt: Signals) -> Motion:
         """Draws an empty row's estimate towards the last one, extrapolated.
 
         Within a period it starts from that. Beyond one they are averaged, as far as they agree:
@@ -125,8 +125,8 @@ class Finishing:
         )
 
     def _step(
-        self, state: FinishState, found: Motion, surprise: Lanes, cues: Cues
-    ) -> tuple[FinishState, tuple[Motion, Lanes]]:
+        self, state: FinishState, found: Motion, surprise: Signals, cues: Cues
+    ) -> tuple[FinishState, tuple[Motion, Signals]]:
         last, dt, present = state.last, cues.dt, cues.present
         kept = jnp.where(present, 1 - cues.overstatement**-self.smoothing, state.kept)
         slack = jnp.where(present, self.most_lag * cues.hint, state.slack)
@@ -160,6 +160,6 @@ class Finishing:
         ), (now, scaled)
 
     def run(
-        self, state: FinishState, found: Motion, surprise: Float[Array, "steps lanes"], cues: Cues
-    ) -> tuple[FinishState, tuple[Motion, Float[Array, "steps lanes"]]]:
+        self, state: FinishState, found: Motion, surprise: Float[Array, "steps signals"], cues: Cues
+    ) -> tuple[FinishState, tuple[Motion, Float[Array, "steps signals"]]]:
         return scan_steps(self._step, state, found, surprise, cues)

@@ -25,10 +25,10 @@ from filterfm_jax.network.recurrence import Recurrence
 from filterfm_jax.network.retrieve import Retrieve
 from filterfm_jax.network.streaming.tokens import PerStep, Tokens
 
-Local = Float[Array, "steps lanes width"]
+Local = Float[Array, "steps signals width"]
 Active = Bool[Array, "steps series channels"]
 Together = Float[Array, "series channels channels"]
-"""In training, a row of lanes packs several series. This is one where two lanes share a series."""
+"""In training, a row packs several series. This is one where two signals share a series."""
 
 PRIOR_SCALARS = 4
 """A plan holds the prior's free term, two widths and noise, and then its mixing weights."""
@@ -40,8 +40,8 @@ class Readout(NamedTuple):
     `belief` is the log odds that a reading which the outlier gate rejected is real.
     """
 
-    posterior: Float[Array, "3 steps lanes"]
-    prior: Float[Array, "3 steps lanes"]
+    posterior: Float[Array, "3 steps signals"]
+    prior: Float[Array, "3 steps signals"]
     rate: PerStep
     log_noise: PerStep
     prior_log_noise: PerStep
@@ -129,9 +129,9 @@ class Decoder(Layer):
     def __call__(
         self,
         local: Local,
-        history: Float[Array, "patches lanes width"] | None,
+        history: Float[Array, "patches signals width"] | None,
         tokens: Tokens,
-        plan: Float[Array, "plan lanes"],
+        plan: Float[Array, "plan signals"],
     ) -> tuple[Readout, Array]:
         if self.config.cross_scale and history is not None:
             by_patch = local.reshape(len(history), -1, *local.shape[1:])
@@ -179,7 +179,7 @@ class Decoder(Layer):
         return readout, plans[-1]
 
 
-def _mixture(logits: Array, candidates: Float[Array, "steps candidates lanes"]) -> PerStep:
+def _mixture(logits: Array, candidates: Float[Array, "steps candidates signals"]) -> PerStep:
     # Distant candidates start with little weight, so that an untrained network is a sound filter.
     weights = jnp.exp(jnp.clip(logits, -30, 30)) / (1 + candidates**2 / 4)
     return (weights * candidates).sum(1) / weights.sum(1)

@@ -34,7 +34,7 @@ class Anchors(NamedTuple):
     variance_after: PerStep
     cues: Cues
     habits: Habits | None
-    random_jumps: Bool[Array, "steps lanes"] | None
+    random_jumps: Bool[Array, "steps signals"] | None
     period: PerStep | None
     tones: PerStep | None
 
@@ -87,8 +87,8 @@ class Output(NamedTuple):
 
     origin: PerStep
     residue: PerStep
-    posterior: Float[Array, "3 steps lanes"]
-    prior: Float[Array, "3 steps lanes"]
+    posterior: Float[Array, "3 steps signals"]
+    prior: Float[Array, "3 steps signals"]
     rate: PerStep
     noise_std: PerStep
     prior_noise_std: PerStep
@@ -97,13 +97,13 @@ class Output(NamedTuple):
     acceleration: PerStep | None
     doubt: Doubt | None
     rejected: PerStep
-    repeat: Bool[Array, "steps lanes"]
+    repeat: Bool[Array, "steps signals"]
     rate_reach: PerStep | None = None
     noise_time: PerStep | None = None
     tones: PerStep | None = None
 
 
-def _judged(quantiles: Float[Array, "3 steps lanes"], doubt: Doubt, noise: PerStep) -> Array:
+def _judged(quantiles: Float[Array, "3 steps signals"], doubt: Doubt, noise: PerStep) -> Array:
     """Follows a reading as far as it is believed. While in doubt, the band covers both outcomes."""
     levels = jnp.array([-1.0, 0.0, 1.0])[:, None, None]
     real = doubt.prediction + doubt.jump + BAND_DEVIATIONS * noise * levels

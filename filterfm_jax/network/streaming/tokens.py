@@ -16,7 +16,7 @@ from filterfm_jax.predictors.bank import Bank
 from filterfm_jax.predictors.front_end import Findings
 from filterfm_jax.predictors.protocol import series_sum
 
-PerStep = Float[Array, "steps lanes"]
+PerStep = Float[Array, "steps signals"]
 
 
 class Tokens(NamedTuple):
@@ -33,16 +33,16 @@ class Tokens(NamedTuple):
         accelerations: Like `rates`, from revision 2.
     """
 
-    features: Float[Array, "steps features lanes"]
-    candidates: Float[Array, "steps candidates lanes"]
-    prior_candidates: Float[Array, "steps predictions lanes"]
-    rates: Float[Array, "steps rates lanes"]
-    basis: Float[Array, "steps basis lanes"]
-    rate_basis: Float[Array, "steps rate_basis lanes"]
+    features: Float[Array, "steps features signals"]
+    candidates: Float[Array, "steps candidates signals"]
+    prior_candidates: Float[Array, "steps predictions signals"]
+    rates: Float[Array, "steps rates signals"]
+    basis: Float[Array, "steps basis signals"]
+    rate_basis: Float[Array, "steps rate_basis signals"]
     pace: PerStep
     scale: PerStep
     prior_scale: PerStep
-    accelerations: Float[Array, "steps accelerations lanes"] | None = None
+    accelerations: Float[Array, "steps accelerations signals"] | None = None
 
 
 def _squash(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -61,7 +61,7 @@ def innovation(found: Findings) -> PerStep:
 
 def _situation(
     found: Findings, reading: PerStep, scale: PerStep, size: PerStep, speed: PerStep
-) -> Float[Array, "steps features lanes"]:
+) -> Float[Array, "steps features signals"]:
     """The features that describe the row and the channel, whatever the predictors are."""
     centred, verdict, spread = found.centred, found.verdict, found.spread
     noise, unit, rate = jnp.sqrt(spread.after), found.centring.unit, found.candidates.rate
@@ -106,7 +106,7 @@ def _situation(
 def tokenise(found: Findings, bank: Bank) -> Tokens:
     """`found` has a leading axis of steps."""
     offered, spread, shift = found.candidates, found.spread, found.verdict.shift
-    (steps, scored, lanes), predictions = offered.scored.shape, bank.num_predictions
+    (steps, scored, signals), predictions = offered.scored.shape, bank.num_predictions
     widening = jnp.sqrt(jnp.where(found.centred.fresh, 1, jnp.maximum(spread.growth, 1)))
     scale, prior_scale = jnp.sqrt(spread.after) * widening, jnp.sqrt(spread.before * spread.growth)
     size = jnp.sqrt(found.after.spread + spread.after)
@@ -128,10 +128,10 @@ def tokenise(found: Findings, bank: Bank) -> Tokens:
         _situation(found, reading, scale, size, speed),
         stated[:, :, 0].astype(jnp.float32),
         _squash(2 * offsets),
-        ranking.reshape(steps, -1, lanes) - 0.5,
+        ranking.reshape(steps, -1, signals) - 0.5,
         _log(best[:, :, 0]) * 2,
         _squash(8 * some_rates),
-        doubt.reshape(steps, -1, lanes),
+        doubt.reshape(steps, -1, signals),
         offered.features,
     ]
     trusted = offsets[:, :scored] * jax.lax.rsqrt(offered.scores[:, 1] + 0.1)
@@ -187,8 +187,8 @@ def extended(found: Findings, bank: Bank, channels: int) -> Tokens:
         jnp.log1p(centring.hold) / 2,
         jnp.log1p(found.after.taken) / 3 - 2,
         count[:, 0] ** -0.5,
-        0 * noise + (found.stir is not None),
-        0 * noise if found.stir is None else jnp.log1p(found.stir) / 2,
+        0 * noise + (found.activity is not None),
+        0 * noise if found.activity is None else jnp.log1p(found.activity) / 2,
         _squash(20 * offered.acceleration / tokens.scale),
     ]
     accelerations = (offered.accelerations[:, -ACCELERATING:] / tokens.scale[:, None]).clip(

@@ -1,6 +1,6 @@
 """The post-filter's examples: a frozen model's answers on simulated logs, as tokens and truths.
 
-Neighbouring rows teach nearly the same, so each lane gives only a few, drawn where errors matter.
+Neighbouring rows teach nearly the same, so each signal gives only a few, drawn where errors matter.
 """
 
 import functools
@@ -28,16 +28,16 @@ from filterfm_jax.systems.streams import Streams
 
 ROWS = 48
 _LAGS = 20
-Lanes = Float[np.ndarray, "steps lanes"]
+Signals = Float[np.ndarray, "steps signals"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _observed(
-    analysis: Analysis, samples: Sample, answers: Heard, picked: Bool[Array, "steps lanes"]
+    analysis: Analysis, samples: Sample, answers: Heard, picked: Bool[Array, "steps signals"]
 ) -> tuple[Tokens, Array, Array]:
     """Completes `answers` as the intake and the guard would. Also gives the units and strides."""
-    lanes = samples.value.shape[1]
-    no, zero = jnp.zeros(lanes, bool), jnp.zeros(lanes, jnp.float32)
+    signals = samples.value.shape[1]
+    no, zero = jnp.zeros(signals, bool), jnp.zeros(signals, jnp.float32)
 
     def step(carry: tuple, sample: Sample, row: Heard, wanted: Array) -> tuple[tuple, None]:
         taken, rough, evidence, kept = carry
@@ -55,26 +55,26 @@ def _observed(
         state, row = carry[3]
         return carry, (tokenise(state, row), state.unit, row.stride)
 
-    blank, first = analysis.init(lanes), Heard._make([*[zero + 1] * 14, no])
+    blank, first = analysis.init(signals), Heard._make([*[zero + 1] * 14, no])
     start = intake.init(zero + jnp.nan, no), Roughness._make([zero] * 8), blank, (blank, first)
-    rows = jax.tree.map(lambda x: x.reshape(ROWS, -1, lanes), (samples, answers, picked))
+    rows = jax.tree.map(lambda x: x.reshape(ROWS, -1, signals), (samples, answers, picked))
     return scan_steps(stretch, start, *rows)[1]
 
 
-def _noise_times(readings: Lanes, noise: Lanes) -> Float[np.ndarray, "lanes"]:
-    """The sum of each lane's autocorrelations over fresh readings. `noise` is in deviations."""
+def _noise_times(readings: Signals, noise: Signals) -> Float[np.ndarray, "signals"]:
+    """The sum of each signal's autocorrelations over fresh readings. `noise` is in deviations."""
     found = np.ones(noise.shape[1])
-    for lane, (y, x) in enumerate(zip(readings.T, noise.T, strict=True)):
+    for signal, (y, x) in enumerate(zip(readings.T, noise.T, strict=True)):
         read = np.isfinite(x) & (np.abs(x) < 5)
         repeated = np.diff(y[read], prepend=np.nan) == 0
         x = x[read][~repeated if repeated.mean() > 0.45 else slice(None)] if read.any() else x[:0]
         if len(x) > 2 * _LAGS and x.any():
             products = np.correlate(np.pad(x, (0, _LAGS - 1)), x) / (x @ x)
-            found[lane] = 2 * products @ np.minimum(1, 2 - 2 * np.arange(_LAGS) / _LAGS) - 1
+            found[signal] = 2 * products @ np.minimum(1, 2 - 2 * np.arange(_LAGS) / _LAGS) - 1
     return found.clip(0.05)
 
 
-def _picked(rng: Generator, counted: np.ndarray, errors: Lanes, changes: Lanes) -> tuple:
+def _picked(rng: Generator, counted: np.ndarray, errors: Signals, changes: Signals) -> tuple:
     """A row from each stretch, and the weights that undo the favour shown to eventful ones."""
     favour = 1.0 * counted
     for x in (errors**2, changes**2):
@@ -86,7 +86,7 @@ def _picked(rng: Generator, counted: np.ndarray, errors: Lanes, changes: Lanes) 
     return rows, edges[:, -1] * np.take_along_axis(counted / (favour + 1e-12), rows, 0)
 
 
-def answered(base: Weights, streams: Streams, rng: Generator, shape: tuple) -> dict[str, Lanes]:
+def answered(base: Weights, streams: Streams, rng: Generator, shape: tuple) -> dict[str, Signals]:
     """Draws `shape`, which is channels, steps and series, and filters it."""
     channels, steps, series = shape
     drawn = [vars(logs.draw(streams, rng, steps, channels)) for _ in range(series)]
@@ -97,8 +97,8 @@ def answered(base: Weights, streams: Streams, rng: Generator, shape: tuple) -> d
     return {name: x.swapaxes(0, 1).reshape(steps, -1) for name, x in fields.items()}
 
 
-def examples(analysis: Analysis, rng: Generator, log: dict[str, Lanes]) -> dict[str, np.ndarray]:
-    """Lanes come first. `wanted` has what would set the level, rate and acceleration right."""
+def examples(analysis: Analysis, rng: Generator, log: dict[str, Signals]) -> dict[str, np.ndarray]:
+    """Signals come first. `wanted` has what would set the level, rate and acceleration right."""
     y, value, truth = log["readings"], log["value"], log["states"]
     latest = np.maximum.accumulate(np.isfinite(y) * np.arange(len(y))[:, None])
     last, zero = np.take_along_axis(y, latest, 0), np.zeros_like(y)
@@ -119,10 +119,10 @@ def examples(analysis: Analysis, rng: Generator, log: dict[str, Lanes]) -> dict[
     tokens, unit, stride = jax.device_get(_observed(analysis, samples, answers, flags))
     weights, unit = weights * (unit > 0), np.where(unit > 0, unit, 1)
 
-    def at(x: Lanes) -> np.ndarray:
+    def at(x: Signals) -> np.ndarray:
         return np.nan_to_num(np.take_along_axis(x, picked, 0)) / unit
 
-    def rms(x: Lanes) -> np.ndarray:
+    def rms(x: Signals) -> np.ndarray:
         return np.sqrt((counted * np.nan_to_num(x) ** 2).sum(0) / counted.sum(0).clip(1))
 
     misses = errors, log["rates"] - log["rate"], log["accelerations"] - log["acceleration"]

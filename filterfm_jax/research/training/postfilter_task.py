@@ -28,7 +28,7 @@ from filterfm_jax.systems.streams import PoolSize, Streams
 _WEIGHTS = {"level": 1.0, "harm": 1.5, "rate": 0.15, "acceleration": 0.05, "band": 0.25}
 _WEIGHTS |= {"coverage": 0.5, "rate_band": 0.06, "noise": 0.06, "noise_time": 0.03}
 _VALIDATION = 5  # It has one shard for so many of training's.
-_POOLED = 0.02  # Of a lane's whole error, it is added to that of its few rows.
+_POOLED = 0.02  # Of a signal's whole error, it is added to that of its few rows.
 
 
 def _pinball(miss: Array, below: Array, above: Array) -> Array:
@@ -38,7 +38,7 @@ def _pinball(miss: Array, below: Array, above: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class PostfilterTask:
-    """A batch row is one lane of one log. `buckets` are (channels, steps, series, shards)."""
+    """A batch row is one signal of one log. `buckets` are (channels, steps, series, shards)."""
 
     config: TrainConfig
     network: StreamingConfig
@@ -110,12 +110,12 @@ class PostfilterTask:
     def _draw(self, split: str, seed: int, step: int, rows: range) -> Batch:
         shards = self._shards[split]
         edges = np.cumsum([0, *(len(x["weights"]) for x in shards)])
-        lanes = np.random.default_rng([seed, step]).integers(edges[-1], size=rows.stop)[
+        signals = np.random.default_rng([seed, step]).integers(edges[-1], size=rows.stop)[
             rows.start :
         ]
         places = [
             (shards[n], x - edges[n])
-            for n, x in zip(edges.searchsorted(lanes, "right") - 1, lanes, strict=True)
+            for n, x in zip(edges.searchsorted(signals, "right") - 1, signals, strict=True)
         ]
         return {name: np.stack([np.asarray(x[name])[n] for x, n in places]) for name in shards[0]}
 
@@ -127,7 +127,7 @@ class PostfilterTask:
             yield self._draw("validation", self.pool.seed, step, rows)
 
     def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
-        """Errors are logs of ratios to the first network's, so that each lane counts alike."""
+        """Errors are logs of ratios to the first network's, so that each signal counts alike."""
         tokens = Tokens(jnp.float32(batch["features"]), batch["offsets"], batch["sizes"])
         found = self._postfilter.judge(params["postfilter"], tokens, training=True)
         wanted, usual, floor = (jnp.moveaxis(batch[x], -1, 0) for x in ("wanted", "usual", "floor"))

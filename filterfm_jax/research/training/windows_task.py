@@ -34,7 +34,7 @@ from filterfm_jax.systems.streams import PoolSize, Streams
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 _WARM_UP = 24  # The recurrence starts blank, which it never does in mid-stream.
 _FROM_THE_START = 0.1
-_LANES = 12  # Series of 1, 2, 3 or 4 channels fill a row exactly. A wider one is sampled.
+_SIGNALS = 12  # Series of 1, 2, 3 or 4 channels fill a row exactly. A wider one is sampled.
 _TRUTHS = ("states", "rates", "accelerations", "noise_std")
 
 
@@ -80,14 +80,14 @@ class WindowsTask:
 
     def describe(self) -> dict[str, object]:
         config, size = self.config, np.mean([x.channels * x.steps * x.series for x in self._shapes])
-        seen = config.steps * config.batch_size * config.window * _LANES
+        seen = config.steps * config.batch_size * config.window * _SIGNALS
         return {"values": seen, "distinct_values": round(size * config.steps / config.shard_steps)}
 
     @functools.partial(jax.jit, static_argnums=0)
     def _tokenised(self, streams: Batch) -> PyTree:
-        """Lanes come first, so that a window is one slice. Half precision halves the memory."""
+        """Signals come first, so that a window is one slice. Half precision halves the memory."""
         _, steps, channels = streams["readings"].shape
-        lanes = {key: jnp.moveaxis(x, 1, 0).reshape(steps, -1) for key, x in streams.items()}
+        signals = {key: jnp.moveaxis(x, 1, 0).reshape(steps, -1) for key, x in streams.items()}
         inputs = jnp.repeat(streams["inputs"].transpose(1, 2, 0), channels, axis=2)
         # A memory that is longer than the stream only costs time.
         predictors = [
@@ -98,11 +98,11 @@ class WindowsTask:
         estimator = StreamingEstimator(
             replaced(self.network, {"front_end": front_end}), channels, inputs.shape[1]
         )
-        y = lanes["readings"]
-        rows = Sample(y, jnp.zeros_like(y), lanes["dt"], lanes["hint"], inputs=inputs)
+        y = signals["readings"]
+        rows = Sample(y, jnp.zeros_like(y), signals["dt"], signals["hint"], inputs=inputs)
         _, tokens, anchors = estimator.observe(estimator.init(jnp.zeros(y.shape[1], bool)), rows)
         tokens = jax.tree.map(lambda x: x.astype(jnp.float16) if x.ndim == 3 else x, tokens)
-        found = {"tokens": tokens, "anchors": anchors, **{key: lanes[key] for key in _TRUTHS}}
+        found = {"tokens": tokens, "anchors": anchors, **{key: signals[key] for key in _TRUTHS}}
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found)
 
     def _make_shard(self, split: str, seed: int, index: int) -> Batch:
@@ -127,16 +127,16 @@ class WindowsTask:
         )
 
     def _row(self, shard: Batch, shape: Shard, rng: np.random.Generator) -> Batch:
-        length, width = self.config.window, min(shape.channels, _LANES)
-        window, place = np.divmod(np.arange(_LANES), width)
+        length, width = self.config.window, min(shape.channels, _SIGNALS)
+        window, place = np.divmod(np.arange(_SIGNALS), width)
         count = window[-1] + 1
         firsts = rng.integers(shape.steps - length + 1, size=count)
         firsts = (firsts * (rng.random(count) > _FROM_THE_START))[window]
         channels = rng.random((count, shape.channels)).argsort(1)[window, place]
-        lanes = shape.channels * rng.integers(shape.series, size=count)[window] + channels
+        signals = shape.channels * rng.integers(shape.series, size=count)[window] + channels
         rows = firsts[:, None] + np.arange(length)
         return {
-            **jax.tree.map(lambda x: x[lanes[:, None], rows], shard),
+            **jax.tree.map(lambda x: x[signals[:, None], rows], shard),
             "used": np.arange(length) >= _WARM_UP * (firsts[:, None] > 0),
             "together": np.float32(window[:, None] == window),
         }
@@ -172,20 +172,24 @@ class WindowsTask:
             yield self._windows(self._validation_shards, [0, self.pool.seed], step, rows)
 
     def _terms(self, params: Params, batch: Batch) -> dict[str, Float[Array, "rows"]]:
-        def by_lane(x: Array) -> Array:
+        def by_signal(x: Array) -> Array:
             x = jnp.moveaxis(x.reshape(-1, *x.shape[2:]), 0, -1)
             return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
 
-        lanes, together = jax.tree.map(by_lane, batch), batch["together"]
-        estimator = StreamingEstimator(self.network, _LANES)
-        blank = estimator.init(jnp.zeros(len(together) * _LANES, bool))
-        _, output = estimator.judge(params, blank, lanes["tokens"], lanes["anchors"], together)
-        output = output._replace(scale=output.scale * lanes["used"])
+        signals, together = jax.tree.map(by_signal, batch), batch["together"]
+        estimator = StreamingEstimator(self.network, _SIGNALS)
+        blank = estimator.init(jnp.zeros(len(together) * _SIGNALS, bool))
+        _, output = estimator.judge(params, blank, signals["tokens"], signals["anchors"], together)
+        output = output._replace(scale=output.scale * signals["used"])
         terms, counted = streaming_terms(
-            output, lanes["states"], lanes["rates"], lanes["noise_std"], lanes["accelerations"]
+            output,
+            signals["states"],
+            signals["rates"],
+            signals["noise_std"],
+            signals["accelerations"],
         )
-        counted = counted.reshape(-1, _LANES)
-        return jax.tree.map(lambda x: masked_mean(x.reshape(-1, _LANES), counted, 1), terms)
+        counted = counted.reshape(-1, _SIGNALS)
+        return jax.tree.map(lambda x: masked_mean(x.reshape(-1, _SIGNALS), counted, 1), terms)
 
     @property
     def total_steps(self) -> int:

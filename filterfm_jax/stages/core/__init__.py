@@ -66,7 +66,7 @@ class Unstarted(NamedTuple):
 
 
 class Abreast(NamedTuple):
-    """Records that JAX filters on the host, as the lanes of one state."""
+    """Records that JAX filters on the host, as the signals of one state."""
 
     packed: Numbers
 
@@ -84,14 +84,14 @@ def vectors(memory: object) -> object:
 class Core:
     """Its entry in a state is a buffer, or a vector for each series in C's layout or in JAX's.
 
-    `primer` is the end of the vector in JAX's layout, with which a stream then starts.
+    `warm_start` is the end of the vector in JAX's layout, with which a stream then starts.
     """
 
     network: Network
     traits: Traits
     inputs: int = 0
     name: str = "core"
-    primer: Numbers | None = None
+    warm_start: Numbers | None = None
 
     @functools.cached_property
     def _native(self) -> native.Core:
@@ -106,26 +106,30 @@ class Core:
         return not self.network.jax_only and self.network.fits_native
 
     def init(self, start: Start) -> State:
-        traced = start.traced or self.network.is_traced or is_traced(start.period, self.primer)
-        whole = start.steps is not None and self.primer is None
+        traced = start.traced or self.network.is_traced or is_traced(start.period, self.warm_start)
+        whole = start.steps is not None and self.warm_start is None
         if traced and whole:
             return {self.name: Unstarted(start)}
         if self._in_c and not traced and len(start.period) == 1:
             core = self._native.for_record(start.steps or 0, start.even) if whole else self._native
             memory = core.start(self.traits, float(start.period[0]))
-            if self.primer is not None:
-                memory = core.unpacked(np.append(memory.packed()[: -len(self.primer)], self.primer))
+            if self.warm_start is not None:
+                memory = core.unpacked(
+                    np.append(memory.packed()[: -len(self.warm_start)], self.warm_start)
+                )
             return {self.name: memory}
         if whole:
             return {self.name: Abreast(self._compiled.start(self.traits, start.period))}
         from filterfm_jax.stages.core import foreign
 
         if self._in_c and foreign.is_usable():
-            return {self.name: foreign.start(self._native, self.traits, start.period, self.primer)}
+            return {
+                self.name: foreign.start(self._native, self.traits, start.period, self.warm_start)
+            }
         blank = self._compiled.starts(self.traits, start.period)
-        if self.primer is not None:
-            xp, shape = namespace(blank, self.primer), (len(blank), len(self.primer))
-            blank = xp.hstack([blank[:, : -shape[1]], xp.broadcast_to(self.primer, shape)])
+        if self.warm_start is not None:
+            xp, shape = namespace(blank, self.warm_start), (len(blank), len(self.warm_start))
+            blank = xp.hstack([blank[:, : -shape[1]], xp.broadcast_to(self.warm_start, shape)])
         return {self.name: blank}
 
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:

@@ -27,7 +27,7 @@ from filterfm_jax.traits import Traits
 
 Packed = Float[Numbers, "size"]
 """Booleans, and integers below 2**24, survive packing exactly."""
-Stacked = Float[Numbers, "parts steps lanes"]
+Stacked = Float[Numbers, "parts steps signals"]
 _LEVELS = ("value", "lower", "upper", "prior")
 _PATCHES = (1, 2, 3, 4, 6, 12)  # In a chunk. Each divides the driver's blocks.
 
@@ -50,7 +50,7 @@ def _stacked(rows: Rows, steps: int) -> Stacked:
     return padded.swapaxes(1, 2).reshape(len(stacked), steps, -1)
 
 
-def _answer(results: Float[Numbers, "parts steps *lanes"], series: int, steps: int) -> Answer:
+def _answer(results: Float[Numbers, "parts steps *signals"], series: int, steps: int) -> Answer:
     """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
     results = results[:, :steps].reshape(len(results), steps, series, -1).swapaxes(1, 2)
     origin, residue, *fields = results if is_traced(results) else results.astype(np.float64)
@@ -67,9 +67,9 @@ def _start(estimator: StreamingEstimator, traits: Traits, period: Numbers) -> Pa
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
 @default_settings()
-def _unpacked(estimator: StreamingEstimator, packed: Packed, lanes: int) -> _Clocked:
-    clock = periods.init(jnp.zeros(lanes // estimator.channels), estimator.channels)
-    return ravel_pytree(_Clocked(clock, estimator.init(jnp.zeros(lanes, bool))))[1](
+def _unpacked(estimator: StreamingEstimator, packed: Packed, signals: int) -> _Clocked:
+    clock = periods.init(jnp.zeros(signals // estimator.channels), estimator.channels)
+    return ravel_pytree(_Clocked(clock, estimator.init(jnp.zeros(signals, bool))))[1](
         jnp.asarray(packed)
     )
 
@@ -80,8 +80,8 @@ def run(
     estimator: StreamingEstimator, params: Params, packed: Packed, stacked: Stacked
 ) -> tuple[Packed, Array]:
     """Takes one row, or whole patches from a patch's first row."""
-    (_, steps, lanes), channels = stacked.shape, estimator.channels
-    state, rows = _unpacked(estimator, packed, lanes), Sample(*stacked[:4])
+    (_, steps, signals), channels = stacked.shape, estimator.channels
+    state, rows = _unpacked(estimator, packed, signals), Sample(*stacked[:4])
     if estimator.inputs:
         high, low = jnp.split(stacked[4:].swapaxes(0, 1), 2, axis=1)
         rows = rows._replace(inputs=high, input_residues=low)
@@ -151,7 +151,7 @@ class Compiled:
         return self.estimator.config.patch_length * max(x for x in _PATCHES if x <= most)
 
     def start(self, traits: Traits, period: Numbers) -> Packed:
-        """For all the series, as the lanes of one state."""
+        """For all the series, as the signals of one state."""
         if is_traced(period):
             return _start(self.estimator, traits.tiled(len(period)), period)
         with jax.core.eval_context():

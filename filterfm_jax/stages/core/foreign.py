@@ -87,11 +87,17 @@ def _no_rows(series: int, channels: int) -> Rows:
     return Rows(empty, empty[..., 0], empty, empty)
 
 
-def start(core: native.Core, traits: Traits, period: Numbers, primer: Numbers | None) -> Numbers:
+def start(
+    core: native.Core, traits: Traits, period: Numbers, warm_start: Numbers | None
+) -> Numbers:
     raw = _called(core, traits, _NOTHING, period, None, _no_rows(len(period), core.channels), True)[
         0
     ]
-    return raw if primer is None else raw.at[:, core.places[-len(primer) :]].set(primer[None])
+    return (
+        raw
+        if warm_start is None
+        else raw.at[:, core.places[-len(warm_start) :]].set(warm_start[None])
+    )
 
 
 @dataclasses.dataclass(frozen=True)

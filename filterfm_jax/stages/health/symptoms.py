@@ -241,9 +241,9 @@ def symptoms(window: Window, faulty: Bool[np.ndarray, "channels"]) -> Symptoms:
     restless = _fading(np.minimum(turns, np.where(np.isfinite(typical), 3 * typical, 0)), _RESTLESS)
     noisy = restless / (_limit(restless, counted, _NOISY) + quantum / 2)
     if used.any():
-        astir = _fading(np.abs(_steps(window.clean)), _RESTLESS)
+        restless = _fading(np.abs(_steps(window.clean)), _RESTLESS)
         noisy *= ~(
-            (astir > _limit(astir, window.sound[:settled], (1.2, 0.0)))[:, peers] & used
+            (restless > _limit(restless, window.sound[:settled], (1.2, 0.0)))[:, peers] & used
         ).any(2)
     found = Symptoms(
         residual=residual,

@@ -28,7 +28,7 @@ static inline void autoregression_set_up(Autoregression *p, Setup *setup) {
   p->count = read_some(setup, "low_orders", orders, 0, MOST_LOW_ORDERS) + 1;
   for (int i = 0; i + 1 < p->count; i++)
     p->low_orders[i] = as_count(setup, "low_orders", orders[i], 0, p->order);
-  p->states = PER_LANE(state, Lattice);
+  p->states = PER_CHANNEL(state, Lattice);
 }
 
 static inline void autoregression_name(const Autoregression *p, Naming *naming) {
@@ -51,15 +51,15 @@ INLINE float shrunk_guess(const Autoregression *p, const Lattice *s, float varia
   return sum(total);
 }
 
-INLINE void autoregression_predict(const Autoregression *p, const Lattice *s, Lane *lane,
+INLINE void autoregression_predict(const Autoregression *p, const Lattice *s, Signal *signal,
                                    float *levels) {
   for (int n = 0; n + 1 < p->count; n++) {
     float total = 0;
     for (int i = 0; i < p->low_orders[n]; i++) total += s->forward_gain[i] * s->backward_error[i];
-    levels[n] = lane->context.baseline + total;
+    levels[n] = signal->context.baseline + total;
   }
-  levels[p->count - 1] = lane->context.baseline + shrunk_guess(p, s, lane->context.variance);
-  copy(lane->gains, s->forward_gain, BLOCK);
+  levels[p->count - 1] = signal->context.baseline + shrunk_guess(p, s, signal->context.variance);
+  copy(signal->gains, s->forward_gain, BLOCK);
 }
 
 INLINE float own_guess(const Autoregression *p, const Lattice *s, const Context *context) {
@@ -102,11 +102,11 @@ INLINE void autoregression_skip(const Autoregression *p, Lattice *s, const Conte
   lattice_shift(p, s, own_guess(p, s, context), 0, context->variance);
 }
 
-INLINE void autoregression_update(const Autoregression *p, Lattice *s, const Lane *lane) {
-  const Reading *reading = &lane->reading;
-  const float value = reading->fresh != 0 || lane->sample.slow != 0
-                          ? reading->value - lane->context.baseline
-                          : own_guess(p, s, &lane->context);
+INLINE void autoregression_update(const Autoregression *p, Lattice *s, const Signal *signal) {
+  const Reading *reading = &signal->reading;
+  const float value = reading->fresh != 0 || signal->sample.slow != 0
+                          ? reading->value - signal->context.baseline
+                          : own_guess(p, s, &signal->context);
   lattice_shift(p, s, value, reading->fresh, reading->variance);
 }
 

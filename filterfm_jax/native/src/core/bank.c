@@ -12,7 +12,7 @@
 #include "stacking.c"
 #include "trend_filters.c"
 
-/* The places are those of each predictor's first entry in a lane's `scored`. The ones before the
+/* The places are those of each predictor's first entry in a signal's `scored`. The ones before the
  * memory's always have an answer. */
 typedef struct {
   TrendFilters trends;
@@ -54,7 +54,7 @@ static inline void bank_set_up(Bank *p, Setup *setup) {
   p->furthest = read_number(setup, "FURTHEST_REGRESSION"), p->copied = read_number(setup, "COPIED");
   lookup(setup, "muted_handicap"); /* No predictor is muted here. */
   demand(setup, p->scored <= MOST_SCORED, "", "has more predictions than the core has room for");
-  p->scores = PER_LANE(state, Scores);
+  p->scores = PER_CHANNEL(state, Scores);
 }
 
 static inline void bank_name(const Bank *p, Naming *naming) {
@@ -88,16 +88,17 @@ static inline void bank_restart(const Bank *p, const Row *row, int c) {
 static inline void bank_skip(const Bank *p, const Row *row) {
   Lattice *lattices = STATES(Lattice, p->autoregression.states);
   for (int c = 0; c < row->channels; c++)
-    autoregression_skip(&p->autoregression, lattices + c, &row->lanes[c].context);
+    autoregression_skip(&p->autoregression, lattices + c, &row->per_channel[c].context);
   memory_skip(&p->memory, row, p->memory_place);
   lagged_skip(&p->lagged, row, p->lagged_place);
   plant_skip(&p->plant, row);
 }
 
-INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float lateness) {
+INLINE void blend(const Bank *p, const Scores *scores, Signal *signal, float lateness) {
   const int trends = p->trends.count, steady = p->memory_place;
-  const float power = least(p->first_sharpness + p->sharpening * lane->context.taken, p->sharpness);
-  float weights[MOST_SCORED], *levels = lane->scored, *by_velocity = lane->velocity_weights;
+  const float power =
+      least(p->first_sharpness + p->sharpening * signal->context.taken, p->sharpness);
+  float weights[MOST_SCORED], *levels = signal->scored, *by_velocity = signal->velocity_weights;
   Partial all = {0}, steady_weights = {0}, steady_levels = {0};
   OVER (i, 0, MOST_SCORED)
     weights[i] = logarithm(scores->slow[i] + p->fast_share * scores->fast[i] + 1e-6f);
@@ -109,15 +110,16 @@ INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float latenes
   OVER (i, 0, MOST_FILTERS) by_velocity[i] = i < trends ? weights[i] : 0;
   const float share = 1 / sum(by_velocity);
   OVER (i, 0, MOST_FILTERS) by_velocity[i] *= share;
-  lane->reading.rate = dot(by_velocity, lane->velocities, MOST_FILTERS);
-  lane->relative_variance = dot(by_velocity, lane->relative_variances, MOST_FILTERS);
+  signal->reading.rate = dot(by_velocity, signal->velocities, MOST_FILTERS);
+  signal->relative_variance = dot(by_velocity, signal->relative_variances, MOST_FILTERS);
 
-  const float late = lane->reading.rate * lateness;
+  const float late = signal->reading.rate * lateness;
   const float trend = dot(by_velocity, levels, MOST_FILTERS);
-  const float reach = p->furthest_prediction * sqrtf(lane->context.spread + lane->context.variance);
-  const float lowest = least(trend, lane->context.mean) - reach;
-  const float highest = most(trend, lane->context.mean) + reach;
-  const int between = lane->sample.slow != 0 && lane->centred.fresh == 0;
+  const float reach =
+      p->furthest_prediction * sqrtf(signal->context.spread + signal->context.variance);
+  const float lowest = least(trend, signal->context.mean) - reach;
+  const float highest = most(trend, signal->context.mean) + reach;
+  const int between = signal->sample.slow != 0 && signal->centred.fresh == 0;
   OVER (i, 0, MOST_SCORED) {
     const int counts_rows = (i >= trends) & (i < p->dynamics_place);
     const int extrapolates = (i >= p->lagged_place) & (i < p->predictions);
@@ -129,27 +131,27 @@ INLINE void blend(const Bank *p, const Scores *scores, Lane *lane, float latenes
   }
   const float fallback = sum(steady_levels) / sum(steady_weights);
   float beyond = 0;
-  if (lane->memory_active == 0) fill(levels + p->memory_place, fallback, MEMORY_PREDICTIONS);
-  if (lane->lagged_active == 0) levels[p->lagged_place] = fallback;
-  if (lane->plant_active == 0) levels[p->plant_place] = fallback;
-  if (lane->dynamics_active == 0) levels[p->dynamics_place] = fallback;
+  if (signal->memory_active == 0) fill(levels + p->memory_place, fallback, MEMORY_PREDICTIONS);
+  if (signal->lagged_active == 0) levels[p->lagged_place] = fallback;
+  if (signal->plant_active == 0) levels[p->plant_place] = fallback;
+  if (signal->dynamics_active == 0) levels[p->dynamics_place] = fallback;
   for (int i = steady; i < p->predictions; i++) beyond += weights[i] * (levels[i] - fallback);
-  lane->reading.blend = fallback + beyond / sum(all);
+  signal->reading.blend = fallback + beyond / sum(all);
 
   float regressed = INFINITY;
   for (int i = p->predictions; i < p->stacking_place; i++)
     regressed = least(regressed, scores->fast[i]);
   const float copy_below = p->copied * minimum(scores->fast, p->predictions);
-  lane->copied = lane->centred.fresh * flag(regressed < copy_below);
+  signal->copied = signal->centred.fresh * flag(regressed < copy_below);
 }
 
 static inline void bank_predict(const Bank *p, const Row *row) {
   for (int c = 0; c < row->channels; c++) {
-    Lane *lane = row->lanes + c;
-    fill(lane->scored, 0, MOST_SCORED);
-    trends_predict(&p->trends, STATES(TrendState, p->trends.states) + c, lane, row->dt);
-    autoregression_predict(&p->autoregression, STATES(Lattice, p->autoregression.states) + c, lane,
-                           lane->scored + p->trends.count);
+    Signal *signal = row->per_channel + c;
+    fill(signal->scored, 0, MOST_SCORED);
+    trends_predict(&p->trends, STATES(TrendState, p->trends.states) + c, signal, row->dt);
+    autoregression_predict(&p->autoregression, STATES(Lattice, p->autoregression.states) + c,
+                           signal, signal->scored + p->trends.count);
     plant_predict(&p->plant, row, c, p->plant_place);
   }
   memory_predict(&p->memory, row, p->memory_place);
@@ -157,47 +159,47 @@ static inline void bank_predict(const Bank *p, const Row *row) {
   dynamics_predict(&p->dynamics, row, p->dynamics_place);
   const float lateness = row->dt - most(rintf(row->dt), 1);
   for (int c = 0; c < row->channels; c++)
-    blend(p, STATES(Scores, p->scores) + c, row->lanes + c, lateness);
+    blend(p, STATES(Scores, p->scores) + c, row->per_channel + c, lateness);
 }
 
 /* How close the predictors that can vouch for a wild reading came to it. */
-INLINE float bank_nearest_miss(const Bank *p, const Lane *lane) {
+INLINE float bank_nearest_miss(const Bank *p, const Signal *signal) {
   float missed = INFINITY;
   for (int i = p->memory_place; i < p->dynamics_place; i++)
-    missed = least(missed, fabsf(lane->centred.step - lane->scored[i]));
+    missed = least(missed, fabsf(signal->centred.step - signal->scored[i]));
   return missed;
 }
 
-INLINE void score(const Bank *p, Scores *scores, Lane *lane) {
-  const Reading *reading = &lane->reading;
-  const float precision = 1 / (reading->variance * lane->growth), value = reading->value;
+INLINE void score(const Bank *p, Scores *scores, Signal *signal) {
+  const Reading *reading = &signal->reading;
+  const float precision = 1 / (reading->variance * signal->growth), value = reading->value;
   const float fast = averaging(reading, p->spans[0]);
-  const float recent = lane->sample.pace > 1 ? 1 + p->recent_share * reading->taken : INFINITY;
+  const float recent = signal->sample.pace > 1 ? 1 + p->recent_share * reading->taken : INFINITY;
   const float slow = averaging(reading, least(p->spans[1], recent));
   SIMD
   for (int i = 0; i < MOST_SCORED; i++) {
-    const float error = least(square(value - lane->scored[i]) * precision, p->worst);
+    const float error = least(square(value - signal->scored[i]) * precision, p->worst);
     scores->fast[i] += fast * (error - scores->fast[i]);
     scores->slow[i] += slow * (error - scores->slow[i]);
   }
-  lane->scores = *scores;
+  signal->scores = *scores;
 }
 
-INLINE void bound_regressions(const Bank *p, Lane *lane) {
-  const float blend = lane->reading.blend, read = lane->centred.fresh * raw_innovation(lane);
-  const float reach = p->furthest * sqrtf(lane->context.variance * lane->growth);
+INLINE void bound_regressions(const Bank *p, Signal *signal) {
+  const float blend = signal->reading.blend, read = signal->centred.fresh * raw_innovation(signal);
+  const float reach = p->furthest * sqrtf(signal->context.variance * signal->growth);
   for (int i = p->predictions; i < p->scored; i++)
-    lane->scored[i] =
-        clip(lane->scored[i], blend + least(read, 0) - reach, blend + most(read, 0) + reach);
+    signal->scored[i] =
+        clip(signal->scored[i], blend + least(read, 0) - reach, blend + most(read, 0) + reach);
 }
 
-INLINE void hide_copies(const Bank *p, Lane *lane) {
-  Scores *shown = &lane->scores;
-  if (lane->copied == 0) return;
+INLINE void hide_copies(const Bank *p, Signal *signal) {
+  Scores *shown = &signal->scores;
+  if (signal->copied == 0) return;
   const float fast = minimum(shown->fast, p->predictions);
   const float slow = minimum(shown->slow, p->predictions);
   for (int i = p->predictions; i < p->stacking_place; i++)
-    lane->scored[i] = lane->reading.blend, shown->fast[i] = p->hidden * fast,
+    signal->scored[i] = signal->reading.blend, shown->fast[i] = p->hidden * fast,
     shown->slow[i] = p->hidden * slow;
 }
 
@@ -206,17 +208,18 @@ static inline void bank_update(const Bank *p, const Row *row) {
   dynamics_update(&p->dynamics, row);
   cross_update(&p->cross, row, p->predictions);
   for (int c = 0; c < row->channels; c++) {
-    Lane *lane = row->lanes + c;
-    trends_update(&p->trends, STATES(TrendState, p->trends.states) + c, lane);
-    autoregression_update(&p->autoregression, STATES(Lattice, p->autoregression.states) + c, lane);
+    Signal *signal = row->per_channel + c;
+    trends_update(&p->trends, STATES(TrendState, p->trends.states) + c, signal);
+    autoregression_update(&p->autoregression, STATES(Lattice, p->autoregression.states) + c,
+                          signal);
     memory_update(&p->memory, row, c);
     plant_update(&p->plant, row, c);
     stacking_update(&p->stacking, row, c, p->stacking_place);
-    bound_regressions(p, lane);
-    score(p, STATES(Scores, p->scores) + c, lane);
-    hide_copies(p, lane);
-    lane->rate = dot(lane->velocity_weights, lane->velocities, MOST_FILTERS);
-    lane->acceleration = dot(lane->velocity_weights, lane->accelerations, MOST_FILTERS);
+    bound_regressions(p, signal);
+    score(p, STATES(Scores, p->scores) + c, signal);
+    hide_copies(p, signal);
+    signal->rate = dot(signal->velocity_weights, signal->velocities, MOST_FILTERS);
+    signal->acceleration = dot(signal->velocity_weights, signal->accelerations, MOST_FILTERS);
   }
 }
 

@@ -19,7 +19,7 @@ static inline void centring_set_up(Centring *p, Setup *setup) {
   p->largest_step = read_number(setup, "LARGEST_STEP");
   p->least_variance = read_number(setup, "LEAST_VARIANCE");
   demand(setup, p->patience > 0, "patience", "must be positive");
-  p->states = PER_LANE(state, CentringState);
+  p->states = PER_CHANNEL(state, CentringState);
 }
 
 static inline void centring_name(const Centring *p, Naming *naming) {
@@ -66,9 +66,9 @@ INLINE Centred centre(const Centring *p, CentringState *s, const Sample *sample)
   return centred;
 }
 
-INLINE int is_outgrown(const Centring *p, const Lane *lane) {
-  return lane->verdict.trusted != 0 &&
-         (lane->centred.leap != 0 || lane->reading.variance < p->least_variance);
+INLINE int is_outgrown(const Centring *p, const Signal *signal) {
+  return signal->verdict.trusted != 0 &&
+         (signal->centred.leap != 0 || signal->reading.variance < p->least_variance);
 }
 
 #endif

@@ -8,7 +8,7 @@
 enum { MOST_REACH = 4, MOST_PARTS = 1 + MOST_REACH, CROSS_REGRESSIONS = 5 };
 enum { LEVELS, INNOVATIONS, LAGGED, SKETCHES };
 
-/* One part of one lane. `stack` has the sketch's rows, and then the patch's pending ones. */
+/* One part of one signal. `stack` has the sketch's rows, and then the patch's pending ones. */
 typedef struct {
   float stack[EIGEN_SIZE], directions[BLOCK];
 } SketchColumn;
@@ -51,27 +51,27 @@ static inline void cross_set_up(CrossChannelRegression *p, Setup *setup) {
     sketch->columns =
         reserve(&setup->state, (double)setup->channels * parts[n] * FLOATS(SketchColumn));
   }
-  p->states = PER_LANE(state, CrossState);
-  p->vectors = PER_LANE(work, SketchVector);
+  p->states = PER_CHANNEL(state, CrossState);
+  p->vectors = PER_CHANNEL(work, SketchVector);
 }
 
 static inline void sketch_name(const CrossChannelRegression *p, Naming *naming, int n) {
   const Sketch *sketch = p->sketches + n;
-  const int lanes = naming->channels, parts = sketch->parts, column = FLOATS(SketchColumn);
+  const int per_channel = naming->channels, parts = sketch->parts, column = FLOATS(SketchColumn);
   const int stride = FLOATS(CrossState);
   const size_t own = p->states + (size_t)n;
 #define NAME(name, at, count)                                                                    \
   name_part(naming, name, "float32", sketch->columns + (size_t)(at), 3, count, 1, parts, column, \
-            lanes, parts * column)
+            per_channel, parts * column)
   NAME("rows", 0, sketch->rank);
   NAME("pending", sketch->rank, p->patch);
-  name_part(naming, "energy", "float32", p->states + (size_t)n * MOST_PARTS, 2, parts, 1, lanes,
-            stride);
+  name_part(naming, "energy", "float32", p->states + (size_t)n * MOST_PARTS, 2, parts, 1,
+            per_channel, stride);
   NAME("directions", EIGEN_SIZE, sketch->rank);
 #undef NAME
-  name_part(naming, "agreement", "float32", own + FIELD_AT(CrossState, agreement), 1, lanes,
+  name_part(naming, "agreement", "float32", own + FIELD_AT(CrossState, agreement), 1, per_channel,
             stride);
-  name_part(naming, "power", "float32", own + FIELD_AT(CrossState, power), 1, lanes, stride);
+  name_part(naming, "power", "float32", own + FIELD_AT(CrossState, power), 1, per_channel, stride);
 }
 
 static inline void cross_name(const CrossChannelRegression *p, Naming *naming) {
@@ -87,7 +87,7 @@ static inline void cross_name(const CrossChannelRegression *p, Naming *naming) {
 
 INLINE float inverse_norm(float energy) { return energy > 1e-30f ? 1 / sqrtf(energy) : 0; }
 
-/* Records each lane's vector, and guesses its first part from everything but itself. */
+/* Records each signal's vector, and guesses its first part from everything but itself. */
 static inline void sketch_observe(const CrossChannelRegression *p, const Row *row, int n) {
   const Sketch *sketch = p->sketches + n;
   SketchColumn *columns = STATES(SketchColumn, sketch->columns);
@@ -106,7 +106,7 @@ static inline void sketch_observe(const CrossChannelRegression *p, const Row *ro
   for (int c = 0; c < row->channels; c++) {
     CrossState *s = states + c;
     const float *own = columns[c * sketch->parts].directions, energy = s->energy[n][0];
-    const float leverage = dot(own, own, BLOCK), learn = row->lanes[c].reading.fresh;
+    const float leverage = dot(own, own, BLOCK), learn = row->per_channel[c].reading.fresh;
     const float others = dot(own, factors, BLOCK) - leverage * vectors[c].scaled;
     const float guess = others / most(1 - leverage, 1e-4f) * sqrtf(energy);
     const float doubt = p->slope_doubt * energy + 1e-30f, keep = 1 - learn / p->slope_span;
@@ -120,33 +120,34 @@ static inline void sketch_observe(const CrossChannelRegression *p, const Row *ro
 static inline void cross_update(const CrossChannelRegression *p, const Row *row, int place) {
   SketchVector *vectors = (SketchVector *)(row->work + p->vectors);
   CrossState *states = STATES(CrossState, p->states);
-  Lane *lanes = row->lanes;
+  Signal *per_channel = row->per_channel;
   for (int c = 0; c < row->channels; c++) {
-    vectors[c].parts[0] = lanes[c].reading.innovation;
-    vectors[c].parts[1] = lanes[c].reading.blend - lanes[c].context.mean;
-    vectors[c].parts[2] = lanes[c].reading.rate;
+    vectors[c].parts[0] = per_channel[c].reading.innovation;
+    vectors[c].parts[1] = per_channel[c].reading.blend - per_channel[c].context.mean;
+    vectors[c].parts[2] = per_channel[c].reading.rate;
   }
   sketch_observe(p, row, INNOVATIONS);
   for (int c = 0; c < row->channels; c++) {
-    lanes[c].scored[place + 3] = lanes[c].reading.blend + vectors[c].guess;
-    lanes[c].scored[place + 4] = lanes[c].reading.blend;
-    vectors[c].parts[0] = lanes[c].reading.value - lanes[c].context.mean;
+    per_channel[c].scored[place + 3] = per_channel[c].reading.blend + vectors[c].guess;
+    per_channel[c].scored[place + 4] = per_channel[c].reading.blend;
+    vectors[c].parts[0] = per_channel[c].reading.value - per_channel[c].context.mean;
     copy(vectors[c].parts + 1, states[c].past, MOST_REACH);
   }
   sketch_observe(p, row, LEVELS);
   for (int c = 0; c < row->channels; c++) {
-    const float level = lanes[c].scored[place] = lanes[c].context.mean + vectors[c].guess;
+    const float level = per_channel[c].scored[place] =
+        per_channel[c].context.mean + vectors[c].guess;
     for (int i = 0; i < 2; i++) {
       float *offset = states[c].offsets + i;
-      lanes[c].scored[place + 1 + i] = level + *offset;
-      *offset += averaging(&lanes[c].reading, p->offset_spans[i]) *
-                 (lanes[c].reading.value - level - *offset);
+      per_channel[c].scored[place + 1 + i] = level + *offset;
+      *offset += averaging(&per_channel[c].reading, p->offset_spans[i]) *
+                 (per_channel[c].reading.value - level - *offset);
     }
   }
   if (!p->sketches[LAGGED].parts) return;
   sketch_observe(p, row, LAGGED);
   for (int c = 0; c < row->channels; c++) {
-    lanes[c].scored[place + 4] = lanes[c].context.mean + vectors[c].guess;
+    per_channel[c].scored[place + 4] = per_channel[c].context.mean + vectors[c].guess;
     for (int i = 0; i < p->lags; i++)
       states[c].past[i] += (vectors[c].parts[i] - states[c].past[i]) / p->reach[i];
   }

@@ -20,7 +20,7 @@ static inline void finishing_set_up(Finishing *p, Setup *setup) {
   READ(p, continuation), READ(p, bend), READ(p, agreement), READ(p, horizon), READ(p, alarm),
       READ(p, alarm_rate), READ(p, alarm_step);
   p->largest_log = logf(read_number(setup, "largest_scale"));
-  p->states = PER_LANE(state, FinishState);
+  p->states = PER_CHANNEL(state, FinishState);
 }
 
 static inline void finishing_name(const Finishing *p, Naming *naming) {

@@ -31,7 +31,7 @@ static inline void front_end_set_up(FrontEnd *p, Setup *setup) {
   setup->prefix = "";
   p->runaway = read_number(setup, "RUNAWAY"), p->foreseen = read_number(setup, "FORESEEN");
   p->most_skipped = read_count(setup, "most_skipped", 1, 1 << 10);
-  p->before = PER_LANE(work, MomentsState);
+  p->before = PER_CHANNEL(work, MomentsState);
   p->changes = reserve(&setup->work, MOST_INPUTS);
 }
 
@@ -69,43 +69,43 @@ static inline void set_contexts(const FrontEnd *p, const Row *row) {
     const float steady = sqrtf(variance) * sqrtf(gate->variances[2]);
     const Context context = {m->gap,   variance, steady,    m->baseline,
                              m->taken, m->mean,  m->spread, m->motion};
-    row->lanes[c].context = context;
+    row->per_channel[c].context = context;
   }
 }
 
-/* Turns each lane's centred reading and blend into a verdict and a conditioned reading. */
+/* Turns each signal's centred reading and blend into a verdict and a conditioned reading. */
 static inline void condition(const FrontEnd *p, const Row *row, float slack) {
   GateState *gates = STATES(GateState, p->gate.states);
   float all_surprise = 0, all_fresh = 0;
   for (int c = 0; c < row->channels; c++) {
-    Lane *lane = row->lanes + c;
-    jumps_expect(&p->jumps, STATES(JumpState, p->jumps.states) + c, lane);
-    const int foreseen = lane->glitchy == 0 && bank_nearest_miss(&p->bank, lane) <
-                                                   p->foreseen * fabsf(raw_innovation(lane));
-    lane->slack = foreseen ? 1e6f : slack;
-    moments_expect(&p->moments, STATES(MomentsState, p->moments.states) + c, lane);
-    lane->surprise = gate_surprise(gates + c, lane);
-    all_surprise += least(lane->surprise, p->gate.shared_cap), all_fresh += lane->centred.fresh;
+    Signal *signal = row->per_channel + c;
+    jumps_expect(&p->jumps, STATES(JumpState, p->jumps.states) + c, signal);
+    const int foreseen = signal->glitchy == 0 && bank_nearest_miss(&p->bank, signal) <
+                                                     p->foreseen * fabsf(raw_innovation(signal));
+    signal->slack = foreseen ? 1e6f : slack;
+    moments_expect(&p->moments, STATES(MomentsState, p->moments.states) + c, signal);
+    signal->surprise = gate_surprise(gates + c, signal);
+    all_surprise += least(signal->surprise, p->gate.shared_cap), all_fresh += signal->centred.fresh;
   }
   for (int c = 0; c < row->channels; c++) {
-    Lane *lane = row->lanes + c;
-    Reading *reading = &lane->reading;
-    const int seasoned = lane->context.taken >= p->centring.patience;
-    const Verdict verdict = lane->verdict =
-        gate_judge(&p->gate, gates + c, lane, all_surprise, all_fresh, seasoned);
-    copy(lane->recent, gates[c].recent, 2);
-    gate_update(&p->gate, gates + c, lane);
+    Signal *signal = row->per_channel + c;
+    Reading *reading = &signal->reading;
+    const int seasoned = signal->context.taken >= p->centring.patience;
+    const Verdict verdict = signal->verdict =
+        gate_judge(&p->gate, gates + c, signal, all_surprise, all_fresh, seasoned);
+    copy(signal->recent, gates[c].recent, 2);
+    gate_update(&p->gate, gates + c, signal);
     reading->value = reading->blend + verdict.innovation;
-    reading->fresh = lane->centred.fresh, reading->trusted = verdict.trusted;
+    reading->fresh = signal->centred.fresh, reading->trusted = verdict.trusted;
     reading->variance = gate_variance(&p->gate, gates + c);
-    reading->innovation = verdict.innovation / sqrtf(lane->growth);
+    reading->innovation = verdict.innovation / sqrtf(signal->growth);
     reading->origin_step =
-        verdict.trusted * (verdict.shift == 0 ? lane->centred.step : reading->blend);
-    reading->rejected = raw_innovation(lane) - verdict.innovation - verdict.shift;
+        verdict.trusted * (verdict.shift == 0 ? signal->centred.step : reading->blend);
+    reading->rejected = raw_innovation(signal) - verdict.innovation - verdict.shift;
   }
 }
 
-/* The lanes hold the row's samples and contexts. It leaves all that the tokens need. */
+/* The per_channel hold the row's samples and contexts. It leaves all that the tokens need. */
 static inline void front_end_step(const FrontEnd *p, Row *row, const double *inputs) {
   InputState *known_inputs = STATES(InputState, p->inputs.state);
   MomentsState *moments = STATES(MomentsState, p->moments.states);
@@ -119,32 +119,32 @@ static inline void front_end_step(const FrontEnd *p, Row *row, const double *inp
   }
   for (int c = 0; c < row->channels; c++) {
     CentringState *s = STATES(CentringState, p->centring.states) + c;
-    row->lanes[c].centred = centre(&p->centring, s, &row->lanes[c].sample);
+    row->per_channel[c].centred = centre(&p->centring, s, &row->per_channel[c].sample);
   }
   bank_predict(&p->bank, row);
   condition(p, row, slack);
   bank_update(&p->bank, row);
   memcpy(row->work + p->before, moments, (size_t)row->channels * sizeof *moments);
   for (int c = 0; c < row->channels; c++) {
-    moments_update(&p->moments, moments + c, row->lanes + c, row->dt);
-    jumps_update(&p->jumps, STATES(JumpState, p->jumps.states) + c, row->lanes + c, row->dt);
+    moments_update(&p->moments, moments + c, row->per_channel + c, row->dt);
+    jumps_update(&p->jumps, STATES(JumpState, p->jumps.states) + c, row->per_channel + c, row->dt);
   }
 }
 
-/* Once the tokens are made: moves the origins, and starts any lane that is lost again. */
+/* Once the tokens are made: moves the origins, and starts any signal that is lost again. */
 static inline void front_end_close(const FrontEnd *p, const Row *row, int retimed) {
   for (int c = 0; c < row->channels; c++) {
-    const Lane *lane = row->lanes + c;
+    const Signal *signal = row->per_channel + c;
     CentringState *s = STATES(CentringState, p->centring.states) + c;
     const float true_step = gate_false_start(&p->gate, STATES(GateState, p->gate.states) + c);
-    const int asleep = lane->centred.present != 0 && lane->centred.awake == 0;
-    if (lane->verdict.trusted != 0)
-      s->origin = lane->sample.value, s->origin_residue = lane->sample.residue;
-    const int outgrown = is_outgrown(&p->centring, lane);
+    const int asleep = signal->centred.present != 0 && signal->centred.awake == 0;
+    if (signal->verdict.trusted != 0)
+      s->origin = signal->sample.value, s->origin_residue = signal->sample.residue;
+    const int outgrown = is_outgrown(&p->centring, signal);
     if (outgrown) s->unit = 0;
     if (true_step > 0) s->unit *= true_step;
-    if (retimed || lane->sample.retimed != 0 || asleep || outgrown || true_step > 0 ||
-        !(fabsf(lane->reading.blend) < p->runaway))
+    if (retimed || signal->sample.retimed != 0 || asleep || outgrown || true_step > 0 ||
+        !(fabsf(signal->reading.blend) < p->runaway))
       front_end_restart(p, row, c);
   }
 }

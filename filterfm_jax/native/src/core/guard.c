@@ -40,7 +40,7 @@ static inline void guard_set_up(Guard *p, Setup *setup) {
   read_some(setup, "OVERSTAYING", p->overstaying, 2, 2);
   p->band_deviations = read_number(setup, "BAND_DEVIATIONS");
   p->longest_gap = read_number(setup, "LONGEST_GAP");
-  p->states = PER_LANE(state, GuardState);
+  p->states = PER_CHANNEL(state, GuardState);
 }
 
 static inline void guard_name(const Guard *p, Naming *naming) {

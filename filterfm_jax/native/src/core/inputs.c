@@ -6,7 +6,7 @@
 
 typedef struct {
   float last[MOST_INPUTS], last_residue[MOST_INPUTS], unit[MOST_INPUTS], level[MOST_INPUTS];
-  float power[MOST_INPUTS], stir;
+  float power[MOST_INPUTS], activity;
 } InputState;
 
 typedef struct {
@@ -33,8 +33,8 @@ static inline void inputs_name(const InputConditioning *p, Naming *naming) {
             naming->channels, 0)
   NAME(last), NAME(last_residue), NAME(unit), NAME(level), NAME(power);
 #undef NAME
-  name_part(naming, "stir", "float32", p->state + FIELD_AT(InputState, stir), 1, naming->channels,
-            0);
+  name_part(naming, "activity", "float32", p->state + FIELD_AT(InputState, activity), 1,
+            naming->channels, 0);
 }
 
 /* Float32's two halves of a number. One that is too large for it is infinite. */
@@ -50,7 +50,7 @@ INLINE Sample halved(double x) {
 static inline float inputs_update(const InputConditioning *p, const Row *row, const double *inputs,
                                   float fading, float *changes) {
   InputState *s = STATES(InputState, p->state);
-  s->stir *= p->stir_kept;
+  s->activity *= p->stir_kept;
   for (int k = 0; k < p->count; k++) {
     Sample now = halved(inputs ? inputs[k] : NAN);
     if (screen_step(&p->screen, STATES(ScreenState, p->screen.states) + k, &now)) s->last[k] = NAN;
@@ -65,9 +65,9 @@ static inline float inputs_update(const InputConditioning *p, const Row *row, co
     changes[k] = change;
     s->power[k] += (square(change) - s->power[k]) / p->span;
     s->level[k] = s->level[k] * fading + change;
-    s->stir = most(s->stir, square(change) / (s->power[k] + 1e-20f));
+    s->activity = most(s->activity, square(change) / (s->power[k] + 1e-20f));
   }
-  return clip(s->stir / 4, 1, p->excuse);
+  return clip(s->activity / 4, 1, p->excuse);
 }
 
 #endif

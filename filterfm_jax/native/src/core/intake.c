@@ -28,7 +28,7 @@ static inline void intake_set_up(Intake *p, Setup *setup) {
   p->rate_slack = read_number(setup, "RATE_SLACK"), p->unchecked = read_number(setup, "UNCHECKED");
   p->most_counted = read_number(setup, "MOST_COUNTED");
   p->longest_gap = read_number(setup, "LONGEST_GAP");
-  p->states = PER_LANE(state, IntakeState);
+  p->states = PER_CHANNEL(state, IntakeState);
 }
 
 static inline void intake_name(const Intake *p, Naming *naming) {

@@ -19,7 +19,7 @@ static inline void jumps_set_up(JumpHistory *p, Setup *setup) {
   p->longest = read_number(setup, "MOST_COUNTED");
   p->irregular = read_number(setup, "IRREGULAR"), p->young = read_number(setup, "YOUNG");
   read_some(setup, "GLITCHY", p->glitchy, 3, 3);
-  p->states = PER_LANE(state, JumpState);
+  p->states = PER_CHANNEL(state, JumpState);
 }
 
 static inline void jumps_name(const JumpHistory *p, Naming *naming) {
@@ -36,30 +36,31 @@ INLINE void jumps_init(const JumpHistory *p, JumpState *s) {
   fill(s->irregular, 1, 2);
 }
 
-INLINE void jumps_expect(const JumpHistory *p, const JumpState *s, Lane *lane) {
+INLINE void jumps_expect(const JumpHistory *p, const JumpState *s, Signal *signal) {
   const int at_random = s->irregular[0] > p->irregular;
   const int glitchy = at_random && s->spikes > p->glitchy[0] + 2 * s->steps;
   const int frequent = most(s->interval, s->since) < p->glitchy[1];
-  lane->glitchy = flag(glitchy && frequent) * p->glitchy[2];
-  lane->random_jumps =
+  signal->glitchy = flag(glitchy && frequent) * p->glitchy[2];
+  signal->random_jumps =
       flag(glitchy || (at_random && s->steps <= s->spikes / 2 &&
-                       (s->since > p->duration || lane->context.taken < p->young)));
+                       (s->since > p->duration || signal->context.taken < p->young)));
 }
 
 INLINE float unlike(float a, float b) { return fabsf(a - b) / (fabsf(a) + fabsf(b) + 1e-20f); }
 
-/* Leaves this row's features in the lane's `history`. */
-INLINE void jumps_update(const JumpHistory *p, JumpState *s, Lane *lane, float dt) {
-  const Centred *centred = &lane->centred;
-  const float innovation = raw_innovation(lane), noise = sqrtf(lane->context.variance);
+/* Leaves this row's features in the signal's `history`. */
+INLINE void jumps_update(const JumpHistory *p, JumpState *s, Signal *signal, float dt) {
+  const Centred *centred = &signal->centred;
+  const float innovation = raw_innovation(signal), noise = sqrtf(signal->context.variance);
   const float since = least(s->since + dt, p->longest), change = fabsf(centred->step);
-  const int wild = centred->fresh != 0 && lane->verdict.trust < 0.5f;
-  const int begins = wild && since > p->duration, lasted = s->open > 0 && lane->verdict.shift != 0;
+  const int wild = centred->fresh != 0 && signal->verdict.trust < 0.5f;
+  const int begins = wild && since > p->duration,
+            lasted = s->open > 0 && signal->verdict.shift != 0;
   const int passed = s->open > 0 && !lasted && since > p->duration;
-  const int changed = lane->verdict.trusted != 0 && centred->repeat == 0 && change != 0;
+  const int changed = signal->verdict.trusted != 0 && centred->repeat == 0 && change != 0;
   const int single = fabsf(change - s->quantum) < 0.02f * change;
   const float off = least(4 * unlike(since, s->interval), 1), seen = s->steps + s->spikes;
-  float *features = lane->history;
+  float *features = signal->history;
 
   fill(features + 2, 0, 7);
   if (wild) {
@@ -77,13 +78,13 @@ INLINE void jumps_update(const JumpHistory *p, JumpState *s, Lane *lane, float d
   }
   s->since = since;
   if (begins) s->open = 1;
-  if (lane->verdict.sudden != 0 && since > p->duration) {
+  if (signal->verdict.sudden != 0 && since > p->duration) {
     const float rate = flag(seen > 0) / clip(seen, 2, p->span);
     s->irregular[0] += rate * (off - s->irregular[0]);
     s->irregular[1] += rate * (least(2 * unlike(innovation, s->size), 1) - s->irregular[1]);
     s->since = 0, s->interval = since, s->size = innovation;
   }
-  if (centred->fresh != 0) s->latest = innovation - lane->verdict.shift;
+  if (centred->fresh != 0) s->latest = innovation - signal->verdict.shift;
   if (changed) {
     s->quantum = least(1.01f * s->quantum, change);
     s->single += (flag(single) - s->single) / p->change_span;

@@ -50,7 +50,7 @@ static inline void lagged_set_up(LaggedRegression *p, Setup *setup) {
   set_chain(p->input_rates, p->input_taps, read_number(setup, "input_reach"));
   const int regressors = p->together * (p->taps + p->echoes) + p->inputs * p->input_taps;
   fit_set_up(&p->fit, setup, regressors, p->together);
-  p->states = p->problems ? PER_LANE(state, LaggedState) : 0;
+  p->states = p->problems ? PER_CHANNEL(state, LaggedState) : 0;
   p->input_states = reserve(&setup->state, p->inputs * p->input_taps);
   p->fits = reserve(&setup->state, (double)p->problems * p->fit.size);
   p->work = reserve(&setup->work, p->fit.columns);
@@ -90,21 +90,22 @@ static inline float *lagged_regressors(const LaggedRegression *p, const Row *row
   return x;
 }
 
-/* Fills each lane's level at `place`, its bounded guess, and whether it is active. */
+/* Fills each signal's level at `place`, its bounded guess, and whether it is active. */
 static inline void lagged_predict(const LaggedRegression *p, const Row *row, int place) {
-  for (int c = 0; c < row->channels; c++) row->lanes[c].lagged_active = 0;
+  for (int c = 0; c < row->channels; c++) row->per_channel[c].lagged_active = 0;
   for (int k = 0; k < p->inputs; k++)
     chain(row->state + p->input_states + k, p->input_taps, p->inputs, p->input_rates,
           row->inputs[k]);
   for (int problem = 0; problem < p->problems; problem++) {
     const float *x = lagged_regressors(p, row, problem);
     for (int c = 0; c < p->together; c++) {
-      Lane *lane = row->lanes + problem * p->together + c;
-      const Context *context = &lane->context;
+      Signal *signal = row->per_channel + problem * p->together + c;
+      const Context *context = &signal->context;
       const float guess = fit_predict(&p->fit, lagged_fit(p, row, problem), x, c);
-      lane->scored[place] = context->baseline + guess;
-      lane->lagged_guess = within(guess, p->furthest * sqrtf(context->spread + context->variance));
-      lane->lagged_active = flag(context->taken > 2 * (float)p->fit.patch);
+      signal->scored[place] = context->baseline + guess;
+      signal->lagged_guess =
+          within(guess, p->furthest * sqrtf(context->spread + context->variance));
+      signal->lagged_active = flag(context->taken > 2 * (float)p->fit.patch);
     }
   }
 }
@@ -113,13 +114,13 @@ INLINE void lagged_shift(const LaggedRegression *p, const Row *row, int c, float
   LaggedState *s = STATES(LaggedState, p->states) + c;
   chain(s->taps, p->taps, 1, p->rates, value);
   for (int i = p->echoes - 1; i >= 0; i--)
-    s->echoes[i] = i ? s->echoes[i - 1] : row->lanes[c].lagged_guess;
+    s->echoes[i] = i ? s->echoes[i - 1] : row->per_channel[c].lagged_guess;
 }
 
 static inline void lagged_skip(const LaggedRegression *p, const Row *row, int place) {
   lagged_predict(p, row, place);
   for (int c = 0; c < p->problems * p->together; c++)
-    lagged_shift(p, row, c, row->lanes[c].lagged_guess);
+    lagged_shift(p, row, c, row->per_channel[c].lagged_guess);
 }
 
 static inline void lagged_update(const LaggedRegression *p, const Row *row) {
@@ -127,9 +128,9 @@ static inline void lagged_update(const LaggedRegression *p, const Row *row) {
     float *x = lagged_regressors(p, row, problem), *targets = x + p->fit.regressors;
     int counted = 0;
     for (int c = 0; c < p->together; c++) {
-      const Lane *lane = row->lanes + problem * p->together + c;
-      const int fresh = lane->reading.fresh != 0;
-      targets[c] = fresh ? lane->reading.value - lane->context.baseline : lane->lagged_guess;
+      const Signal *signal = row->per_channel + problem * p->together + c;
+      const int fresh = signal->reading.fresh != 0;
+      targets[c] = fresh ? signal->reading.value - signal->context.baseline : signal->lagged_guess;
       counted |= fresh;
       lagged_shift(p, row, problem * p->together + c, targets[c]);
     }
@@ -144,7 +145,7 @@ static inline void lagged_refresh(const LaggedRegression *p, const Row *row) {
     float *fit = lagged_fit(p, row, problem), share = 0;
     fit_fold(&p->fit, fit, p->span);
     for (int c = 0; c < p->together; c++) {
-      const Context *context = &row->lanes[problem * p->together + c].context;
+      const Context *context = &row->per_channel[problem * p->together + c].context;
       fill(ridge + c * own, p->ridge * context->steady_variance, (size_t)own);
       share += context->steady_variance / (context->spread + context->steady_variance);
     }

@@ -102,7 +102,7 @@ static inline void dynamics_move(const LearnedDynamics *p, const Row *row, float
   PerChannel pace;
   for (int c = 0; c < p->channels; c++) {
     pace[c] = s->frame.speed[c] / s->frame.size[c];
-    noise[c] = dynamics_noise(p, &s->frame, c, row->lanes[c].context.steady_variance);
+    noise[c] = dynamics_noise(p, &s->frame, c, row->per_channel[c].context.steady_variance);
   }
   kalman_predict(&p->kalman, &s->belief, pace, noise, dt);
 }
@@ -119,14 +119,14 @@ static inline void dynamics_read(const LearnedDynamics *p, DynamicsState *s, con
 
 static inline void dynamics_predict(const LearnedDynamics *p, const Row *row, int place) {
   PerChannel noise;
-  for (int c = 0; c < row->channels; c++) row->lanes[c].dynamics_active = 0;
+  for (int c = 0; c < row->channels; c++) row->per_channel[c].dynamics_active = 0;
   if (!p->channels) return;
   dynamics_move(p, row, row->dt, noise);
   const DynamicsGuess guess = dynamics_guess(p, STATES(DynamicsState, p->state));
   for (int c = 0; c < p->channels; c++) {
-    Lane *lane = row->lanes + c;
-    lane->scored[place] = guess.level[c], lane->dynamics_active = guess.active[c];
-    lane->dynamics_variances[0] = guess.variance[c];
+    Signal *signal = row->per_channel + c;
+    signal->scored[place] = guess.level[c], signal->dynamics_active = guess.active[c];
+    signal->dynamics_variances[0] = guess.variance[c];
   }
 }
 
@@ -137,18 +137,19 @@ static inline void dynamics_update(const LearnedDynamics *p, const Row *row) {
   PerChannel noise;
   past->dt = row->dt;
   for (int c = 0; c < p->channels; c++) {
-    const Lane *lane = row->lanes + c;
-    const float variance = lane->reading.relative_noise * lane->context.steady_variance;
-    past->offsets[c] = lane->reading.trusted != 0 ? lane->reading.value - s->frame.centre[c] : NAN;
+    const Signal *signal = row->per_channel + c;
+    const float variance = signal->reading.relative_noise * signal->context.steady_variance;
+    past->offsets[c] =
+        signal->reading.trusted != 0 ? signal->reading.value - s->frame.centre[c] : NAN;
     noise[c] = dynamics_noise(p, &s->frame, c, variance);
   }
   dynamics_read(p, s, past->offsets, noise);
   const DynamicsGuess guess = dynamics_guess(p, s);
   for (int c = 0; c < p->channels; c++) {
-    Lane *lane = row->lanes + c;
-    lane->dynamics_level = guess.level[c], lane->dynamics_rate = guess.velocity[c];
-    lane->dynamics_variances[1] = guess.variance[c], lane->dynamics_active = guess.active[c];
-    s->frame.centre[c] -= lane->reading.origin_step;
+    Signal *signal = row->per_channel + c;
+    signal->dynamics_level = guess.level[c], signal->dynamics_rate = guess.velocity[c];
+    signal->dynamics_variances[1] = guess.variance[c], signal->dynamics_active = guess.active[c];
+    s->frame.centre[c] -= signal->reading.origin_step;
   }
 }
 
@@ -156,9 +157,10 @@ static inline void dynamics_update(const LearnedDynamics *p, const Row *row) {
 static inline Frame dynamics_frame(const LearnedDynamics *p, const Row *row) {
   Frame frame = {{0}, {0}, {0}};
   int joined = 0;
-  for (int c = 0; c < p->channels; c++) joined += row->lanes[c].context.taken >= p->least_readings;
+  for (int c = 0; c < p->channels; c++)
+    joined += row->per_channel[c].context.taken >= p->least_readings;
   for (int c = 0; c < p->channels; c++) {
-    const Context *x = &row->lanes[c].context;
+    const Context *x = &row->per_channel[c].context;
     const float noise = p->noise_share * x->steady_variance, count = most(x->taken, 1);
     const float size = x->spread + noise * (p->size_padding[0] + p->size_padding[1] / count);
     const float motion = x->motion + noise * (p->speed_padding[0] + p->speed_padding[1] / count);

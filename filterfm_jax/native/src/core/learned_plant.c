@@ -15,7 +15,7 @@ typedef struct {
   float input_size[PLANT_INPUTS], centre, size;
 } PlantState;
 
-/* With no `inputs`, it has no state and no answer. Each lane has a belief for each pace: a row of
+/* With no `inputs`, it has no state and no answer. Each signal has a belief for each pace: a row of
  * means, then the covariance, all `width` wide. */
 typedef struct {
   float paces[MOST_PACES], usual[MOST_UNKNOWNS], stds[MOST_UNKNOWNS], powers[MOST_UNKNOWNS];
@@ -46,20 +46,20 @@ static inline void plant_set_up(LearnedPlant *p, Setup *setup) {
     p->powers[PLANT_OWN + i] = -flag(i / p->inputs != BY_COUPLING);
   }
   if (!p->inputs) return;
-  p->states = PER_LANE(state, PlantState);
+  p->states = PER_CHANNEL(state, PlantState);
   p->beliefs = reserve(&setup->state, (double)setup->channels * p->count * p->belief);
 }
 
 static inline void plant_name(const LearnedPlant *p, Naming *naming) {
   if (!p->inputs) return;
-  const int lanes = naming->channels, lane = p->count * p->belief;
+  const int per_channel = naming->channels, signal = p->count * p->belief;
   naming->prefix = "carry/front_end/bank/predictors/4/";
-  name_part(naming, "mean", "float32", p->beliefs, 3, p->unknowns, 1, p->count, p->belief, lanes,
-            lane);
+  name_part(naming, "mean", "float32", p->beliefs, 3, p->unknowns, 1, p->count, p->belief,
+            per_channel, signal);
   name_part(naming, "cov", "float32", p->beliefs + (size_t)p->width, 4, p->unknowns, p->width,
-            p->unknowns, 1, p->count, p->belief, lanes, lane);
+            p->unknowns, 1, p->count, p->belief, per_channel, signal);
   name_part(naming, "lags", "float32", p->states, 4, 2, PLANT_INPUTS * MOST_PACES, p->inputs,
-            MOST_PACES, p->count, 1, lanes, (int)FLOATS(PlantState));
+            MOST_PACES, p->count, 1, per_channel, (int)FLOATS(PlantState));
   NAME_VALUES(PlantState, p->states, scores, p->count);
   NAME_VALUES(PlantState, p->states, log_forcing, p->count);
   NAME_VALUES(PlantState, p->states, echo, p->count);
@@ -163,7 +163,7 @@ INLINE float beyond(float x, float limit) { return x - within(x, limit); }
 static inline void plant_advance(const LearnedPlant *p, const Row *row, int c,
                                  const float *changes) {
   PlantState *s = STATES(PlantState, p->states) + c;
-  const Context *context = &row->lanes[c].context;
+  const Context *context = &row->per_channel[c].context;
   const float count = context->taken + 1, share = 1 / least(count, p->span);
   const float own =
       sqrtf(context->spread + context->steady_variance * (1 + p->size_padding / count));
@@ -205,15 +205,15 @@ INLINE float plant_mixed(const LearnedPlant *p, const PlantState *s, const float
 }
 
 static inline void plant_predict(const LearnedPlant *p, const Row *row, int c, int place) {
-  Lane *lane = row->lanes + c;
-  lane->plant_active = lane->plant_gain = 0;
+  Signal *signal = row->per_channel + c;
+  signal->plant_active = signal->plant_gain = 0;
   if (!p->inputs) return;
   const PlantState *s = STATES(PlantState, p->states) + c;
   float positions[MOST_PACES];
   plant_advance(p, row, c, row->input_changes);
   for (int n = 0; n < p->count; n++) positions[n] = plant_belief(p, row, c, n)[PLANT_X];
-  const float level = lane->scored[place] = s->centre + s->size * plant_mixed(p, s, positions);
-  lane->plant_active = flag(lane->context.taken >= p->least_readings && is_finite(level));
+  const float level = signal->scored[place] = s->centre + s->size * plant_mixed(p, s, positions);
+  signal->plant_active = flag(signal->context.taken >= p->least_readings && is_finite(level));
 }
 
 static inline void plant_skip(const LearnedPlant *p, const Row *row) {
@@ -224,9 +224,9 @@ static inline void plant_skip(const LearnedPlant *p, const Row *row) {
 static inline void plant_update(const LearnedPlant *p, const Row *row, int c) {
   if (!p->inputs) return;
   PlantState *s = STATES(PlantState, p->states) + c;
-  Lane *lane = row->lanes + c;
-  const Reading *reading = &lane->reading;
-  const float noise = p->noise_share * reading->relative_noise * lane->context.steady_variance;
+  Signal *signal = row->per_channel + c;
+  const Reading *reading = &signal->reading;
+  const float noise = p->noise_share * reading->relative_noise * signal->context.steady_variance;
   float gains[MOST_PACES], errors[MOST_PACES], root[MOST_UNKNOWNS];
   for (int n = 0; n < p->count; n++) {
     float *mean = plant_belief(p, row, c, n), *cov = mean + p->width;
@@ -234,7 +234,7 @@ static inline void plant_update(const LearnedPlant *p, const Row *row, int c) {
     const float miss = reading->value - s->centre - s->size * mean[PLANT_X];
     const float scale = reading->trusted * sqrtf(precision), standard = miss / s->size * scale;
     gains[n] = fabsf(cov[0]) * precision;
-    errors[n] = least(square(miss) / lane->context.variance, 25);
+    errors[n] = least(square(miss) / signal->context.variance, 25);
     OVER (i, 0, p->width) root[i] = cov[i] * scale;
     add_scaled(mean, standard, root, p->width);
     for (int i = 0; i < p->unknowns; i++) add_scaled(cov + i * p->width, -root[i], root, p->width);
@@ -244,7 +244,7 @@ static inline void plant_update(const LearnedPlant *p, const Row *row, int c) {
     s->log_forcing[n] = within(s->log_forcing[n] + p->adaptation * bounded * s->echo[n], 5);
     s->echo[n] = 0.7f * s->echo[n] + 0.5f * bounded;
   }
-  lane->plant_gain = known(3 * plant_mixed(p, s, gains));
+  signal->plant_gain = known(3 * plant_mixed(p, s, gains));
   for (int n = 0; n < p->count; n++)
     s->scores[n] += reading->trusted * (errors[n] - s->scores[n] / p->score_span);
   s->centre -= reading->origin_step;

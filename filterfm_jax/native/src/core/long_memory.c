@@ -13,7 +13,7 @@ typedef float Fading[MOST_COMPARED];
 
 #define FAR 1e30f
 
-/* How a lane stood when the present search began. `restarted` is set if it has been since. */
+/* How a signal stood when the present search began. `restarted` is set if it has been since. */
 typedef struct {
   float next_row, filled, variance, steady_variance, restarted;
 } Question;
@@ -25,9 +25,9 @@ typedef struct {
   float padding[BLOCK - 3 - FLOATS(Question)];
 } MemoryState;
 
-/* A lane's search has two halves: comparing, and listing. This counts the halves that are left, the
- * most rows that a lane had filled, and the lags last compared. The series' mismatch follows, and
- * then that of the lane last compared. */
+/* A signal's search has two halves: comparing, and listing. This counts the halves that are left,
+ * the most rows that a signal had filled, and the lags last compared. The series' mismatch follows,
+ * and then that of the signal last compared. */
 typedef struct {
   float waiting, filled, lags, padding[BLOCK - 3];
 } Search;
@@ -41,7 +41,7 @@ typedef struct {
   size_t states, rings, search, work;
 } LongMemory;
 
-/* A lane's three long arrays, and the work area's. */
+/* A signal's three long arrays, and the work area's. */
 enum { READINGS, CLEANED, LASTING, RINGS };
 enum { PAST, SPARE, MEMORY_WORK = SPARE + 2 };
 
@@ -72,25 +72,26 @@ static inline void memory_set_up(LongMemory *p, Setup *setup) {
   set_fading(p->latest, p->spans[2], p->compared);
   for (int i = 0; i < p->all_listed; i++) p->rates[i] = 1 / p->spans[i >= p->own_listed];
   p->stride = padded(p->rows) + COLUMNS + MOST_COMPARED;
-  p->states = PER_LANE(state, MemoryState);
+  p->states = PER_CHANNEL(state, MemoryState);
   p->rings = reserve(&setup->state, (double)setup->channels * RINGS * p->stride);
   p->search = reserve(&setup->state, FLOATS(Search) + 2.0 * p->stride);
   p->work = reserve(&setup->work, (double)MEMORY_WORK * p->stride);
 }
 
 static inline void memory_name(const LongMemory *p, Naming *naming) {
-  const int lanes = naming->channels, rings = RINGS * p->stride, stride = FLOATS(MemoryState);
+  const int per_channel = naming->channels, rings = RINGS * p->stride, stride = FLOATS(MemoryState);
   const size_t last = p->rings + (size_t)p->rows - 1, each = (size_t)p->stride;
   naming->prefix = "carry/front_end/bank/predictors/2/";
-  name_part(naming, "readings", "float32", last, 2, lanes, rings, p->rows, -1);
-  name_part(naming, "cleaned", "float32", last + CLEANED * each, 2, lanes, rings, p->rows, -1);
-  name_part(naming, "lasting", "float32", p->rings + LASTING * each, 2, lanes, rings, p->longest,
-            1);
-  name_part(naming, "lags", "float32", p->states, 2, lanes, stride, p->all_listed, 1);
-  name_part(naming, "found", "float32", p->states + MOST_LISTED, 2, lanes, stride, p->all_listed,
-            1);
+  name_part(naming, "readings", "float32", last, 2, per_channel, rings, p->rows, -1);
+  name_part(naming, "cleaned", "float32", last + CLEANED * each, 2, per_channel, rings, p->rows,
+            -1);
+  name_part(naming, "lasting", "float32", p->rings + LASTING * each, 2, per_channel, rings,
+            p->longest, 1);
+  name_part(naming, "lags", "float32", p->states, 2, per_channel, stride, p->all_listed, 1);
+  name_part(naming, "found", "float32", p->states + MOST_LISTED, 2, per_channel, stride,
+            p->all_listed, 1);
   name_part(naming, "differences", "float32", p->states + FIELD_AT(MemoryState, differences), 3, 3,
-            MOST_LISTED, lanes, stride, p->all_listed, 1);
+            MOST_LISTED, per_channel, stride, p->all_listed, 1);
 #define NAME(field) NAME_VALUE(MemoryState, p->states, field)
   NAME(zero), NAME(next_row), NAME(filled);
 #undef NAME
@@ -172,28 +173,28 @@ INLINE void regress(const LongMemory *p, const MemoryState *s, const float *mism
   facts[0] = most(count, 1) / 16, facts[1] = best / noise, facts[2] = unit * sum(products[0]);
 }
 
-/* Fills each lane's levels from `place`, its features, its guess, and whether it is active. */
+/* Fills each signal's levels from `place`, its features, its guess, and whether it is active. */
 static inline void memory_predict(const LongMemory *p, const Row *row, int place) {
   const MemoryState *states = STATES(MemoryState, p->states);
   const int own = p->own_listed, all = p->all_listed;
   Listed joint = {0};
   float reading = 0;
   for (int c = 0; c < row->channels; c++) {
-    reading += flag(row->lanes[c].context.taken > 0);
-    const float share = 1 / (p->noise_share * row->lanes[c].context.steady_variance);
+    reading += flag(row->per_channel[c].context.taken > 0);
+    const float share = 1 / (p->noise_share * row->per_channel[c].context.steady_variance);
     SIMD
     for (int i = own; i < all; i++)
       joint[i] += states[c].lags[i] > 0 ? states[c].differences[0][i] * share : 0;
   }
   for (int c = 0; c < row->channels; c++) {
     const MemoryState *s = states + c;
-    Lane *lane = row->lanes + c;
-    float *levels = lane->scored + place, facts[8] = {0};
-    lane->memory_active = lane->memory_guess = 0;
-    fill(lane->memory_features, 0, 6);
+    Signal *signal = row->per_channel + c;
+    float *levels = signal->scored + place, facts[8] = {0};
+    signal->memory_active = signal->memory_guess = 0;
+    fill(signal->memory_features, 0, 6);
     if (!(s->lags[0] > 0 && s->lags[own] > 0)) continue;
 
-    const float noise = p->noise_share * lane->context.steady_variance;
+    const float noise = p->noise_share * signal->context.steady_variance;
     const float mean = noise / most(reading, 1);
     Listed mismatch, moved;
     behind(p, s, ring_of(p, row, c, READINGS), moved);
@@ -209,8 +210,8 @@ static inline void memory_predict(const LongMemory *p, const Row *row, int place
     if (!is_finite(levels[0] + levels[1] + levels[2] + levels[3])) continue;
     SIMD
     for (int i = 0; i < 8; i++) facts[i] = logarithm(clip(facts[i], 0.02f, 1e4f)) / 2;
-    copy(lane->memory_features, facts, 6);
-    lane->memory_active = 1, lane->memory_guess = levels[0];
+    copy(signal->memory_features, facts, 6);
+    signal->memory_active = 1, signal->memory_guess = levels[0];
   }
 }
 
@@ -225,17 +226,17 @@ INLINE void memory_write(const LongMemory *p, const Row *row, int c, float raw, 
 static inline void memory_skip(const LongMemory *p, const Row *row, int place) {
   memory_predict(p, row, place);
   for (int c = 0; c < row->channels; c++)
-    memory_write(p, row, c, row->lanes[c].memory_guess, row->lanes[c].memory_guess);
+    memory_write(p, row, c, row->per_channel[c].memory_guess, row->per_channel[c].memory_guess);
 }
 
 INLINE void memory_update(const LongMemory *p, const Row *row, int c) {
   MemoryState *s = STATES(MemoryState, p->states) + c;
-  const Lane *lane = row->lanes + c;
-  const Reading *reading = &lane->reading;
-  const int guessing = lane->memory_active != 0 && lane->sample.slow == 0;
-  float raw = guessing ? lane->memory_guess : reading->blend, cleaned = raw;
+  const Signal *signal = row->per_channel + c;
+  const Reading *reading = &signal->reading;
+  const int guessing = signal->memory_active != 0 && signal->sample.slow == 0;
+  float raw = guessing ? signal->memory_guess : reading->blend, cleaned = raw;
   if (reading->fresh != 0) {
-    raw = reading->value + within(reading->rejected, p->wildest * sqrtf(lane->context.variance));
+    raw = reading->value + within(reading->rejected, p->wildest * sqrtf(signal->context.variance));
     cleaned = reading->value + p->cleaning * (reading->blend - reading->value);
   }
   if (reading->fresh != 0 && (s->lags[0] > 0 || s->lags[p->own_listed] > 0)) {
@@ -254,7 +255,7 @@ INLINE void memory_update(const LongMemory *p, const Row *row, int c) {
   s->zero = known(s->zero - reading->origin_step);
 }
 
-/* Moves the `count` newest rows of a lane to its present origin, and lays the cleaned ones out in
+/* Moves the `count` newest rows of a signal to its present origin, and lays the cleaned ones out in
  * `past`, newest first. */
 static inline void memory_rebase(const LongMemory *p, const Row *row, int c, int count,
                                  float *past) {
@@ -340,7 +341,7 @@ INLINE int reach(const LongMemory *p, float filled) {
   return fewer(more((int)filled - p->compared, 0), p->longest);
 }
 
-/* Compares one lane's stretch, as it ended when the search began, with all its earlier ones. */
+/* Compares one signal's stretch, as it ended when the search began, with all its earlier ones. */
 static inline void memory_search(const LongMemory *p, const Row *row, int c) {
   MemoryState *s = STATES(MemoryState, p->states) + c;
   Search *search = STATES(Search, p->search);
@@ -363,7 +364,7 @@ static inline void memory_search(const LongMemory *p, const Row *row, int c) {
   search->lags = (float)lags;
 }
 
-/* Makes the two lists of the lane last compared. */
+/* Makes the two lists of the signal last compared. */
 static inline void memory_choose(const LongMemory *p, const Row *row, int c) {
   MemoryState *s = STATES(MemoryState, p->states) + c;
   Search *search = STATES(Search, p->search);
@@ -391,7 +392,8 @@ static inline void memory_catch_up(const LongMemory *p, const Row *row, int left
       copy(states[c].found + p->own_listed, joint, (size_t)p->listed[2]);
 }
 
-/* JAX searches all at once, at phase zero. This takes some of the lanes in each row of the delay.
+/* JAX searches all at once, at phase zero. This takes some of the per_channel in each row of the
+ * delay.
  */
 static inline void memory_refresh(const LongMemory *p, const Row *row, int phase) {
   MemoryState *states = STATES(MemoryState, p->states);
@@ -399,7 +401,7 @@ static inline void memory_refresh(const LongMemory *p, const Row *row, int phase
   if (phase == 0) {
     search->waiting = 2 * (float)row->channels, search->filled = 0;
     for (int c = 0; c < row->channels; c++) {
-      const Context *x = &row->lanes[c].context;
+      const Context *x = &row->per_channel[c].context;
       const float filled = x->taken > 0 ? states[c].filled : 0;
       const Question asked = {states[c].next_row, filled, x->variance, x->steady_variance, 0};
       states[c].asked = asked, search->filled = most(search->filled, asked.filled);

@@ -104,7 +104,7 @@ static inline void network_set_up(Network *p, Setup *setup, const Tokeniser *siz
 
   p->stride = more(p->stride, p->heads.columns + MOST_PLAN); /* Whole blocks are read past it. */
   p->hidden = reserve(&setup->state, (double)setup->channels * width);
-  p->plans = PER_LANE(state, Plan);
+  p->plans = PER_CHANNEL(state, Plan);
   p->x = reserve(&setup->work, (double)tokens * width);
   p->wide = reserve(&setup->work, (double)tokens * p->stride);
   p->recurrent_work = reserve(&setup->work, (double)tokens * p->stride);
@@ -129,16 +129,16 @@ INLINE void rectify(float *x, int count) {
   for (int i = 0; i < count; i++) x[i] = most(x[i], 0);
 }
 
-/* Adds to each lane what the awake ones of its row have in common. */
+/* Adds to each signal what the awake ones of its row have in common. */
 static inline void pool_channels(const Network *p, const Row *row, const Token *tokens, int rows) {
-  const int lanes = row->channels, columns = p->pool.columns;
+  const int per_channel = row->channels, columns = p->pool.columns;
   const ptrdiff_t stride = p->stride;
   float *x = row->work + p->x, *wide = row->work + p->wide, *means = row->work + p->recurrent_work;
-  apply(&p->pool, x, p->width, wide, p->stride, rows * lanes);
+  apply(&p->pool, x, p->width, wide, p->stride, rows * per_channel);
   for (int t = 0; t < rows; t++) {
     float *mean = means + t * stride, count = 0;
     fill(mean, 0, (size_t)columns);
-    for (int n = t * lanes; n < (t + 1) * lanes; n++) {
+    for (int n = t * per_channel; n < (t + 1) * per_channel; n++) {
       if (!(tokens[n].anchors.unit > 0)) continue;
       SIMD
       for (int i = 0; i < columns; i++) mean[i] += hyperbolic_tangent(wide[n * stride + i]);
@@ -148,18 +148,18 @@ static inline void pool_channels(const Network *p, const Row *row, const Token *
     for (int i = 0; i < columns; i++) mean[i] /= most(count, 1);
   }
   apply(&p->unpool, means, p->stride, wide, p->stride, rows);
-  for (ptrdiff_t n = 0; n < rows * lanes; n++)
-    add_scaled(x + n * p->width, 1, wide + n / lanes * stride, p->width);
+  for (ptrdiff_t n = 0; n < rows * per_channel; n++)
+    add_scaled(x + n * p->width, 1, wide + n / per_channel * stride, p->width);
 }
 
 static inline void recur(const Network *p, const Row *row, int rows) {
-  const int lanes = row->channels, width = p->width;
+  const int per_channel = row->channels, width = p->width;
   float *x = row->work + p->x, *drive = row->work + p->wide;
-  apply(&p->input, x, width, drive, p->stride, rows * lanes);
+  apply(&p->input, x, width, drive, p->stride, rows * per_channel);
   for (int t = 0; t < rows; t++) {
     float *hidden = row->state + p->hidden, *own = row->work + p->recurrent_work;
-    apply(&p->recurrent, hidden, width, own, p->stride, lanes);
-    for (int c = 0; c < lanes; c++) {
+    apply(&p->recurrent, hidden, width, own, p->stride, per_channel);
+    for (int c = 0; c < per_channel; c++) {
       SIMD
       for (int i = 0; i < width; i++) {
         const float reset = sigmoid(drive[i] + own[i]);

@@ -20,7 +20,7 @@ static inline void gate_set_up(OutlierGate *p, Setup *setup) {
   READ(p, shared_cap), READ(p, shared_onset), READ(p, wild_run), READ(p, shift_agreement);
   READ(p, settling_age), READ(p, calm_run), READ(p, calm_ratio);
   p->most_counted = read_number(setup, "MOST_COUNTED");
-  p->states = PER_LANE(state, GateState);
+  p->states = PER_CHANNEL(state, GateState);
 }
 
 static inline void gate_name(const OutlierGate *p, Naming *naming) {
@@ -40,44 +40,44 @@ INLINE float gate_variance(const OutlierGate *p, const GateState *s) {
   return least(s->variances[1], p->fastest_fall * s->variances[0]);
 }
 
-INLINE float raw_innovation(const Lane *lane) {
-  return lane->centred.fresh != 0 ? lane->centred.step - lane->reading.blend : 0;
+INLINE float raw_innovation(const Signal *signal) {
+  return signal->centred.fresh != 0 ? signal->centred.step - signal->reading.blend : 0;
 }
 
-INLINE float gate_surprise(const GateState *s, const Lane *lane) {
-  const float expected = lane->growth * most(s->variances[0], s->variances[1]);
-  return least(square(raw_innovation(lane)) / expected, 1e12f);
+INLINE float gate_surprise(const GateState *s, const Signal *signal) {
+  const float expected = signal->growth * most(s->variances[0], s->variances[1]);
+  return least(square(raw_innovation(signal)) / expected, 1e12f);
 }
 
-/* `all_surprise` and `all_fresh` are sums over the series' lanes, this one included. */
-INLINE Verdict gate_judge(const OutlierGate *p, const GateState *s, const Lane *lane,
+/* `all_surprise` and `all_fresh` are sums over the series' per_channel, this one included. */
+INLINE Verdict gate_judge(const OutlierGate *p, const GateState *s, const Signal *signal,
                           float all_surprise, float all_fresh, int seasoned) {
-  const float innovation = raw_innovation(lane), step = lane->centred.step;
+  const float innovation = raw_innovation(signal), step = signal->centred.step;
   Verdict verdict;
-  verdict.shared_surprise = (1 - lane->copied) *
-                            (all_surprise - least(lane->surprise, p->shared_cap)) /
-                            (all_fresh - lane->centred.fresh + 1);
+  verdict.shared_surprise = (1 - signal->copied) *
+                            (all_surprise - least(signal->surprise, p->shared_cap)) /
+                            (all_fresh - signal->centred.fresh + 1);
   const float plain = square(p->threshold + p->early_slack / most(s->age, 1));
-  const float limit = plain * most(verdict.shared_surprise / p->shared_onset, lane->slack);
-  verdict.sudden = flag(lane->centred.fresh != 0 && lane->surprise > plain);
-  verdict.trust = s->age < 2 && !seasoned ? 1 : 1 / (1 + square(lane->surprise / limit));
-  const int believed = verdict.trust < 0.5f && s->wild_run >= p->wild_run + lane->glitchy;
+  const float limit = plain * most(verdict.shared_surprise / p->shared_onset, signal->slack);
+  verdict.sudden = flag(signal->centred.fresh != 0 && signal->surprise > plain);
+  verdict.trust = s->age < 2 && !seasoned ? 1 : 1 / (1 + square(signal->surprise / limit));
+  const int believed = verdict.trust < 0.5f && s->wild_run >= p->wild_run + signal->glitchy;
   const float jump = least(fabsf(innovation), fabsf(step));
   const int shifted = believed && fabsf(step - s->recent[0]) < p->shift_agreement * jump;
   verdict.innovation = shifted ? 0 : believed ? innovation : verdict.trust * innovation;
   verdict.shift = shifted ? innovation : 0;
-  verdict.trusted = flag(lane->centred.fresh != 0 && (believed || verdict.trust >= 0.5f));
+  verdict.trusted = flag(signal->centred.fresh != 0 && (believed || verdict.trust >= 0.5f));
   return verdict;
 }
 
-INLINE void gate_update(const OutlierGate *p, GateState *s, const Lane *lane) {
-  const Verdict *verdict = &lane->verdict;
-  const float step = lane->centred.step, size = fabsf(step);
+INLINE void gate_update(const OutlierGate *p, GateState *s, const Signal *signal) {
+  const Verdict *verdict = &signal->verdict;
+  const float step = signal->centred.step, size = fabsf(step);
   s->variances[1] = gate_variance(p, s);
-  if (lane->centred.fresh == 0) return;
-  if (lane->centred.repeat == 0) {
+  if (signal->centred.fresh == 0) return;
+  if (signal->centred.repeat == 0) {
     const float resolved = 1e-8f * square(verdict->trust * step) + 1e-20f;
-    const float squared = most(square(verdict->innovation) / lane->growth, resolved);
+    const float squared = most(square(verdict->innovation) / signal->growth, resolved);
     for (int i = 0; i < 3; i++) {
       const float rate = 1 / least(s->age + 1.5f, p->spans[i]);
       s->variances[i] = (1 - rate) * s->variances[i] + rate * squared;

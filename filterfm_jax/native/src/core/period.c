@@ -13,12 +13,12 @@ typedef struct {
 
 typedef struct {
   float last[2], moves[2][2];
-} ClockLane;
+} ClockChannel;
 
 typedef struct {
   float tolerance, fewest, odd_start, between_rates, true_pause, longest_gap, burstiness, retiming;
   int recent, rows_per_outage;
-  size_t clock, lanes;
+  size_t clock, per_channel;
 } Period;
 
 typedef struct {
@@ -42,26 +42,27 @@ static inline void period_set_up(Period *p, Setup *setup) {
   p->recent = read_count(setup, "RECENT_INTERVALS", 2, MOST_RECENT);
   p->rows_per_outage = read_count(setup, "ROWS_PER_OUTAGE", 1, 1 << 20);
   p->clock = reserve(&setup->state, FLOATS(Clock));
-  p->lanes = PER_LANE(state, ClockLane);
+  p->per_channel = PER_CHANNEL(state, ClockChannel);
 }
 
 static inline void period_name(const Period *p, Naming *naming) {
-  const int lanes = naming->channels, stride = FLOATS(ClockLane);
+  const int per_channel = naming->channels, stride = FLOATS(ClockChannel);
   naming->prefix = "clock/";
   name_part(naming, "period", "float32", p->clock + FIELD_AT(Clock, period), 1, 1, 0);
   name_part(naming, "given", "bool", p->clock + FIELD_AT(Clock, given), 1, 1, 0);
   name_part(naming, "recent", "float32", p->clock + FIELD_AT(Clock, recent), 2, 1, 0, p->recent, 1);
   name_part(naming, "pause", "float32", p->clock + FIELD_AT(Clock, pause), 1, 1, 0);
-  name_part(naming, "last", "float32", p->lanes, 3, 2, 1, 1, 0, lanes, stride);
-  name_part(naming, "moves", "float32", p->lanes + FIELD_AT(ClockLane, moves), 4, 2, 2, 2, 1, 1, 0,
-            lanes, stride);
+  name_part(naming, "last", "float32", p->per_channel, 3, 2, 1, 1, 0, per_channel, stride);
+  name_part(naming, "moves", "float32", p->per_channel + FIELD_AT(ClockChannel, moves), 4, 2, 2, 2,
+            1, 1, 0, per_channel, stride);
 }
 
 static inline void period_init(const Period *p, const Row *row, float period) {
   Clock *clock = STATES(Clock, p->clock);
   clock->period = period, clock->given = flag(is_finite(period));
   fill(clock->recent, NAN, MOST_RECENT);
-  for (int c = 0; c < row->channels; c++) fill(STATES(ClockLane, p->lanes)[c].last, NAN, 2);
+  for (int c = 0; c < row->channels; c++)
+    fill(STATES(ClockChannel, p->per_channel)[c].last, NAN, 2);
 }
 
 INLINE int far_apart(float interval, float period, float factor) {
@@ -110,9 +111,9 @@ static inline void period_reconsider(const Period *p, const Row *row) {
   const Rhythm found = rhythm(p, clock->recent);
   float total = 0, counted = 0;
   for (int c = 0; c < row->channels; c++) {
-    const ClockLane *lane = STATES(ClockLane, p->lanes) + c;
+    const ClockChannel *signal = STATES(ClockChannel, p->per_channel) + c;
     const float ratio =
-        (lane->moves[1][0] / lane->moves[1][1]) / (lane->moves[0][0] / lane->moves[0][1]);
+        (signal->moves[1][0] / signal->moves[1][1]) / (signal->moves[0][0] / signal->moves[0][1]);
     if (!isnan(ratio)) total += least(ratio, 2 * p->true_pause), counted++;
   }
   const int given = clock->given != 0, true_stamps = total > p->true_pause * counted;
@@ -126,20 +127,20 @@ static inline void period_reconsider(const Period *p, const Row *row) {
   clock->pause = evened ? found.pause : 0;
 }
 
-/* An interval of NaN is one period. The lanes hold the row's samples. */
+/* An interval of NaN is one period. The per_channel hold the row's samples. */
 static inline Tick period_tick(const Period *p, const Row *row, float interval) {
   Clock *clock = STATES(Clock, p->clock);
   const int timed = interval >= 0, paused = interval > p->burstiness * clock->recent[0];
   const float keep = 1 - 1 / (float)p->recent;
   for (int c = 0; c < row->channels; c++) {
-    ClockLane *lane = STATES(ClockLane, p->lanes) + c;
-    const Sample *now = &row->lanes[c].sample;
-    const float change = fabsf((now->value - lane->last[0]) + (now->residue - lane->last[1]));
-    lane->last[0] = now->value, lane->last[1] = now->residue;
+    ClockChannel *signal = STATES(ClockChannel, p->per_channel) + c;
+    const Sample *now = &row->per_channel[c].sample;
+    const float change = fabsf((now->value - signal->last[0]) + (now->residue - signal->last[1]));
+    signal->last[0] = now->value, signal->last[1] = now->residue;
     for (int kind = 0; kind < 2; kind++) {
       const int counted = (kind ? paused : timed && !paused) && is_finite(change);
-      lane->moves[kind][0] = keep * lane->moves[kind][0] + (counted ? change : 0);
-      lane->moves[kind][1] = keep * lane->moves[kind][1] + flag(counted);
+      signal->moves[kind][0] = keep * signal->moves[kind][0] + (counted ? change : 0);
+      signal->moves[kind][1] = keep * signal->moves[kind][1] + flag(counted);
     }
   }
   if (interval > 0 && isnan(clock->period)) clock->period = interval;

@@ -1,4 +1,4 @@
-/* What the parts of the front end tell each other about one lane, during one row. */
+/* What the parts of the front end tell each other about one signal, during one row. */
 #ifndef FFM_PROTOCOL_C
 #define FFM_PROTOCOL_C
 
@@ -51,12 +51,12 @@ typedef struct {
   Context context;
   Verdict verdict;
   Reading reading;
-} Lane;
+} Signal;
 
 /* One row of one series. `position` counts the rows before it, and `dt` is in periods. */
 typedef struct {
   float *state, *work;
-  Lane *lanes;
+  Signal *per_channel;
   const float *inputs, *input_changes;
   int channels, position;
   float dt;

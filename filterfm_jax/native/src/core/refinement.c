@@ -33,7 +33,7 @@ static inline void refinement_set_up(Refinement *p, Setup *setup, int tokens, in
   p->room = read_number(setup, "ROOM_FOR_COLOUR"), p->coarse = read_number(setup, "COARSE");
   read_some(setup, "OVERSTATED", p->overstated, 2, 2);
   postfilter_set_up(&p->postfilter, setup, tokens);
-  p->states = PER_LANE(state, RefinementState);
+  p->states = PER_CHANNEL(state, RefinementState);
 }
 
 static inline void refinement_name(const Refinement *p, Naming *naming) {
@@ -137,7 +137,8 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
   if (pending->begun == 0) return;
   const float unit = pending->unit, stride = row->stride;
   const float room = bounded(p->room * row->roughness), present = token->cues.present;
-  Refined found = {0, 0, 0, row->below, row->above, (row->below + row->above) / stride, row->noise, stride};
+  Refined found = {0,          0,     0, row->below, row->above, (row->below + row->above) / stride,
+                   row->noise, stride};
   if (unit > 0) {
     const Refined x = post_judge(&p->postfilter, &pending->offers, outputs);
     const Refined refined = {between(bounded(unit * x.level), 0, row->residual, room),
@@ -148,7 +149,8 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
                              bounded(unit * x.rate_reach / stride),
                              bounded(unit * x.noise),
                              x.noise_time * stride};
-    refined_mix(&found, &refined, ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1]));
+    refined_mix(&found, &refined,
+                ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1]));
   }
   refined_mix(&found, &s->last, (1 - present) * (1 - row->dt));
   const float stuck = s->lively * present * flag(token->sample.change == 0);

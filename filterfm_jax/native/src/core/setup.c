@@ -76,7 +76,7 @@ static inline size_t reserve(double *total, double floats) {
   return offset < (double)(PTRDIFF_MAX / 8) ? (size_t)offset : 0;
 }
 
-#define PER_LANE(area, type) reserve(&setup->area, (double)setup->channels *FLOATS(type))
+#define PER_CHANNEL(area, type) reserve(&setup->area, (double)setup->channels *FLOATS(type))
 
 typedef struct {
   void (*visit)(void *, const ffm_part *);
@@ -104,7 +104,7 @@ static inline void name_part(const Naming *naming, const char *name, const char 
 
 #define FIELD_AT(type, field) (offsetof(type, field) / sizeof(float))
 
-/* A field of a struct that each lane has: one float, or the first `count` of an array. */
+/* A field of a struct that each signal has: one float, or the first `count` of an array. */
 #define NAME_VALUE(type, offset, field)                                                       \
   name_part(naming, #field, "float32", (offset) + FIELD_AT(type, field), 1, naming->channels, \
             (int)FLOATS(type))

@@ -25,7 +25,7 @@ static inline void stacking_set_up(Stacking *p, Setup *setup, int predictions) {
   p->misses = read_count(setup, "misses", 1, MOST_MISSES), p->predictions = predictions;
   demand(setup, predictions + p->misses < MOST_SCORED, "misses", "leaves too little room");
   fit_set_up(&p->fit, setup, predictions + p->misses, 1);
-  p->states = PER_LANE(state, StackingState);
+  p->states = PER_CHANNEL(state, StackingState);
   p->fits = reserve(&setup->state, (double)setup->channels * p->fit.size);
   p->pooled = reserve(&setup->state, MOST_SCORED);
   p->work = reserve(&setup->work, p->fit.size);
@@ -44,21 +44,21 @@ INLINE float *stacking_fit(const Stacking *p, const Row *row, int c) {
 
 INLINE void stacking_update(const Stacking *p, const Row *row, int c, int place) {
   StackingState *s = STATES(StackingState, p->states) + c;
-  Lane *lane = row->lanes + c;
-  const float blend = lane->reading.blend, miss = lane->reading.value - blend;
-  const float unit = sqrtf(lane->context.variance), inverse = 1 / unit;
+  Signal *signal = row->per_channel + c;
+  const float blend = signal->reading.blend, miss = signal->reading.value - blend;
+  const float unit = sqrtf(signal->context.variance), inverse = 1 / unit;
   float x[MOST_SCORED], *fit = stacking_fit(p, row, c);
   SIMD
   for (int i = 0; i < MOST_SCORED; i++)
-    x[i] = i < p->predictions ? within((lane->scored[i] - blend) * inverse, p->furthest) : 0;
+    x[i] = i < p->predictions ? within((signal->scored[i] - blend) * inverse, p->furthest) : 0;
   for (int i = p->misses - 1; i >= 0; i--) {
     x[p->predictions + i] = within(s->misses[i] * inverse, p->furthest);
     s->misses[i] = i ? s->misses[i - 1] : miss;
   }
   x[p->fit.regressors] = within(miss * inverse, p->furthest); /* Its weight is zero. */
-  lane->scored[place] = blend + unit * fit_predict(&p->fit, fit, x, 0);
-  lane->scored[place + 1] = blend + unit * dot(x, row->state + p->pooled, MOST_SCORED);
-  fit_record(&p->fit, fit, x, lane->reading.trusted != 0, row->position);
+  signal->scored[place] = blend + unit * fit_predict(&p->fit, fit, x, 0);
+  signal->scored[place + 1] = blend + unit * dot(x, row->state + p->pooled, MOST_SCORED);
+  fit_record(&p->fit, fit, x, signal->reading.trusted != 0, row->position);
 }
 
 static inline void stacking_solve(const Stacking *p, float *fit, float *work) {

@@ -50,37 +50,38 @@ static inline void tokens_set_up(Tokeniser *p, Setup *setup, const Bank *bank) {
 INLINE float squash(float x) { return copysignf(logarithm(1 + least(fabsf(x), 1e3f)), x); }
 INLINE float bounded_log(float x) { return logarithm(clip(x, 1e-5f, 1e7f)); }
 
-/* Everything that is known of one lane after one row. */
+/* Everything that is known of one signal after one row. */
 typedef struct {
-  const Lane *lane;
+  const Signal *signal;
   const CentringState *centring;
   const GateState *gate;
   const MomentsState *before, *after;
   const Scores *scores;
-  float noise, size, speed, stir;
+  float noise, size, speed, activity;
 } Findings;
 
 /* The features that many logs and squashes share one vector for. */
 enum { LOG_HINT, LOG_GROWTH, LOG_EARLY, LOG_FAST, LOG_SLOW, LOG_CHANGE, LOG_SIZE, LOG_SPEED };
-enum { LOG_BEST = 8, LOG_DOUBT = 10, LOG_RUN = 12, LOG_HOLD, LOG_TAKEN, LOG_STIR };
+enum { LOG_BEST = 8, LOG_DOUBT = 10, LOG_RUN = 12, LOG_HOLD, LOG_TAKEN, LOG_ACTIVITY };
 
 INLINE void take_logs(const Findings *f, const Token *token, const float *best, float *logs) {
-  const Lane *lane = f->lane;
-  const float precision = 1 / lane->reading.variance, unit = f->centring->unit;
-  const int hinted = is_finite(lane->sample.noise_std) && unit > 0;
+  const Signal *signal = f->signal;
+  const float precision = 1 / signal->reading.variance, unit = f->centring->unit;
+  const int hinted = is_finite(signal->sample.noise_std) && unit > 0;
   logs[LOG_HINT] = hinted ? token->cues.hint / token->cues.overstatement / (unit * f->noise) : 1;
-  logs[LOG_GROWTH] = lane->growth;
+  logs[LOG_GROWTH] = signal->growth;
   logs[LOG_EARLY] = 1 + least(f->after->taken, 400);
   logs[LOG_FAST] = f->gate->variances[0] * precision;
   logs[LOG_SLOW] = f->gate->variances[2] * precision;
-  logs[LOG_CHANGE] = lane->reading.variance / lane->context.variance;
+  logs[LOG_CHANGE] = signal->reading.variance / signal->context.variance;
   logs[LOG_SIZE] = f->size / f->noise, logs[LOG_SPEED] = f->speed / f->noise;
   for (int i = 0; i < 2; i++) {
     logs[LOG_BEST + i] = best[i];
-    logs[LOG_DOUBT + i] = lane->dynamics_active != 0 ? lane->dynamics_variances[i] * precision : 0;
+    logs[LOG_DOUBT + i] =
+        signal->dynamics_active != 0 ? signal->dynamics_variances[i] * precision : 0;
   }
   logs[LOG_RUN] = 1 + f->centring->run, logs[LOG_HOLD] = 1 + f->centring->hold;
-  logs[LOG_TAKEN] = 1 + f->after->taken, logs[LOG_STIR] = 1 + f->stir;
+  logs[LOG_TAKEN] = 1 + f->after->taken, logs[LOG_ACTIVITY] = 1 + f->activity;
   SIMD
   for (int i = 0; i < BLOCK; i++) logs[i] = bounded_log(logs[i]);
 }
@@ -88,30 +89,30 @@ INLINE void take_logs(const Findings *f, const Token *token, const float *best, 
 /* Returns the feature of the acceleration, which belongs further on. */
 INLINE float situation(const Findings *f, const Token *token, float reading, const float *logs,
                        float *to) {
-  const Lane *lane = f->lane;
-  const float from_mean = lane->reading.blend - f->before->mean, awake = lane->centred.awake;
-  float squashed[BLOCK] = {lane->verdict.shared_surprise,
+  const Signal *signal = f->signal;
+  const float from_mean = signal->reading.blend - f->before->mean, awake = signal->centred.awake;
+  float squashed[BLOCK] = {signal->verdict.shared_surprise,
                            2 * logs[LOG_GROWTH],
                            token->cues.dt - 1,
                            f->before->gap,
                            from_mean / f->noise,
-                           4 * lane->rate / token->scale,
-                           10 * lane->rate / f->size,
+                           4 * signal->rate / token->scale,
+                           10 * signal->rate / f->size,
                            f->before->skew,
-                           20 * lane->acceleration / token->scale};
+                           20 * signal->acceleration / token->scale};
   SIMD
   for (int i = 0; i < BLOCK; i++) squashed[i] = squash(squashed[i]);
   const float features[SITUATION] = {within(reading, 4),
                                      least(square(reading), 16) / 4,
-                                     lane->centred.present,
-                                     lane->centred.fresh,
-                                     lane->centred.repeat,
+                                     signal->centred.present,
+                                     signal->centred.fresh,
+                                     signal->centred.repeat,
                                      awake,
                                      2 * f->before->repeats,
-                                     1 - lane->verdict.trust,
-                                     flag(lane->verdict.shift != 0),
+                                     1 - signal->verdict.trust,
+                                     flag(signal->verdict.shift != 0),
                                      squashed[0],
-                                     awake * flag(is_finite(lane->sample.noise_std)),
+                                     awake * flag(is_finite(signal->sample.noise_std)),
                                      clip(2 * logs[LOG_HINT], -5, 4),
                                      squashed[1],
                                      squashed[2],
@@ -128,20 +129,20 @@ INLINE float situation(const Findings *f, const Token *token, float reading, con
                                      squashed[6],
                                      squashed[7],
                                      logs[LOG_SPEED] / 2 + 1,
-                                     within(lane->rate / f->speed, 4)};
+                                     within(signal->rate / f->speed, 4)};
   copy(to, features, SITUATION);
   return squashed[8];
 }
 
 INLINE void anchor(const Tokeniser *p, const Findings *f, Tick tick, Token *token) {
-  const Lane *lane = f->lane;
-  const Centred *centred = &lane->centred;
-  const float unit = f->centring->unit, blend = lane->reading.blend;
+  const Signal *signal = f->signal;
+  const Centred *centred = &signal->centred;
+  const float unit = f->centring->unit, blend = signal->reading.blend;
   const float innovation = centred->present * (centred->step - blend);
   const float doubted =
-      centred->awake != 0 ? centred->fresh * (1 - lane->verdict.trusted) : centred->present;
+      centred->awake != 0 ? centred->fresh * (1 - signal->verdict.trusted) : centred->present;
   float overstatement = 1;
-  if (is_finite(lane->sample.noise_std) && is_finite(f->after->usual_hint) && unit > 0) {
+  if (is_finite(signal->sample.noise_std) && is_finite(f->after->usual_hint) && unit > 0) {
     const float room = f->noise * (p->hint_room[0] + p->hint_room[1] / (f->after->taken + 1));
     overstatement = expf(clip(f->after->usual_hint - logf(unit) - logf(room), 0, 20));
   }
@@ -149,25 +150,25 @@ INLINE void anchor(const Tokeniser *p, const Findings *f, Tick tick, Token *toke
                            f->centring->origin_residue,
                            unit,
                            blend,
-                           lane->verdict.shift,
-                           lane->rate,
-                           lane->acceleration,
+                           signal->verdict.shift,
+                           signal->rate,
+                           signal->acceleration,
                            innovation,
                            doubted * innovation,
-                           lane->context.variance,
-                           lane->reading.variance,
+                           signal->context.variance,
+                           signal->reading.variance,
                            tick.period,
-                           lane->random_jumps};
+                           signal->random_jumps};
   const Cues cues = {tick.dt,
-                     lane->verdict.trusted * centred->step * unit,
+                     signal->verdict.trusted * centred->step * unit,
                      overstatement,
-                     known(lane->sample.noise_std),
+                     known(signal->sample.noise_std),
                      f->before->repeats,
                      centred->repeat,
                      centred->present};
-  token->anchors = anchors, token->cues = cues, token->sample = lane->sample;
-  token->scale = f->noise * (centred->fresh != 0 ? 1 : sqrtf(most(lane->growth, 1)));
-  token->prior_scale = sqrtf(lane->context.variance * lane->growth);
+  token->anchors = anchors, token->cues = cues, token->sample = signal->sample;
+  token->scale = f->noise * (centred->fresh != 0 ? 1 : sqrtf(most(signal->growth, 1)));
+  token->prior_scale = sqrtf(signal->context.variance * signal->growth);
   token->pace = clip(f->speed / token->scale, 0.05f, 1);
 }
 
@@ -175,31 +176,31 @@ INLINE void anchor(const Tokeniser *p, const Findings *f, Tick tick, Token *toke
  * candidates, and some rates and accelerations. */
 INLINE void offer(const Tokeniser *p, const Bank *bank, const Findings *f, Token *token,
                   float *offsets, float *slopes) {
-  const Lane *lane = f->lane;
-  const float blend = lane->reading.blend, inverse = 1 / token->scale;
-  const float prior_inverse = 1 / token->prior_scale, unshifted = flag(lane->verdict.shift == 0);
-  const int learned = lane->dynamics_active != 0;
+  const Signal *signal = f->signal;
+  const float blend = signal->reading.blend, inverse = 1 / token->scale;
+  const float prior_inverse = 1 / token->prior_scale, unshifted = flag(signal->verdict.shift == 0);
+  const int learned = signal->dynamics_active != 0;
   float *tail = offsets + bank->scored, *rates = token->rates;
   SIMD
   for (int i = 0; i < MOST_SCORED; i++) {
-    offsets[i] = unshifted * (lane->scored[i] - blend) * inverse;
+    offsets[i] = unshifted * (signal->scored[i] - blend) * inverse;
     token->basis[i] = within(offsets[i] / sqrtf(f->scores->slow[i] + 0.1f), 4);
-    token->prior_candidates[i] = within((lane->scored[i] - blend) * prior_inverse, p->reach);
+    token->prior_candidates[i] = within((signal->scored[i] - blend) * prior_inverse, p->reach);
   }
   fill(offsets + MOST_SCORED, 0, MOST_CANDIDATES - MOST_SCORED);
-  for (int i = 0; i < 2; i++) tail[i] = unshifted * (lane->recent[i] - blend) * inverse;
-  tail[2] = learned ? unshifted * (lane->dynamics_level - blend) * inverse : 0;
+  for (int i = 0; i < 2; i++) tail[i] = unshifted * (signal->recent[i] - blend) * inverse;
+  tail[2] = learned ? unshifted * (signal->dynamics_level - blend) * inverse : 0;
   tail[3] = unshifted * token->anchors.innovation * inverse;
   SIMD
   for (int i = 0; i < MOST_CANDIDATES; i++) token->candidates[i] = within(offsets[i], p->reach);
 
   fill(rates, 0, BLOCK), fill(slopes, 0, 2 * BLOCK), fill(token->accelerations, 0, BLOCK);
   for (int i = 0; i + 1 < p->rates; i++)
-    rates[i] = (lane->velocities[bank->trends.still + i] - lane->rate) * inverse;
-  rates[p->rates - 1] = learned ? (lane->dynamics_rate - lane->rate) * inverse : 0;
+    rates[i] = (signal->velocities[bank->trends.still + i] - signal->rate) * inverse;
+  rates[p->rates - 1] = learned ? (signal->dynamics_rate - signal->rate) * inverse : 0;
   for (int i = 0; i < p->accelerations; i++) {
-    const float own = lane->accelerations[bank->trends.count - p->accelerations + i];
-    token->accelerations[i] = within((own - lane->acceleration) * inverse, p->reach);
+    const float own = signal->accelerations[bank->trends.count - p->accelerations + i];
+    token->accelerations[i] = within((own - signal->acceleration) * inverse, p->reach);
     if (i % 2 == 0) slopes[BLOCK + i / 2] = 30 * token->accelerations[i];
   }
 
@@ -209,25 +210,26 @@ INLINE void offer(const Tokeniser *p, const Bank *bank, const Findings *f, Token
   for (int i = 0; i < p->some_rates; i++)
     slopes[i] = 8 * rates[2 * i], by_rate[i] = within(3 * rates[2 * i], 4);
   by_rate[p->some_rates] = within((blend - f->before->mean) / f->size, 4);
-  by_rate[p->some_rates + 1] = within(lane->rate / f->speed, 4);
+  by_rate[p->some_rates + 1] = within(signal->rate / f->speed, 4);
   for (int i = 0; i < p->rate_basis; i++) token->rate_basis[i] = basis[2 + i];
   SIMD
   for (int i = 0; i < BLOCK; i++) rates[i] = within(rates[i], p->reach);
 }
 
-/* `shared` gathers what the series' lanes average: a ranking, and SHARED more after MOST_SCORED. */
+/* `shared` gathers what the series' per_channel average: a ranking, and SHARED more after
+ * MOST_SCORED. */
 INLINE void tokenise(const Tokeniser *p, const Bank *bank, const Findings *f, int has_inputs,
                      Token *token, float *to, float *shared) {
-  const Lane *lane = f->lane;
-  const float awake = lane->centred.awake;
+  const Signal *signal = f->signal;
+  const float awake = signal->centred.awake;
   float offsets[MOST_CANDIDATES], slopes[2 * BLOCK], logs[BLOCK], best[2];
   offer(p, bank, f, token, offsets, slopes);
   best[0] = minimum(f->scores->fast, bank->predictions) + 1e-3f;
   best[1] = minimum(f->scores->slow, bank->predictions) + 1e-3f;
   take_logs(f, token, best, logs);
-  const float reading = (token->anchors.innovation - lane->verdict.shift) / token->scale;
+  const float reading = (token->anchors.innovation - signal->verdict.shift) / token->scale;
   const float acceleration = situation(f, token, reading, logs, to);
-  const int stated = lane->dynamics_active != 0 && lane->dynamics_variances[0] > 0;
+  const int stated = signal->dynamics_active != 0 && signal->dynamics_variances[0] > 0;
   to += SITUATION;
   *to++ = flag(stated);
   SIMD
@@ -246,45 +248,45 @@ INLINE void tokenise(const Tokeniser *p, const Bank *bank, const Findings *f, in
   *to++ = 2 * logs[LOG_BEST], *to++ = 2 * logs[LOG_BEST + 1];
   copy(to, slopes, BLOCK), to += p->some_rates;
   *to++ = stated ? logs[LOG_DOUBT] + 1.5f : 0;
-  *to++ = lane->dynamics_active != 0 ? logs[LOG_DOUBT + 1] + 1.5f : 0;
-  copy(to, lane->gains, BLOCK), to += bank->autoregression.gains_shown;
-  copy(to, lane->memory_features, 6), to += 6;
-  *to++ = lane->plant_gain;
-  copy(to, lane->history, BLOCK), to += BLOCK;
+  *to++ = signal->dynamics_active != 0 ? logs[LOG_DOUBT + 1] + 1.5f : 0;
+  copy(to, signal->gains, BLOCK), to += bank->autoregression.gains_shown;
+  copy(to, signal->memory_features, 6), to += 6;
+  *to++ = signal->plant_gain;
+  copy(to, signal->history, BLOCK), to += BLOCK;
   const float own[OWN_FEATURES] = {
-      logs[LOG_RUN] / 2,  logs[LOG_HOLD] / 2, logs[LOG_TAKEN] / 3 - 2, 0, flag(has_inputs),
-      logs[LOG_STIR] / 2, acceleration};
+      logs[LOG_RUN] / 2,      logs[LOG_HOLD] / 2, logs[LOG_TAKEN] / 3 - 2, 0, flag(has_inputs),
+      logs[LOG_ACTIVITY] / 2, acceleration};
   copy(to, own, OWN_FEATURES), to += OWN_FEATURES;
   copy(to + bank->scored + SHARED, slopes + BLOCK, BLOCK);
 
   shared += MOST_SCORED;
   shared[0] += awake * square(within(offsets[p->candidates - 1], 4)) / 2;
   shared[1] += awake * least(logs[LOG_SIZE] / 2, bounded_log(INFINITY) / 4);
-  shared[2] += awake * flag(lane->verdict.trust < 0.5f);
-  shared[3] += awake * lane->centred.fresh;
+  shared[2] += awake * flag(signal->verdict.trust < 0.5f);
+  shared[3] += awake * signal->centred.fresh;
 }
 
-/* Makes a token and a row of features for each lane. */
+/* Makes a token and a row of features for each signal. */
 static inline void make_tokens(const Tokeniser *p, const FrontEnd *front, const Row *row, Tick tick,
                                Token *tokens, float *features) {
   const Bank *bank = &front->bank;
   float shared[MOST_SCORED + BLOCK] = {0}, awake = 0;
   for (int c = 0; c < row->channels; c++) {
     Findings f;
-    f.lane = row->lanes + c;
+    f.signal = row->per_channel + c;
     f.centring = STATES(CentringState, front->centring.states) + c;
     f.gate = STATES(GateState, front->gate.states) + c;
     f.before = (const MomentsState *)(row->work + front->before) + c;
     f.after = STATES(MomentsState, front->moments.states) + c;
-    f.scores = &f.lane->scores;
-    f.noise = sqrtf(f.lane->reading.variance);
-    f.size = sqrtf(f.after->spread + f.lane->reading.variance);
-    f.speed = sqrtf(f.after->motion + 1e-4f * f.lane->reading.variance);
-    f.stir = STATES(InputState, front->inputs.state)->stir;
+    f.scores = &f.signal->scores;
+    f.noise = sqrtf(f.signal->reading.variance);
+    f.size = sqrtf(f.after->spread + f.signal->reading.variance);
+    f.speed = sqrtf(f.after->motion + 1e-4f * f.signal->reading.variance);
+    f.activity = STATES(InputState, front->inputs.state)->activity;
     anchor(p, &f, tick, tokens + c);
     tokenise(p, bank, &f, front->inputs.count > 0, tokens + c, features + (ptrdiff_t)c * p->stride,
              shared);
-    awake += f.lane->centred.awake;
+    awake += f.signal->centred.awake;
   }
   awake = most(awake, 1);
   memmove(shared + bank->scored, shared + MOST_SCORED, SHARED * sizeof(float));

@@ -25,7 +25,7 @@ static inline void tones_set_up(Tones *p, Setup *setup, int used) {
   p->chance = read_number(setup, "TONE_CHANCE"), p->drift = read_number(setup, "TONE_DRIFT");
   p->slowest_alias = read_number(setup, "SLOWEST_ALIAS");
   p->most_counted = 100 * read_number(setup, "MOST_COUNTED");
-  if (used) p->states = PER_LANE(state, TonesState);
+  if (used) p->states = PER_CHANNEL(state, TonesState);
 }
 
 static inline void tones_name(const Tones *p, Naming *naming) {

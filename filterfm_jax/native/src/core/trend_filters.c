@@ -45,7 +45,7 @@ static inline void trends_read(TrendFilters *p, Setup *setup, const char *prefix
 
 static inline void trends_set_up(TrendFilters *p, Setup *setup) {
   trends_read(p, setup, "TrendFilters.");
-  p->states = PER_LANE(state, TrendState);
+  p->states = PER_CHANNEL(state, TrendState);
 }
 
 static inline void trends_name(const TrendFilters *p, Naming *naming) {
@@ -94,18 +94,18 @@ INLINE void trends_correct(const TrendFilters *p, TrendState *s, float value, fl
   }
 }
 
-INLINE void trends_predict(const TrendFilters *p, TrendState *s, Lane *lane, float dt) {
-  trends_advance(p, s, dt, lane->context.gap, lane->sample.pace);
-  copy(lane->scored, s->level, MOST_FILTERS), copy(lane->velocities, s->velocity, MOST_FILTERS);
-  copy(lane->relative_variances, s->ll, MOST_FILTERS);
+INLINE void trends_predict(const TrendFilters *p, TrendState *s, Signal *signal, float dt) {
+  trends_advance(p, s, dt, signal->context.gap, signal->sample.pace);
+  copy(signal->scored, s->level, MOST_FILTERS), copy(signal->velocities, s->velocity, MOST_FILTERS);
+  copy(signal->relative_variances, s->ll, MOST_FILTERS);
 }
 
-INLINE void trends_update(const TrendFilters *p, TrendState *s, Lane *lane) {
-  const Reading reading = lane->reading;
+INLINE void trends_update(const TrendFilters *p, TrendState *s, Signal *signal) {
+  const Reading reading = signal->reading;
   trends_correct(p, s, reading.value, reading.fresh, reading.relative_noise);
   OVER (i, 0, MOST_FILTERS) s->level[i] = i < p->count ? s->level[i] - reading.origin_step : 0;
-  copy(lane->velocities, s->velocity, MOST_FILTERS);
-  copy(lane->accelerations, s->acceleration, MOST_FILTERS);
+  copy(signal->velocities, s->velocity, MOST_FILTERS);
+  copy(signal->accelerations, s->acceleration, MOST_FILTERS);
 }
 
 #endif

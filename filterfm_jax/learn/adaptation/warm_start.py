@@ -17,7 +17,7 @@ _SILENCE = 1000.0  # In periods.
 _RESIDUAL = 0.8  # The smoothed record has kept a part of the noise.
 
 
-def primer(
+def warm_start(
     base: Weights, runs: list[Rows], smoothed: list[Answer], rng: np.random.Generator
 ) -> Float[np.ndarray, "size"]:
     """The packed state, less its clock and its watch, after the latest rows and a long silence."""

@@ -26,7 +26,7 @@ _SPLITS = {"test": slice(0, 18), "validation": slice(18, 28), "train": slice(28,
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Founder:
+class BaseFlow:
     """A published flow. Time is measured in its dominant period."""
 
     name: str
@@ -66,7 +66,7 @@ def _with_jax_numpy(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 @functools.cache
-def founders(split: str) -> tuple[Founder, ...]:
+def base_flows(split: str) -> tuple[BaseFlow, ...]:
     """The flows of "train", "validation" or "test". No flow is in two of them."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns about optional accelerators on import.
@@ -76,5 +76,5 @@ def founders(split: str) -> tuple[Founder, ...]:
     names = set(dysts.systems.get_attractor_list("continuous_no_delay")) - set(_UNTRACEABLE)
     shuffled = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
     fit = [name for name in shuffled[_SPLITS[split]] if name not in _UNFIT]
-    chosen = (Founder(name, getattr(dysts.flows, name)()) for name in fit)
-    return tuple(founder for founder in chosen if len(founder.bounded) >= 2)
+    chosen = (BaseFlow(name, getattr(dysts.flows, name)()) for name in fit)
+    return tuple(base_flow for base_flow in chosen if len(base_flow.bounded) >= 2)
