@@ -1,6 +1,6 @@
 """The first network with one part changed at a time, for 1,000 steps and three seeds each.
 
-Variants: `:v2` is the same, `:doubtful` takes only the three parts of least worth, and `:smoke`
+Variants: `:v2` is the same, `:cpu` takes only the three parts of least worth, and `:smoke`
 checks the pipeline.
 """
 
@@ -30,7 +30,7 @@ def full() -> Departures:
     return Departures(base=base, changes=tuple(CHANGES), seeds=3)
 
 
-def doubtful() -> Departures:
+def cpu() -> Departures:
     changes = "none", "no Autoregression", "no LaggedRegression", "no Stacking"
     return dataclasses.replace(full(), changes=changes)
 
@@ -41,4 +41,4 @@ def smoke() -> Departures:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": full, "v2": full, "doubtful": doubtful, "smoke": smoke}, variant)
+    return choose({"": full, "v2": full, "cpu": cpu, "smoke": smoke}, variant)

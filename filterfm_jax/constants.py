@@ -113,3 +113,10 @@ RIPPLE = 0.15  # The share of what a `bandwidth` takes off that is still in the 
 ROOM_FOR_COLOUR = 10.0  # In usual changes, how far the post-filter may go beyond the reading.
 OVERSTATED = (5.0, 2.5)  # A `noise_std` of so many usual misses leaves the post-filter no say; all.
 COARSE = 0.4  # A sensor that repeats more often than this is coarse, and not stuck.
+LONE_STAIR = 20.0  # In usual changes. Such a change is a jump, and no sign of noise.
+TRAVEL_SPANS = (3000.0, 600.0)  # The readings behind the estimate's mean, and its distance from it.
+WHITE_ENOUGH = 1.5  # Noise beyond so many times the first network's is coloured.
+LARGER_SIGNAL = (
+    0.7,
+    1.4,
+)  # That distance over the coloured noise: from no signal, to a larger one.

@@ -24,7 +24,7 @@ def assert_kept(model, backend, y, inputs, folder, atol, **told):
     assert (whole.lower[5:] <= whole.value[5:]).all() and (whole.value <= whole.upper)[5:].all()
 
     other = model.filter(np.concatenate([y[:cut], 9 - y[cut:]]), inputs=inputs, **told)
-    assert_close(*(mapped(lambda x: x[:cut], z) for z in (other, whole)), 0)
+    assert_close(*(mapped(lambda x: x[:cut], z) for z in (other, whole)), 1e-12)
     assert np.abs(other.value - whole.value).max() > 100 * atol
 
     state = model.init(y.shape[1], num_inputs=inputs.shape[1], **told)

@@ -4,11 +4,11 @@ import shutil
 import tempfile
 
 import jax
-import jaxtyping
 import pytest
+import typechecker
 from hypothesis import settings
 
-jaxtyping.install_import_hook("filterfm_jax", "typechecker.check")
+typechecker.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # Tracing makes millions of objects that live on.
@@ -34,6 +34,10 @@ def pytest_collection_modifyitems(items):
     slow = "gpu runs gradients released tasks contract notebooks agreement paper adapt finetune"
     rank = {f"test_{name}.py": index for index, name in enumerate(slow.split())}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
+
+def pytest_runtest_setup():
+    typechecker.calls.clear()
 
 
 @pytest.fixture(scope="session")

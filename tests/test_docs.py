@@ -47,7 +47,10 @@ def test_links_lead_somewhere():
             assert (target := page.parent / name if name else page).exists(), (page.name, name)
             text = target.read_text(encoding="utf-8") if anchor else ""
             titles = (re.sub(r"[^\w -]", "", x.lower()) for x in re.findall(r"(?m)^#+ (.*)", text))
-            assert not anchor or anchor in {x.replace(" ", "-") for x in titles}, (page.name, anchor)
+            assert not anchor or anchor in {x.replace(" ", "-") for x in titles}, (
+                page.name,
+                anchor,
+            )
 
 
 def test_the_papers_page_shows_what_its_command_prints():

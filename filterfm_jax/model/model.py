@@ -155,7 +155,7 @@ class Model(Weights):
 
     def advance_frame(
         self,
-        state: FleetState | None,
+        state: FleetState | StreamState | None,
         df: Frame,
         time: Names | None = None,
         group: Names | None = None,

@@ -67,6 +67,7 @@ class Evidence(NamedTuple):
             and `bias` their mean.
         resonators: The last two inner values of each band's two sections.
         bands: The size of each band's output. `peaks` is its mean square over that size's.
+            These are in the `unit`, lest the slowest underflow.
         tallies: The sizes of the first network's innovations, residuals and noise, and the likeness
             of its successive innovations.
         unit: The long-run `roughness` and noise together.
@@ -153,7 +154,10 @@ class Analysis:
         jumped, errors = wild[READING] & wild[FASTEST], errors.clip(-room, room)
         trends = trends._replace(ll=trends.ll + 100 * (jumped | (count == 0)) + wild)
         errors *= ~jumped
-        resonators, sizes = self._resonated(state, errors[READING])
+        after = state.unit + slow * (unit - state.unit)
+        kept, change = ratio(state.unit, after), ratio(jnp.abs(errors[READING]), after)
+        state = state._replace(resonators=kept * state.resonators, bands=kept * state.bands)
+        resonators, sizes = self._resonated(state, jnp.sign(errors[READING]) * change)
         bands = state.bands + slow * (sizes - state.bands)
         innovation = row.innovation.clip(-room[READING], room[READING])
         alike = likeness(innovation, state.innovation)
@@ -168,7 +172,7 @@ class Analysis:
             peaks=state.peaks + slow * (ratio(sizes, bands).clip(max=5) ** 2 - state.peaks),
             tallies=state.tallies + slow * (tallies - state.tallies),
             innovation=innovation,
-            unit=state.unit + slow * (unit - state.unit),
+            unit=after,
             count=jnp.minimum(count + 1, MOST_COUNTED),
             elapsed=jnp.zeros_like(count),
             since=~jumped * jnp.minimum(state.since + 1, MOST_COUNTED),

@@ -95,7 +95,7 @@ def tokenise(state: Evidence, row: Heard) -> Tokens:
         _log(misses, unit),
         2 * _log(jnp.maximum(state.recent, misses / 100), misses),
         _relative(state.bias, misses).clip(-4, 4),
-        _log(state.bands, unit) / 1.5 + 1.5,
+        jnp.log(state.bands.clip(1e-4, 1e4)) / 1.5 + 1.5,
         2 * jnp.log(state.peaks.clip(0.5) / 1.6),
         jnp.stack(scalars),
     ]
@@ -117,7 +117,7 @@ class Postfilter:
     width: int = 96
     depth: int = 3
     leash: float = 4.0
-    least_gate: float = 0.02
+    least_gate: float = 0.12
 
     def __post_init__(self) -> None:
         require(self.width > 0 and self.width % BLOCK == 0, "width", "a multiple of 16", self.width)

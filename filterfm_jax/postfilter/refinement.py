@@ -20,6 +20,13 @@ from filterfm_jax.predictors.protocol import Flags, Signals
 _YOUNG = 3
 
 
+class Travel(NamedTuple):
+    """The proposed estimate's long-run `mean`, as an offset, and its usual distance from that."""
+
+    mean: Signals
+    size: Signals
+
+
 class RefinementState(NamedTuple):
     """The last row's estimate is `origin + residue + level`, and `last` is what was made of it.
 
@@ -31,6 +38,7 @@ class RefinementState(NamedTuple):
     level: Signals
     lively: Signals
     last: Refined
+    travel: Travel
     evidence: Evidence
     low_pass: LowPass
 
@@ -38,7 +46,9 @@ class RefinementState(NamedTuple):
 def init(postfilter: Postfilter, limits: Signals) -> RefinementState:
     zero, evidence = jnp.zeros_like(limits), postfilter.analysis.init(len(limits))
     last = Refined._make([zero] * len(Refined._fields))
-    return RefinementState(zero + jnp.nan, zero, zero, zero, last, evidence, bandwidth.init(limits))
+    return RefinementState(
+        zero + jnp.nan, zero, zero, zero, last, Travel(zero, zero), evidence, bandwidth.init(limits)
+    )
 
 
 def _heard(
@@ -66,13 +76,16 @@ def _heard(
     )
 
 
-def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Heard) -> Refined:
+def _proposed(
+    postfilter: Postfilter, params: Params, evidence: Evidence, row: Heard, stair: Signals
+) -> Refined:
     """The first three fields are corrections, and none exceeds what the roughness has room for.
 
-    A `noise_std` far above what the readings show asks for smoothing, which has been done.
+    There is none after a lone `stair`.
     """
     found = postfilter.judge(params, tokenise(evidence, row))
     unit, stride, room = evidence.unit, row.stride, bounded(c.ROOM_FOR_COLOUR * row.roughness)
+    room *= jnp.abs(stair) / c.LONE_STAIR < row.roughness
     refined = Refined(
         level=between(bounded(unit * found.level), 0, row.residual, room),
         rate=bounded(unit * found.rate).clip(-room, room) / stride,
@@ -83,22 +96,41 @@ def _judged(postfilter: Postfilter, params: Params, evidence: Evidence, row: Hea
         noise=unit * found.noise,
         noise_time=found.noise_time * stride,
     )
-    zero, reach = 0 * unit, (row.below + row.above) / stride
-    plain = Refined(zero, zero, zero, row.below, row.above, reach, row.noise, stride)
-    overstated = ratio(row.hint, evidence.misses[MIDDLE] + unit / 100)
-    trust = (unit > 0) * (evidence.count >= _YOUNG) * ramp(overstated, *c.OVERSTATED)
-    return _mixed(plain, jax.tree.map(bounded, refined), trust)
+    return jax.tree.map(bounded, refined)
+
+
+def _travelled(travel: Travel, proposed: Refined, evidence: Evidence, row: Heard) -> Travel:
+    mean, count = bounded(travel.mean - row.motion), evidence.count.clip(1)
+    mean += row.fresh / count.clip(max=c.TRAVEL_SPANS[0]) * (proposed.level - mean)
+    gain = row.fresh / (count / 3 + 1).clip(max=c.TRAVEL_SPANS[1])
+    size = travel.size + gain * (jnp.abs(proposed.level - mean) - travel.size)
+    return Travel(mean, (count > 1) * size)
+
+
+def _trusted(proposed: Refined, travel: Travel, evidence: Evidence, row: Heard) -> Refined:
+    """Coloured noise with no larger signal above it may be the signal, unless it was named.
+
+    A `noise_std` far above what the readings show asks for smoothing, which has been done.
+    """
+    zero, reach = 0 * row.noise, (row.below + row.above) / row.stride
+    plain = Refined(zero, zero, zero, row.below, row.above, reach, row.noise, row.stride)
+    overstated = ratio(row.hint, evidence.misses[MIDDLE] + evidence.unit / 100)
+    colour = jnp.maximum(proposed.noise - c.WHITE_ENOUGH * row.noise, 0) + evidence.unit / 1e4
+    larger = ramp(ratio(travel.size, colour), *c.LARGER_SIGNAL)
+    trust = jnp.where(row.hint > 0, ramp(overstated, *c.OVERSTATED), larger)
+    return _mixed(plain, proposed, (evidence.unit > 0) * (evidence.count >= _YOUNG) * trust)
 
 
 def _mixed(a: Refined, b: Refined, share: Signals) -> Refined:
     return jax.tree.map(lambda x, y: (1 - share) * x + jnp.where(share > 0, share * y, 0), a, b)
 
 
-def _finished(state: RefinementState, found: Refined, row: Setting) -> Refined:
-    """An empty row continues the last estimate, and a stuck sensor's band does not narrow."""
+def _finished(state: RefinementState, found: Refined, row: Setting, rejected: Signals) -> Refined:
+    """An empty row or an outlier continues the last correction. A stuck band does not narrow."""
     last, stuck = state.last, state.lively * row.present * (row.habits.change == 0)
     found = _mixed(found, last, ~row.present * jnp.maximum(1 - row.dt, 0))
     return found._replace(
+        level=found.level + rejected * (last.level - found.level),
         below=jnp.maximum(found.below, stuck * last.below),
         above=jnp.maximum(found.above, stuck * last.above),
     )
@@ -117,7 +149,9 @@ def run(
     ) -> tuple[RefinementState, Refined]:
         heard, habits = _heard(state, claim, row, rough, wraps), row.habits
         evidence = postfilter.analysis.step(state.evidence, heard)
-        found = _finished(state, _judged(postfilter, params, evidence, heard), row)
+        proposed = _proposed(postfilter, params, evidence, heard, rough.stair)
+        travel = _travelled(state.travel, proposed, evidence, heard)
+        found = _finished(state, _trusted(proposed, travel, evidence, heard), row, heard.rejected)
         motion = heard.motion + found.level - state.last.level
         residual = (1 - heard.rejected) * (heard.residual - found.level)
         whole = found._replace(
@@ -133,7 +167,7 @@ def run(
         standing = Refined(
             zero, zero, zero, heard.below, heard.above, zero, heard.noise, habits.stride
         )
-        place = row.origin, row.residue, known(claim.value), lively, found
+        place = row.origin, row.residue, known(claim.value), lively, found, travel
         begun = jnp.isfinite(row.origin) & jnp.isfinite(habits.last) & ~habits.on_change
         return chosen(
             begun, (RefinementState(*place, evidence, low_pass), limited), (state, standing)

@@ -104,7 +104,7 @@ class TrendFilters(Predictor[TrendState]):
         left = jnp.where(fresh, variance * precision, 1)
         shrink = SHORT_OF_ONE * precision
         return TrendState(
-            level=state.level + state.ll * pull,
+            level=state.level + state.ll * precision * (value - state.level),
             velocity=state.velocity + state.lv * pull,
             acceleration=state.acceleration + state.la * pull,
             ll=state.ll * left,

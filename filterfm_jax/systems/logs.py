@@ -82,7 +82,7 @@ def _noise(rng: Generator, x: Signals, level: float) -> Signals:
 
 def _channel(streams: Streams, rng: Generator, times: np.ndarray) -> list[Signals]:
     steps, rows = len(times), np.round(times).astype(int)
-    clean, rates = _clean(streams, rng, rows[-1] + 4)
+    clean, rates = _clean(streams, rng, int(rows[-1]) + 4)
     level = log_uniform(rng, *((0.008, 0.5) if rng.random() < 0.92 else (0.3, 3)))
     states, rates = clean[rows] if (times == rows).all() else resample(clean, times)[0], rates[rows]
     gain = np.full((steps, 1), 1.0 * (rng.random() > 0.13 or not clean.any()))

@@ -31,7 +31,7 @@ class Flows:
     states: Float[np.ndarray, "trajectories steps 10"]
     dims: Int[np.ndarray, "trajectories"]
     system: Int[np.ndarray, "trajectories"]
-    base_flow: np.ndarray
+    founder: np.ndarray  # Each one's base flow, under the name that stored corpora have.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _collect(found: list[tuple[str, np.ndarray]], per_system: int, num_steps: in
         states=states.reshape(-1, num_steps, MAX_STATES),
         dims=np.repeat([system.shape[-1] for _, system in found], per_system),
         system=np.repeat(np.arange(len(found)), per_system),
-        base_flow=np.repeat([name for name, _ in found], per_system),
+        founder=np.repeat([name for name, _ in found], per_system),
     )
 
 

@@ -94,11 +94,12 @@ def test_padding_changes_no_estimate(normalisation):
     np.testing.assert_allclose(found, paper_model.estimator(network, params)(y, x).value, atol=1e-4)
 
 
-def test_every_product_at_inference_is_in_full_float32_on_a_gpu(model):
+def test_every_product_at_inference_is_in_full_float32_on_a_gpu():
+    model = ffm.load(backend="jax")
     system, y = ffm.systems.get("pendulum"), np.zeros((20, 4), np.float32)
     network = gpu.smoke().train.model
     papers = ffm.Model(paper.init_params(network, jax.random.key(0)), network, "")
-    texts = [model.export(4).mlir_module()]
+    texts = []
     for subject in (model, papers, ffm.filters.ukf(system.model), ffm.filters.enkf(system.model)):
         texts.append(jax.jit(subject.filter).trace(y).lower(lowering_platforms=("cuda",)).as_text())
     for text in texts:

@@ -138,16 +138,24 @@ def test_a_stream_gives_the_same_answer_across_a_restart(adapted, tmp_path):
 
 
 def test_the_export_gives_the_same_answer(adapted):
+    """Without the offset, which float32 cannot hold."""
     _, (y,), (force,) = spring(1, 6, 24)
-    correction = adapted.params["correction"]  # An export cannot hold more than float32 of it.
-    correction = correction | {"centre": correction["centre"] * np.float32([[1], [0]])}
-    adapted = ffm.Model(adapted.params | {"correction": correction}, adapted.description, "")
-    y, step = y.astype(np.float32), jax.export.deserialize(adapted.export(2).serialize())
+    y = np.float32(y - [OFFSET, 0])
+    correction = adapted.params["correction"]
+    centre = np.float32(np.float64(correction["centre"]).sum(0) - [OFFSET, 0]) * np.float32(
+        [[1], [0]]
+    )
+    params = {k: x for k, x in adapted.params.items() if k != "primer"}
+    adapted = ffm.Model(
+        params | {"correction": correction | {"centre": centre}}, adapted.description, ""
+    )
+    step = jax.export.deserialize(adapted.export(2).serialize())
+    call = jax.jit(step.call)
     state, unknown = np.zeros(step.in_avals[0].shape, np.float32), np.full(2, np.nan, np.float32)
     expected = adapted.filter(y, inputs=force).value
     for row, push, wanted in zip(y, force.astype(np.float32), expected, strict=True):
-        state, found = step.call(state, row, unknown[0], unknown, push)
-        assert found["value"][1] == pytest.approx(wanted[1], abs=0.02 * NOISE)
+        state, found = call(state, row, unknown[0], unknown, push)
+        assert np.asarray(found["value"]) == pytest.approx(wanted, abs=0.02 * NOISE)
 
 
 def test_the_command_finds_its_columns_and_inputs_by_name(learned, capsys):

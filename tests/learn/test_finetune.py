@@ -160,7 +160,7 @@ def test_mistakes_are_named(model, tuned):
         (lambda: ffm.finetune(model, y[0, :30], x[0, :30]), "at least 50 rows"),
         (lambda: ffm.finetune(model, y, x * [1, np.nan, 1]), "Column 1 of states has no value"),
         (lambda: tuned.filter(x), r"fine-tuned on 2 channels \(a, b\), but was given 3"),
-        (lambda: tuned.smooth(y), "does not support smoothing"),
+        (lambda: tuned.smooth(y), "does not support smooth"),
         (lambda: tuned.filter_frame(table(0, 1)[["a", "t"]]), "column 'b', which the table lacks"),
         (lambda: tuned.filter_frame(table(0, 1), columns=["b", "a"]), "in the order a, b"),
     ]:

@@ -39,7 +39,8 @@ def test_the_report_agrees_with_the_truth_that_it_never_saw(model, log):
     assert white["next_in_band"] == pytest.approx(0.8, abs=0.06)
     assert white["rejected"] == pytest.approx(0.01, abs=0.002)
     assert white["warnings"] == ""
-    assert "does not look white" in report["warnings"]["drifting"]
+    assert white["noise_time"] == pytest.approx(1, rel=0.2)
+    assert report["noise_time"]["drifting"] > 2
     assert "stuck at one value from row 1500" in report["warnings"]["=stuck"]
     assert report["warnings"]["empty"] == "too few readings to judge"
 

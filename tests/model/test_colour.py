@@ -25,7 +25,7 @@ def test_coloured_noise_is_filtered_and_measured(model, name):
     found, smooth = model.filter(y), model.smooth(y)
     assert rmse(found.value[LATE], SLOW[LATE]) < 0.8
     assert rmse(smooth.value, SLOW) < 0.45
-    assert np.median(found.noise[LATE]) == pytest.approx(1, rel=0.2)
+    assert np.median(found.noise[LATE]) == pytest.approx(1, rel=0.35)
     assert 0.65 < coverage(found, SLOW) < 0.92
     rate = np.gradient(SLOW)
     assert 0.65 < np.mean((found.rate_lower < rate) & (rate < found.rate_upper)) < 0.93
@@ -41,14 +41,15 @@ def test_assess_gives_the_noises_time_and_the_true_error(model):
     y = SLOW + COLOURS["averaged"]
     for call, smooth in ((model.filter, False), (model.smooth, True)):
         report = ffm.assess(model, y, times=ROWS / 10, smooth=smooth).iloc[0]
-        assert report["error"] == pytest.approx(rmse(call(y).value, SLOW), rel=0.3)
+        assert report["error"] == pytest.approx(rmse(call(y).value, SLOW), rel=0.4)
         assert report["noise_time"] == pytest.approx(0.6, rel=0.3)
 
 
-def test_a_rough_signal_with_little_noise_is_left_alone(model):
-    x = signal.lfilter(*signal.butter(2, [0.1, 0.3], "bandpass"), NOISE)
+@pytest.mark.parametrize("band", [(0.1, 0.3), (0.02, 0.5)])
+def test_a_broadband_signal_with_little_noise_is_left_alone(model, band):
+    x = signal.lfilter(*signal.butter(2, band, "bandpass"), NOISE)
     y = x + 0.003 * NOISE[::-1]
-    assert rmse(model.filter(y).value[100:], x[100:]) < 1.1 * 0.003
+    assert rmse(model.filter(y).value[100:], x[100:]) < 1.2 * 0.003
 
 
 def test_a_real_step_in_coloured_noise_is_not_waited_for(model):

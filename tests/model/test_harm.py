@@ -51,9 +51,11 @@ def damaged(params, damage):
 
 
 @pytest.mark.parametrize("damage", [0.3, 30])
-def test_the_guard_holds_for_any_weights_beneath_it(model, damage):
-    params = damaged(model.params, damage) | {"postfilter": model.params["postfilter"]}
-    assert gauntlet.run(dataclasses.replace(model, params=params).filter, 60, seed=79)["worst"] < 3
+def test_the_guard_holds_for_any_weights(damage):
+    """In `v2`, nothing comes after the guard."""
+    model = ffm.load("v2")
+    broken = dataclasses.replace(model, params=damaged(model.params, damage))
+    assert gauntlet.run(broken.filter, 60, seed=79)["worst"] < 3
 
 
 def test_any_post_filter_stays_within_ten_usual_changes(model):

@@ -73,7 +73,7 @@ def test_a_state_carries_on_in_the_other_back_end(model, reference, cut, tmp_pat
 def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
     ours = model.network.native(channels, inputs).start(Traits.plain(channels), 1.0).named()
     estimator = model.network.compiled(channels, inputs).estimator
-    blank = functools.partial(estimator.init, np.zeros(channels, bool))
+    blank = functools.partial(estimator.init, jax.numpy.zeros(channels, bool))
     theirs = {"clock": period.init(jax.numpy.ones(1), channels), "carry": jax.eval_shape(blank)}
     assert [(name, x.shape, x.dtype) for name, x in ours.items()] == [
         (f"{part}/{jax.tree_util.keystr(path, simple=True, separator='/')}", x.shape, x.dtype)

@@ -58,6 +58,7 @@ def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
     task = plan.make_task(config)
     count = config.data.total("train")
     assert len({task.batch(step, range(1))["states"].tobytes() for step in range(count)}) == count
+    task = plan.make_task(dataclasses.replace(config, batch_size=2))
     np.testing.assert_array_equal(
         task.batch(7, range(2))["states"][1], task.batch(7, range(1, 2))["states"][0]
     )

@@ -23,7 +23,7 @@ class Faults(NamedTuple):
     age: Float[np.ndarray, "channels"]
 
 
-def onsets(faults: Faults, found: Symptoms, own_step: Table) -> tuple[Table, Table]:
+def onsets(faults: Faults, found: Symptoms, own_step: Table) -> tuple[np.ndarray, Table]:
     """The kind that would begin at each row, and how strong its claim is, or zero.
 
     One sensor's fault shows in its peers too, but most in itself.

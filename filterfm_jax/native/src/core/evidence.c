@@ -59,15 +59,19 @@ INLINE void evidence_read(const Analysis *p, Evidence *s, const Heard *row) {
     wild[i] = watchful * flag(fabsf(error) > rooms[i]), errors[i] = within(error, rooms[i]);
   }
   const float jumped = wild[AT_READING] * wild[FASTEST], calm = 1 - jumped;
-  const float change = calm * errors[AT_READING], reset = 100 * most(jumped, 1 - begun);
+  const float after = s->unit + slow * (unit - s->unit), kept = ratio(s->unit, after);
+  const float change =
+      calm * copysignf(ratio(fabsf(errors[AT_READING]), after), errors[AT_READING]);
+  const float reset = 100 * most(jumped, 1 - begun);
   OVER (i, 0, BLOCK) {
     const float error = calm * errors[i];
     float x = change;
     for (int k = 0; k < 4; k += 2) {
-      const float last = s->resonators[k][i], before = s->resonators[k + 1][i];
+      const float last = kept * s->resonators[k][i], before = kept * s->resonators[k + 1][i];
       const float now = bounded(p->gain[i] * x + p->first[i] * last - p->second[i] * before);
       s->resonators[k][i] = now, s->resonators[k + 1][i] = last, x = now - before;
     }
+    s->bands[i] *= kept;
     s->bands[i] += slow * (fabsf(x) - s->bands[i]);
     s->peaks[i] += slow * (square(least(ratio(fabsf(x), s->bands[i]), 5)) - s->peaks[i]);
     s->misses[i] += slow * (fabsf(error) - s->misses[i]);
@@ -80,7 +84,7 @@ INLINE void evidence_read(const Analysis *p, Evidence *s, const Heard *row) {
   const float tallies[4] = {fabsf(innovation), fabsf(reading), row->noise,
                             likeness(innovation, s->innovation)};
   for (int i = 0; i < 4; i++) s->tallies[i] += slow * (tallies[i] - s->tallies[i]);
-  s->innovation = innovation, s->unit += slow * (unit - s->unit), s->elapsed = 0;
+  s->innovation = innovation, s->unit = after, s->elapsed = 0;
   s->count = least(s->count + 1, p->most_counted);
   s->since = calm * least(s->since + 1, p->most_counted), s->jumps += slow * (jumped - s->jumps);
 }

@@ -77,7 +77,7 @@ INLINE void post_tokenise(const Evidence *s, const Heard *row, float *features, 
     features[BLOCK + i] = log_ratio(miss, unit);
     features[2 * BLOCK + i] = 2 * log_ratio(most(s->recent[i], miss / 100), miss);
     features[3 * BLOCK + i] = within(relative(s->bias[i], miss), 4);
-    features[4 * BLOCK + i] = log_ratio(s->bands[i], unit) * (1 / 1.5f) + 1.5f;
+    features[4 * BLOCK + i] = logarithm(clip(s->bands[i], 1e-4f, 1e4f)) * (1 / 1.5f) + 1.5f;
     features[5 * BLOCK + i] = 2 * logarithm(most(s->peaks[i], 0.5f) * (1 / 1.6f));
   }
   const float sizes[5] = {row->below, row->above, row->noise, s->misses[SLOWEST], usual};

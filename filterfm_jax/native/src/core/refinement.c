@@ -9,6 +9,9 @@ typedef struct {
   Evidence evidence;
   float origin, residue, level, lively;
   Refined last;
+  struct {
+    float mean, size;
+  } travel;
   LowPass low_pass;
 } RefinementState;
 
@@ -17,13 +20,13 @@ typedef struct {
   Heard heard;
   Offers offers;
   Output out;
-  float begun, unit, usual;
+  float begun, unit, usual, room, count;
 } Pending;
 
 typedef struct {
   Postfilter postfilter;
   Bandwidth bandwidth;
-  float room, overstated[2], coarse;
+  float room, overstated[2], coarse, lone_stair, spans[2], white_enough, larger[2];
   size_t states;
 } Refinement;
 
@@ -31,6 +34,10 @@ static inline void refinement_set_up(Refinement *p, Setup *setup, int tokens, in
   bandwidth_set_up(&p->bandwidth, setup);
   if (!used) return;
   p->room = read_number(setup, "ROOM_FOR_COLOUR"), p->coarse = read_number(setup, "COARSE");
+  p->lone_stair = read_number(setup, "LONE_STAIR");
+  p->white_enough = read_number(setup, "WHITE_ENOUGH");
+  read_some(setup, "TRAVEL_SPANS", p->spans, 2, 2),
+      read_some(setup, "LARGER_SIGNAL", p->larger, 2, 2);
   read_some(setup, "OVERSTATED", p->overstated, 2, 2);
   postfilter_set_up(&p->postfilter, setup, tokens);
   p->states = PER_CHANNEL(state, RefinementState);
@@ -52,6 +59,8 @@ static inline void refinement_name(const Refinement *p, Naming *naming) {
   NAME(level), NAME(rate), NAME(acceleration), NAME(below), NAME(above), NAME(rate_reach);
   NAME(noise), NAME(noise_time);
 #undef NAME
+  naming->prefix = "carry/watch/refinement/travel/";
+  NAME_ONE(travel, mean), NAME_ONE(travel, size);
 #define NAME(field) NAME_IN(evidence.trends, field, BLOCK)
   naming->prefix = "carry/watch/refinement/evidence/trends/";
   NAME(level), NAME(velocity), NAME(acceleration), NAME(ll), NAME(lv), NAME(la), NAME(vv), NAME(va),
@@ -116,7 +125,9 @@ INLINE void refinement_observe(const Refinement *p, RefinementState *s, const To
   pending->heard = heard, s->origin = a->origin, s->residue = a->residue, s->level = value;
   evidence_step(&p->postfilter.analysis, &s->evidence, &heard);
   post_tokenise(&s->evidence, &heard, features, &pending->offers);
-  pending->unit = s->evidence.count >= 3 ? s->evidence.unit : 0;
+  pending->unit = s->evidence.unit, pending->count = s->evidence.count;
+  pending->room =
+      bounded(p->room * rough->first) * flag(fabsf(rough->stair) / p->lone_stair < rough->first);
   pending->usual = s->evidence.misses[MIDDLE] + s->evidence.unit / 100;
 }
 
@@ -136,23 +147,31 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
   out->rate_reach = 0, out->noise_time = token->sample.stride;
   if (pending->begun == 0) return;
   const float unit = pending->unit, stride = row->stride;
-  const float room = bounded(p->room * row->roughness), present = token->cues.present;
+  const float room = pending->room, present = token->cues.present;
   Refined found = {0,          0,     0, row->below, row->above, (row->below + row->above) / stride,
                    row->noise, stride};
-  if (unit > 0) {
-    const Refined x = post_judge(&p->postfilter, &pending->offers, outputs);
-    const Refined refined = {between(bounded(unit * x.level), 0, row->residual, room),
-                             within(bounded(unit * x.rate), room) / stride,
-                             within(bounded(unit * x.acceleration), room) / stride / stride,
-                             bounded(unit * x.below),
-                             bounded(unit * x.above),
-                             bounded(unit * x.rate_reach / stride),
-                             bounded(unit * x.noise),
-                             x.noise_time * stride};
-    refined_mix(&found, &refined,
-                ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1]));
-  }
+  const Refined x = post_judge(&p->postfilter, &pending->offers, outputs);
+  const Refined proposed = {between(bounded(unit * x.level), 0, row->residual, room),
+                            within(bounded(unit * x.rate), room) / stride,
+                            within(bounded(unit * x.acceleration), room) / stride / stride,
+                            bounded(unit * x.below),
+                            bounded(unit * x.above),
+                            bounded(unit * x.rate_reach / stride),
+                            bounded(unit * x.noise),
+                            x.noise_time * stride};
+  const float count = most(pending->count, 1),
+              gain = row->fresh / least(count / 3 + 1, p->spans[1]);
+  s->travel.mean = bounded(s->travel.mean - row->motion);
+  s->travel.mean += row->fresh / least(count, p->spans[0]) * (proposed.level - s->travel.mean);
+  s->travel.size += gain * (fabsf(proposed.level - s->travel.mean) - s->travel.size);
+  s->travel.size *= flag(count > 1);
+  const float colour = most(proposed.noise - p->white_enough * row->noise, 0) + unit / 1e4f;
+  const float trust =
+      row->hint > 0 ? ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1])
+                    : ramp(ratio(s->travel.size, colour), p->larger[0], p->larger[1]);
+  refined_mix(&found, &proposed, flag(unit > 0 && count >= 3) * trust);
   refined_mix(&found, &s->last, (1 - present) * (1 - row->dt));
+  found.level += row->rejected * (s->last.level - found.level);
   const float stuck = s->lively * present * flag(token->sample.change == 0);
   found.below = most(found.below, stuck * s->last.below);
   found.above = most(found.above, stuck * s->last.above);

@@ -86,7 +86,8 @@ INLINE void trends_correct(const TrendFilters *p, TrendState *s, float value, fl
     const float precision = fresh / (s->ll[i] + variance), pull = precision * (value - s->level[i]);
     const float left = variance * precision + (1 - fresh);
     const float shrink = p->short_of_one * precision, lv = s->lv[i], la = s->la[i];
-    s->level[i] += s->ll[i] * pull, s->velocity[i] += lv * pull, s->acceleration[i] += la * pull;
+    s->level[i] += s->ll[i] * precision * (value - s->level[i]);
+    s->velocity[i] += lv * pull, s->acceleration[i] += la * pull;
     s->ll[i] *= left, s->lv[i] *= left, s->la[i] *= left;
     s->vv[i] -= shrink * lv * lv;
     s->va[i] -= shrink * lv * la;
