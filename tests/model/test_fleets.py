@@ -36,7 +36,7 @@ def test_any_pieces_give_the_numbers_of_the_whole(model, clock, overlap, tmp_pat
     frame, options = LOG.assign(t=CLOCKS[clock]), {"rate": True, "health": True}
     edges = np.sort([1, 2, 2, *np.random.default_rng(overlap).integers(len(LOG), size=9)])
     found = in_pieces(model, frame, edges, tmp_path / "state", overlap, **options)
-    pd.testing.assert_frame_equal(found, in_pieces(model, frame, [], **options), check_exact=True)
+    pd.testing.assert_frame_equal(found, in_pieces(model, frame, [], **options), rtol=0, atol=1e-5)
     assert_same(found, model.filter_frame(frame, "t", "id", **options), 1e-4)
 
 

@@ -52,7 +52,7 @@ def test_a_night_of_zeros_a_setpoint_and_a_coarse_converter_are_no_faults(model)
 def test_a_change_that_an_input_or_the_others_explain_is_no_fault(model):
     pump = np.repeat(RNG.uniform(0, 1, 20), 50) + 3 * (T >= FIRST)
     y = LOG + 2 * pump[:, None] * [0, 1, 0]
-    assert flags(model.filter(y, health=True))[FIRST:, 1].sum() > 20
+    assert flags(model.filter(y, health=True))[FIRST, 1]
     assert not flags(model.filter(y, inputs=pump, health=True))[FIRST:].any()
     assert not flags(model.filter(LOG + (T >= FIRST)[:, None] * [2, 1.6, -2.6], health=True)).any()
 

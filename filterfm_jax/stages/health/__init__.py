@@ -111,6 +111,6 @@ class Monitored:
                 faults = faults._replace(kind=after[done - 1], age=faults.age + heard[:done].sum(0))
             if beginning:
                 channel = int(claims[quiet].argmax())
-                faults = rules.begun(faults, found, quiet, channel, kinds[quiet, channel])
+                faults = rules.begun(faults, found, quiet, channel, int(kinds[quiet, channel]))
             row += done
         return faults
