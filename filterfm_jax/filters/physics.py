@@ -23,17 +23,22 @@ _FURTHEST = 3.0  # In deviations of the record. Learned terms see no more.
 
 @dataclasses.dataclass(frozen=True)
 class Functions:
-    """`transition(x, u, dt, params)` and `observe(x, params)`. `angles` are channels that wrap."""
+    """`transition(x, u, dt, params)` and `observe(x, params)`. `angles` are channels that wrap.
+
+    They run in both precisions. An inner `jit` keeps a NumPy constant in the first that it saw.
+    """
 
     transition: Callable | None
     observe: Callable | None
     angles: tuple[int, ...] = ()
 
+    @jax.disable_jit()
     def moved(self, x: Array, u: Array, dt: Array, params: PyTree) -> Array:
         if self.transition is None:
             return x
         return jnp.asarray(self.transition(x, u if len(u) else None, dt, params), x.dtype)
 
+    @jax.disable_jit()
     def sensed(self, x: Array, params: PyTree) -> Array:
         return (
             x

@@ -18,6 +18,7 @@ for row in range(1, 1200):
     X[row] = 0.9 * X[row - 1] + 0.5 * U[row, 0] + 0.3 * RNG.standard_normal()
 Y = X[:, None] + 0.8 * RNG.standard_normal((1200, 1))
 Y[1:][RNG.random(1199) < 0.1] = np.nan
+OFFSET = np.zeros(1)  # A NumPy constant must serve in float64, and then under `jit`.
 START = {"memory": 0.5, "gain": 1.0, "unit": 1.0, "unused": 3.0}
 
 
@@ -26,7 +27,7 @@ def decay(x, u, dt, params):
 
 
 def sense(x, params):
-    return params["unit"] * x
+    return params["unit"] * x + OFFSET
 
 
 FUNCTIONS = {"transition": decay, "observe": sense}

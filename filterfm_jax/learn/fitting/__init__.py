@@ -113,7 +113,7 @@ def _start(given: npt.ArrayLike | None, functions: Functions, y: np.ndarray) -> 
         if given is None
         else given
     )
-    start = np.atleast_1d(as_floats(start, "initial_mean"))
+    start = np.array(as_floats(start, "initial_mean"), ndmin=1)
     if start.ndim > 1 or not 0 < len(start) <= MAX_STATES or not np.isfinite(start).all():
         raise ValueError(
             f"initial_mean must be 1 to {MAX_STATES} finite numbers, but has shape {start.shape}."
