@@ -27,11 +27,14 @@ def assert_kept(model, backend, y, inputs, folder, atol, **told):
     assert_close(*(mapped(lambda x: x[:cut], z) for z in (other, whole)), 1e-12)
     assert np.abs(other.value - whole.value).max() > 100 * atol
 
-    state = model.init(y.shape[1], num_inputs=inputs.shape[1], **told)
-    state, first = model.advance(state, y[:cut], inputs=inputs[:cut])
+    def pushes(rows):
+        return None if inputs is None else inputs[rows]
+
+    state = model.init(y.shape[1], num_inputs=0 if inputs is None else inputs.shape[1], **told)
+    state, first = model.advance(state, y[:cut], inputs=pushes(slice(cut)))
     model.save_state(state, folder / "state")
-    state, second = model.step(model.load_state(folder / "state"), y[cut], inputs=inputs[cut])
-    third = model.advance(state, y[cut + 1 :], inputs=inputs[cut + 1 :])[1]
+    state, second = model.step(model.load_state(folder / "state"), y[cut], inputs=pushes(cut))
+    third = model.advance(state, y[cut + 1 :], inputs=pushes(slice(cut + 1, None)))[1]
     assert_close(mapped(lambda *x: np.vstack(x), first, second, third), whole, atol)
 
     if backend == "jax":

@@ -116,10 +116,8 @@ def filtering(
         stage = Corrected(stage, weights.params["correction"], direction)
     if stage is core:
         return core
-    coloured = weights.params.get("correction", {}).get("coloured", np.zeros(len(channels)))
-    return Arbitrated(
-        stage, dataclasses.replace(core, name="plain"), tuple(traits.on_change.tolist()), coloured
-    )
+    plain = dataclasses.replace(core, name="plain")
+    return Arbitrated(stage, plain, tuple(traits.on_change.tolist()))
 
 
 def build(weights: Weights, options: Options, inner: Callable[..., Stage] = filtering) -> Stage:

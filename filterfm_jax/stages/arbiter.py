@@ -7,13 +7,11 @@ noise is its gain times the noise's variance (Stein). The smaller share counts.
 
 import dataclasses
 import sys
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.stages import recursions
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 
@@ -24,11 +22,10 @@ _KEPT = 1 - 1 / 300
 _FIRST_SHARE, _HABIT = 0.6, 5.0  # The first share counts as so much evidence.
 _FAVOUR = 1.2  # Anything under twice the best share still gains.
 _ALIKE = 0.5  # The correlation of the two estimates' errors.
-_COLOURED_SHARE = 0.75
 
 
-def _news(y: Numbers, ours: Answer, plain: Answer, coloured: Numbers) -> ByRow:
-    xp, told = namespace(y, ours, plain, coloured), plain.accepted(y) & (plain.noise > 0)
+def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
+    xp, told = namespace(y, ours, plain), plain.accepted(y) & (plain.noise > 0)
     assert ours.prior is not None and plain.prior is not None and plain.prior_width is not None
     told &= plain.prior_width > 0
 
@@ -43,14 +40,10 @@ def _news(y: Numbers, ours: Answer, plain: Answer, coloured: Numbers) -> ByRow:
 
     before, after = scaled(ours.prior - plain.prior), scaled(ours.value - plain.value)
     taken = gain(ours.value, ours.prior) - gain(plain.value, plain.prior)
-    pairs: Sequence = (
+    pairs = (
         (scaled(y - plain.prior) * before, before**2),
         (scaled(y - plain.value) * after - taken, after**2),
     )
-    # Two fair estimates differ by no more than the worse one's error, which its band gives.
-    error = scaled(plain.upper - plain.lower) / (2 * BAND_DEVIATIONS)
-    fair = _COLOURED_SHARE * xp.minimum(after**2, 2 * error**2), after**2
-    pairs = [[xp.where(coloured > 0, *x) for x in zip(fair, pair, strict=True)] for pair in pairs]
     return xp.stack([xp.stack(pair, 2) for pair in pairs], 2)
 
 
@@ -64,15 +57,11 @@ def _side(share: Numbers, ours: Numbers, plain: Numbers) -> Numbers:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Arbitrated:
-    """A channel that is `standing`, being logged on change, gets the plain answer.
-
-    Neither regression holds where the noise was `coloured`, so there only the distance counts.
-    """
+    """A channel that is `standing`, being logged on change, gets the plain answer."""
 
     adapted: Stage
     plain: Stage
     standing: tuple[bool, ...]
-    coloured: Numbers
 
     def init(self, start: Start) -> State:
         evidence = np.zeros((len(start.period), 2, 2, len(self.standing)), np.float32)
@@ -83,7 +72,7 @@ class Arbitrated:
         state, plain = self.plain.advance(state, rows)
         evidence = state["arbiter"]
         y = rows.y - plain.tones  # type: ignore[operator]
-        xp, news = namespace(evidence, rows, ours, plain), _news(y, ours, plain, self.coloured)
+        xp, news = namespace(evidence, rows, ours, plain), _news(y, ours, plain)
         if xp is not np:
             news = sys.modules["jax"].lax.stop_gradient(news)
         sums = recursions.linear(evidence, _KEPT, news)

@@ -72,11 +72,8 @@ def _step(
 
     unread, base = jnp.isnan(base.value), base.mapped(jnp.nan_to_num)
     believed = base.accepted(row.y)
-    hinted, own = (
-        jnp.nan_to_num(row.noise_std) ** 2,
-        jnp.isnan(row.noise_std) | (params.get("coloured", 0) > 0),
-    )
-    noise_var = jnp.where(own, equations.noise_var, hinted)
+    hinted = jnp.nan_to_num(row.noise_std) ** 2
+    noise_var = jnp.where(jnp.isnan(row.noise_std), equations.noise_var, hinted)
     belief = equations.update(prior, jnp.where(believed, row.y, jnp.nan), noise_var)[0]
     sound = jnp.isfinite(belief.cov).all() & jnp.isfinite(belief.mean).all()
     prior, belief = jax.tree.map(
@@ -86,9 +83,6 @@ def _step(
     assert base.prior is not None and base.prior_width is not None
     lead = (believed & (base.prior_width > 0)) * (prior.mean[:count] - base.prior)
     news = jnp.stack([jnp.nan_to_num(row.y) - base.prior, lead]) * lead / equations.noise_var
-    news *= 1 - params.get(
-        "coloured", 0
-    )  # There the better prior is the one that follows the noise.
     evidence = _KEPT * state.evidence + jax.lax.stop_gradient(news.clip(-1e6, 1e6))
     before, after = (
         2 * BAND_DEVIATIONS * jnp.sqrt(jnp.diag(x.cov)[:count].clip(1e-18)) for x in (prior, belief)

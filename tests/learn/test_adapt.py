@@ -1,3 +1,4 @@
+import chain_contract
 import jax
 import numpy as np
 import pandas as pd
@@ -137,25 +138,42 @@ def test_a_stream_gives_the_same_answer_across_a_restart(adapted, tmp_path):
     np.testing.assert_allclose(values, whole.value, rtol=0, atol=1e-3)
 
 
-def test_the_export_gives_the_same_answer(adapted):
+@pytest.fixture(scope="module")
+def near_zero(adapted):
     """Without the offset, which float32 cannot hold."""
+    correction = adapted.params["correction"]
+    centre = np.float32(np.float64(correction["centre"]).sum(0) - [OFFSET, 0])
+    correction = correction | {"centre": centre * np.float32([[1], [0]])}
+    params = {name: x for name, x in adapted.params.items() if name != "primer"}
+    return ffm.Model(params | {"correction": correction}, adapted.description, "")
+
+
+@pytest.mark.parametrize("backend", chain_contract.BACKENDS)
+def test_the_contract_is_kept(near_zero, backend, tmp_path):
+    _, (y,), (force,) = spring(1, 6, 150)
+    told = {"keep_outliers": True, "bounds": (-2, None), "max_rate": [np.nan, 500]}
+    chain_contract.assert_kept(near_zero, backend, y - [OFFSET, 0], force, tmp_path, 5e-3, **told)
+
+
+def test_the_export_gives_the_same_answer(near_zero):
     _, (y,), (force,) = spring(1, 6, 24)
     y = np.float32(y - [OFFSET, 0])
-    correction = adapted.params["correction"]
-    centre = np.float32(np.float64(correction["centre"]).sum(0) - [OFFSET, 0]) * np.float32(
-        [[1], [0]]
-    )
-    params = {k: x for k, x in adapted.params.items() if k != "primer"}
-    adapted = ffm.Model(
-        params | {"correction": correction | {"centre": centre}}, adapted.description, ""
-    )
-    step = jax.export.deserialize(adapted.export(2).serialize())
+    step = jax.export.deserialize(near_zero.export(2).serialize())
     call = jax.jit(step.call)
     state, unknown = np.zeros(step.in_avals[0].shape, np.float32), np.full(2, np.nan, np.float32)
-    expected = adapted.filter(y, inputs=force).value
+    expected = near_zero.filter(y, inputs=force).value
     for row, push, wanted in zip(y, force.astype(np.float32), expected, strict=True):
         state, found = call(state, row, unknown[0], unknown, push)
         assert np.asarray(found["value"]) == pytest.approx(wanted, abs=0.02 * NOISE)
+
+
+def test_it_can_be_fine_tuned_and_keeps_its_gain_and_its_core(model, adapted, tmp_path):
+    (x, y, force), (truth, new, push) = spring(10, 7), spring(8, 8)
+    ffm.finetune(adapted, y, 3 * x[..., 1:], inputs=force, steps=5).save(tmp_path / "both")
+    both = ffm.load(tmp_path / "both")
+    blank = 3 * rmse(model.filter(new, inputs=push).value[..., 1], truth[..., 1])
+    assert rmse(both.filter(new, inputs=push).value, 3 * truth[..., 1:]) < 0.8 * blank
+    assert both.backend == model.backend
 
 
 def test_the_command_finds_its_columns_and_inputs_by_name(learned, capsys):

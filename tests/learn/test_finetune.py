@@ -2,6 +2,7 @@
 
 import io
 
+import chain_contract
 import jax
 import numpy as np
 import pandas as pd
@@ -71,6 +72,13 @@ def test_it_streams_and_saves_like_any_model(tuned, tmp_path):
     assert ffm.load(tmp_path / "copy").fingerprint == tuned.fingerprint
     last = tuned.step(tuned.load_state(tmp_path / "state"), y[-1])[1]
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[-1], 1e-9, 0.02), last, whole)
+
+
+@pytest.mark.parametrize("backend", chain_contract.BACKENDS)
+def test_the_contract_is_kept(tuned, backend, tmp_path):
+    """The first state is so far from zero that float32 holds it only to a half."""
+    y = recording(2)[1][0, :150]
+    chain_contract.assert_kept(tuned, backend, y, None, tmp_path, 0.5, keep_outliers=True)
 
 
 def test_tables_are_matched_by_name(tuned, folder, tmp_path, monkeypatch, capsys):

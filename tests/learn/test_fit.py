@@ -71,6 +71,21 @@ def test_its_band_is_honest_and_a_lost_track_is_found_again(fitted):
     assert misses[612:].max() < 2.5
 
 
+def test_what_is_left_out_is_learned_and_a_hidden_state_keeps_its_meaning():
+    """The equations know of the push, but not of the friction. Only the place is read."""
+    push, x = RNG.standard_normal(75).repeat(20), np.zeros((1500, 2))
+
+    def coast(x, u, dt, params):
+        return jnp.array([x[0] + 0.2 * x[1], x[1] + 0.2 * u[0]])
+
+    for n in range(1, 1500):
+        x[n] = x[n - 1] + 0.2 * np.array([x[n - 1, 1], push[n] - 0.3 * x[n - 1, 1]])
+    y = x[:, :1] + 0.5 * RNG.standard_normal((1500, 1))
+    cart = ffm.fit(y, None, push, transition=coast, observe=lambda x, _: x[0], initial_mean=[0, 0])
+    assert "a bias and a damping" in cart.description.settings["learned"]
+    assert rmse(cart.filter(y, inputs=push).value[50:, 1], x[50:, 1]) < 0.03 * x[:, 1].std()
+
+
 def test_it_keeps_the_contract(fitted, tmp_path):
     chain_contract.assert_kept(fitted, "native", Y[:150], U[:150], tmp_path, 1e-4)
 

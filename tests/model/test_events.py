@@ -22,7 +22,7 @@ def case(name):
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("on_off_load", 2), ("brief_real_peaks", 1.2), ("sawtooth", 2), ("quantised_ramp", 0.6)],
+    [("on_off_load", 0.5), ("brief_real_peaks", 0.5), ("sawtooth", 0.35), ("quantised_ramp", 0.5)],
 )
 def test_recurring_events_are_learned(model, name, most):
     y, x = case(name)
@@ -30,12 +30,14 @@ def test_recurring_events_are_learned(model, name, most):
     assert rmse(model.filter(y).value[late], x[late]) < most * rmse(y[late], x[late])
 
 
-@pytest.mark.parametrize(
-    "name", ["on_off_load", "brief_real_peaks", "sawtooth", "one_step", "drop_to_zero"]
-)
+SMOOTHED = {"on_off_load": 0.5, "brief_real_peaks": 0.35, "sawtooth": 0.5}
+SMOOTHED |= {"one_step": 0.3, "drop_to_zero": 0.3}
+
+
+@pytest.mark.parametrize("name", SMOOTHED)
 def test_the_smoother_keeps_real_events(model, name):
     y, x = case(name)
-    assert rmse(model.smooth(y).value, x) < rmse(y, x)
+    assert rmse(model.smooth(y).value, x) < SMOOTHED[name] * rmse(y, x)
 
 
 def test_equal_readings_are_no_proof_of_a_noiseless_sensor(model):

@@ -65,7 +65,10 @@ def test_dask_outlives_a_killed_worker_and_loads_no_jax(model, expected, tmp_pat
         return partition
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        Client(cluster) as client,
+    ):
         found = model.filter_frame(dd.from_pandas(SHUFFLED, 6), **OPTIONS)
         computed = found.map_partitions(dying, meta=found).compute()
         assert (tmp_path / "died").exists()

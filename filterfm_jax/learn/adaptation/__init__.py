@@ -72,10 +72,7 @@ def adapt_recordings(
     chain.check(model, "adapt")
     base = model.pretrained
     record, rng = records.checked(recordings), np.random.default_rng(seed)
-    (runs, coloured), taught = (
-        _whitened(base, record.training + record.held_out),
-        len(record.training),
-    )
+    runs, taught = _whitened(base, record.training + record.held_out), len(record.training)
     record = record._replace(training=runs[:taught], held_out=runs[taught:])
     channels, count = runs[0].y.shape[1], runs[0].inputs.shape[1]
     settings = base.description.settings | {
@@ -126,8 +123,6 @@ def adapt_recordings(
         if "correction" in best.additions:
             best.additions["correction"]["share"] *= white
         best = best if white.any() else plain
-    if "correction" in best.additions and coloured.any():
-        best.additions["correction"]["coloured"] = coloured.astype(np.float32)
 
     rival, own = trial.first, model.description.settings
     if "adapted" in model.kinds and (own["num_channels"], own.get("num_inputs", 0)) == (
@@ -176,17 +171,15 @@ def _smoothed(base: Weights, runs: list[Rows]) -> list[Answer]:
     return found
 
 
-def _whitened(base: Weights, runs: list[Rows]) -> tuple[list[Rows], Bool[np.ndarray, "channels"]]:
-    """Coloured noise would be learned as signal. Also says which channels had it."""
+def _whitened(base: Weights, runs: list[Rows]) -> list[Rows]:
+    """Coloured noise would be learned as signal."""
     channels = runs[0].y.shape[1]
     if base.unrefined is base:
-        return runs, np.zeros(channels, bool)
+        return runs
     smoother = Smoother(base, Options(channels, runs[0].inputs.shape[1]), range(channels))
     added = [smoother.whitened(rows.at(None), np.ones(1))[1][0] for rows in runs]
     coloured = np.mean([x.any(0) for x in added], axis=0) > 0.5
-    return [
-        x._replace(y=x.y + coloured * more) for x, more in zip(runs, added, strict=True)
-    ], coloured
+    return [x._replace(y=x.y + coloured * more) for x, more in zip(runs, added, strict=True)]
 
 
 def _look_white(runs: list[Rows], smoothed: list[Answer]) -> Bool[np.ndarray, "channels"]:

@@ -188,19 +188,29 @@ class _Fitting:
             {"slip_var": np.eye(count)} if np.any(own.slip_var) else {}
         )
         if terms is not None:
-            # A unit changes a state, or its hidden rate, by a tenth of its spread in a stride.
-            acted_on = (
-                own.spread[count:]
-                if len(own.rate_var) and self.search.functions.transition is None
-                else own.spread
-            )
-            sized = terms * (acted_on[:count, None] / (10 * self.logs.period * self.logs.stride))
+            sized = terms * self._term_sizes(point)[:, None]
             places = np.argwhere(terms)
             kinds = np.arange(len(places)) if count <= _FEW else np.sign(places[:, 1])
             columns = np.zeros((*terms.shape, kinds.max() + 1))
             columns[*places.T, kinds] = sized[*places.T]
             directions["linear"] = columns.reshape(terms.size, -1)
         return Space.of(point, directions)
+
+    def _term_sizes(self, point: Point) -> np.ndarray:
+        """A unit changes a state, or its hidden rate, by a tenth of its spread in a stride.
+
+        What a transition leaves out shows as process noise, so a term is no larger than that.
+        An exact equation thus stays exact, and a hidden state keeps its meaning.
+        """
+        own, count = point.learned, len(point.learned.start_mean)
+        stride, rated = self.logs.period * self.logs.stride, len(own.rate_var)
+        if self.search.functions.transition is None:
+            return own.spread[rated : rated + count] / (10 * stride)
+        mean = np.asarray(_tracked(self.search.functions, point, self.search.rows)[0])
+        changes = np.diff(mean[:, :count], axis=0)[~self.logs.rows.opens[1:]]
+        slip = own.slip_var * np.nan_to_num(changes**2).mean(0) / self.logs.period
+        left_out = (own.process_var + slip) / stride + (own.rate_var if rated else 0)
+        return np.minimum(own.spread[:count] / (10 * stride), np.sqrt(left_out))
 
     def _centred(self, point: Point) -> Point:
         """With the start that smoothing finds, and the states' own centres and spreads."""
