@@ -116,7 +116,5 @@ COARSE = 0.4  # A sensor that repeats more often than this is coarse, and not st
 LONE_STAIR = 20.0  # In usual changes. Such a change is a jump, and no sign of noise.
 TRAVEL_SPANS = (3000.0, 600.0)  # The readings behind the estimate's mean, and its distance from it.
 WHITE_ENOUGH = 1.5  # Noise beyond so many times the first network's is coloured.
-LARGER_SIGNAL = (
-    0.7,
-    1.4,
-)  # That distance over the coloured noise: from no signal, to a larger one.
+LARGER_SIGNAL = (0.7, 1.4)  # That distance over the coloured noise: from no signal, to one.
+SHORT_GAP = (8.0, 0.35)  # Within so many intervals, the rate may mend a gap by this share of noise.

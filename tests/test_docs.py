@@ -44,7 +44,8 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
         for name, anchor in links:
-            assert (target := page.parent / name if name else page).exists(), (page.name, name)
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
             text = target.read_text(encoding="utf-8") if anchor else ""
             titles = (re.sub(r"[^\w -]", "", x.lower()) for x in re.findall(r"(?m)^#+ (.*)", text))
             assert not anchor or anchor in {x.replace(" ", "-") for x in titles}, (

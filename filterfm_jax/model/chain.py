@@ -4,8 +4,6 @@ import dataclasses
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from filterfm_jax.model.options import OPTIONS, Options
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.arbiter import Arbitrated

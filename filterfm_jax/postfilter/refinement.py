@@ -125,6 +125,17 @@ def _mixed(a: Refined, b: Refined, share: Signals) -> Refined:
     return jax.tree.map(lambda x, y: (1 - share) * x + jnp.where(share > 0, share * y, 0), a, b)
 
 
+def _coasted(
+    found: Refined, last: Refined, evidence: Evidence, row: Heard, empty: Flags
+) -> Refined:
+    """A short gap follows the estimated rate, unless that is far off, as in a fast oscillation."""
+    slope = row.rate + found.rate - row.dt / 2 * (row.acceleration + found.acceleration)
+    pull = bounded(last.level - row.motion + bounded(row.dt * slope) - found.level)
+    share = empty * jnp.maximum(1 - evidence.elapsed / row.stride / c.SHORT_GAP[0], 0)
+    room = jnp.maximum(2 * c.SHORT_GAP[1] * row.noise - jnp.abs(pull), 0)
+    return found._replace(level=found.level + share * pull.clip(-room, room))
+
+
 def _finished(state: RefinementState, found: Refined, row: Setting, rejected: Signals) -> Refined:
     """An empty row or an outlier continues the last correction. A stuck band does not narrow."""
     last, stuck = state.last, state.lively * row.present * (row.habits.change == 0)
@@ -151,7 +162,9 @@ def run(
         evidence = postfilter.analysis.step(state.evidence, heard)
         proposed = _proposed(postfilter, params, evidence, heard, rough.stair)
         travel = _travelled(state.travel, proposed, evidence, heard)
-        found = _finished(state, _trusted(proposed, travel, evidence, heard), row, heard.rejected)
+        found = _trusted(proposed, travel, evidence, heard)
+        found = _coasted(found, state.last, evidence, heard, ~row.present)
+        found = _finished(state, found, row, heard.rejected)
         motion = heard.motion + found.level - state.last.level
         residual = (1 - heard.rejected) * (heard.residual - found.level)
         whole = found._replace(

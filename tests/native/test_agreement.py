@@ -143,6 +143,7 @@ def test_parameters_that_do_not_fit_are_named(model, change, message):
 
 def test_jax_runs_what_the_core_cannot():
     assert ffm.load("v1").backend == "jax"
+    assert (ffm.load("v2").backend, ffm.load().unrefined.backend) == ("native", "native")
     with pytest.raises(ValueError, match="native core cannot run this model"):
         ffm.load("v1", backend="native")
 
