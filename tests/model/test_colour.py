@@ -5,6 +5,7 @@ import pytest
 from scipy import signal
 
 import filterfm_jax as ffm
+from experiments.scores import gauntlet
 from filterfm_jax.evaluation.metrics import coverage, rmse
 
 ROWS = np.arange(4000)
@@ -76,3 +77,11 @@ def test_tones_removes_a_drifting_mains_and_its_harmonic(model, call):
     y = SLOW + 2 * np.sin(phase) + 0.6 * np.sin(3 * phase + 1) + 0.1 * NOISE
     assert rmse(getattr(model, call)(y, times=t, tones=[50]).value[LATE], SLOW[LATE]) < 0.15
     assert "pass tones=[50.1]" in ffm.assess(model, y, times=t)["warnings"][0]
+
+
+@pytest.mark.parametrize(("seed", "case"), [(2, 18), (2, 82), (2, 152), (3, 124), (4, 139)])
+def test_the_smoother_leaves_a_rough_signal_with_little_noise_alone(model, seed, case):
+    """Random walks and daylight, in which the post-filter suspects coloured noise."""
+    drawn = gauntlet.draw(seed, case)
+    found = model.smooth(drawn.readings[:, 0])
+    assert gauntlet.score(drawn, found.value, found.lower, found.upper)[0] < 1.1

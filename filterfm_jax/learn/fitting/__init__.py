@@ -78,8 +78,10 @@ def fit(
         record.check_functions(
             functions, start, params, guess.input_scales(logs)[0], logs.period, channels
         )
-        fitting = _Fitting(Search(functions, jax.device_put(logs.rows), bar.update), logs, free)
-        found, parts = fitting.run(start, params)
+        fitting = _Fitting(
+            Search(functions, jax.device_put(logs.rows), bar.update), logs, free, start
+        )
+        found, parts = fitting.run(params)
         (learned, params), unseen = fitting.finished(found.point)
         physics = Physics(learned, standard_errors(found), functions)
     names = names or list(column_names(y)) * (observe is None)
@@ -169,6 +171,12 @@ class _Fitting:
     search: Search
     logs: Record
     free: np.ndarray
+    start: np.ndarray
+
+    @property
+    def _learns_start(self) -> bool:
+        """Only many runs can tell how their starts are spread."""
+        return self.logs.rows.opens.sum() >= _MANY_RUNS
 
     def _space(self, point: Point, terms: np.ndarray | None) -> Space:
         """`terms` marks the linear ones that are free."""
@@ -187,6 +195,9 @@ class _Fitting:
         directions |= {"params": self.free} | (
             {"slip_var": np.eye(count)} if np.any(own.slip_var) else {}
         )
+        if self._learns_start:
+            directions["start_var"] = each(own.start_var)
+            directions |= {"start_mean": np.diag(own.spread[:count])} if count <= _FEW else {}
         if terms is not None:
             sized = terms * self._term_sizes(point)[:, None]
             places = np.argwhere(terms)
@@ -218,10 +229,15 @@ class _Fitting:
         own, count, opens = point.learned, len(point.learned.start_mean), self.logs.rows.opens
         if not np.isfinite(mean).all():
             return point
-        own = own._replace(
-            start_mean=mean[opens, :count].mean(0),
-            start_var=np.maximum(own.start_var, mean[opens, :count].var(0)),
-        )
+        starts = mean[opens, :count]
+        if not self._learns_start:
+            own = own._replace(
+                start_mean=starts.mean(0), start_var=np.maximum(own.start_var, starts.var(0))
+            )
+        elif count > _FEW:  # James and Stein's share of the way from the caller's start.
+            away = starts.mean(0) - self.start
+            evidence = np.mean(away**2 * len(starts) / starts.var(0, ddof=1).clip(1e-300))
+            own = own._replace(start_mean=self.start + (1 - 1 / max(evidence, 1)) * away)
         if not np.any(own.linear):
             inputs, spread = (
                 slice(mean.shape[1], None),
@@ -240,8 +256,9 @@ class _Fitting:
         )
         return bool(gains.sum() > max(_CLEARLY * gains.std() * len(gains) ** 0.5, _LEAST_GAIN))
 
-    def run(self, start: np.ndarray, params: PyTree) -> tuple[Found, list[str]]:
-        search, logs, taught, count = self.search, self.logs, ~self.logs.held_out, len(start)
+    def run(self, params: PyTree) -> tuple[Found, list[str]]:
+        search, logs, start = self.search, self.logs, self.start
+        taught, count = ~logs.held_out, len(start)
         first, moving = (
             guess.first(start, guess.resolution(search.functions, params, start, logs), logs),
             search.functions.transition is not None,
@@ -301,8 +318,11 @@ class _Fitting:
         unseen = np.flatnonzero(doubled[end, :count] - filtered[end] > 0.1 * own.start_var).tolist()
         usual, between = np.median(filtered, 0), mean[opens].var(0) + variance[opens].mean(0)
         search_var = np.minimum(mean.var(0), 2500 * usual) + 25 * usual
-        start_var = between if opens.sum() >= _MANY_RUNS else np.maximum(between, 25 * usual)
-        own = own._replace(
-            start_mean=mean[opens].mean(0), start_var=start_var, search_var=search_var
-        )
+        if self._learns_start:  # A new run's start is also unsure by what these could not tell.
+            own = own._replace(start_var=own.start_var + (2 * between + usual) / opens.sum())
+        else:
+            own = own._replace(
+                start_mean=mean[opens].mean(0), start_var=np.maximum(between, 25 * usual)
+            )
+        own = own._replace(search_var=search_var)
         return jax.tree.map(np.asarray, Point(own, point.params)), unseen

@@ -65,7 +65,7 @@ def check_functions(
 def of(recording: Recording, most_rows: int) -> Record:
     """Of long logs it keeps the first rows, since only their start is known."""
     given, runs = jax.tree.map(np.asarray, recording.rows), []
-    each = max(most_rows // len(given.y), min(given.y.shape[1], 200))
+    each = max(most_rows // len(given.y), min(given.y.shape[1], 50))
     for series in range(min(len(given.y), max(most_rows // each, 1))):
         if len(read := np.flatnonzero(np.isfinite(given.y[series]).any(1))):
             runs.append(given.at(series, slice(min(read[-1] + 1, each))))

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 from filterfm_jax.filters.gaussian import Innovation
 from filterfm_jax.filters.physics import Functions, Learned, Row, Tracker
 
-LOGARITHMIC = ("noise_var", "process_var", "slip_var", "rate_var", "rate_time")
+LOGARITHMIC = ("noise_var", "process_var", "slip_var", "rate_var", "rate_time", "start_var")
 _LOG_PRIOR, _LINEAR_PRIOR = 8.0, 3.0  # Deviations about the start. They only keep it in bounds.
 _LONGEST_LOG_STEP = 3.0
 _CONVERGED = 0.05  # The gain that is still expected, in the log likelihood.
@@ -42,7 +42,7 @@ class Space(NamedTuple):
 
     @classmethod
     def of(cls, start: Point, directions: dict[str, np.ndarray]) -> "Space":
-        priors = {"params": 0.0, "linear": _LINEAR_PRIOR**-2}
+        priors = {"params": 0.0, "linear": _LINEAR_PRIOR**-2, "start_mean": 1.0}
         kept = {name: x for name, x in sorted(directions.items()) if x.size}
         precision = [
             np.full(x.shape[1], priors.get(name, _LOG_PRIOR**-2)) for name, x in kept.items()
@@ -63,8 +63,10 @@ class Space(NamedTuple):
             for name in LOGARITHMIC
             if name in changes
         }
-        if "linear" in changes:
-            moved["linear"] = learned.linear + changes["linear"].reshape(learned.linear.shape)
+        for name in {"linear", "start_mean"} & set(changes):
+            moved[name] = getattr(learned, name) + changes[name].reshape(
+                getattr(learned, name).shape
+            )
         return Point(learned._replace(**moved), restored(flat + changes.get("params", 0)))
 
 

@@ -15,6 +15,8 @@ from filterfm_jax.stages.protocol import Answer
 Curve = Float[np.ndarray, "_"]
 _LEAST_READINGS, _SEGMENT = 64, 48
 _COLOURED = 2.2  # The noise's power at one end of the spectrum, over that at the other.
+_TAKEN = 0.7  # What the causal filter takes off where it is sure, as a share of the noise.
+_FLAT = 1.25  # The most that a plateau's power falls in an octave. A random walk's falls fourfold.
 
 
 def _spectrum(x: Curve) -> Curve:
@@ -25,6 +27,16 @@ def _spectrum(x: Curve) -> Curve:
     return ndimage.gaussian_filter1d(levels, 1.0, mode="nearest")
 
 
+def _has_plateau(x: Curve, level: float) -> bool:
+    """Whether the spectrum is flat for an octave, before it falls well below that level."""
+    length = min(256, len(x) // 2)
+    segments = {"nperseg": length, "noverlap": 3 * length // 4, "detrend": "linear"}
+    power = np.median(signal.spectrogram(x, window="hann", **segments)[2], 1) / np.log(4)
+    power = ndimage.uniform_filter1d(power, 5, mode="nearest")
+    lower = np.arange(3, max((np.argmax(power[3:] < level / 4) + 3) // 2, 3) + 1)
+    return bool((power[lower] < _FLAT * power[2 * lower]).any())
+
+
 def _stretched(levels: Curve, count: int) -> Curve:
     return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(levels)), levels)
 
@@ -33,10 +45,15 @@ def _change(y: Curve, found: Answer, wraps: bool, seed: int) -> Curve:
     """For one channel's fresh readings, whose `noise_time` counts readings."""
     residual = (found.rejected <= 0.5) * (y - found.value)
     readings, late = found.value + residual, slice(len(y) // 3, None)
-    spectrum = _spectrum(np.unwrap(readings) if wraps else readings)
+    readings = np.unwrap(readings) if wraps else readings
+    spectrum = _spectrum(readings)
     time = np.median(np.asarray(found.noise_time)[late])
     level = np.median((found.noise**2 * np.asarray(found.noise_time))[late])
     if time > 1 and level > _COLOURED * spectrum[-4:].mean() and spectrum.any():
+        # A rough signal can pass for such noise, and would be smoothed away.
+        sure = residual[late].std() > _TAKEN * np.median(found.noise[late])
+        if not sure and not _has_plateau(readings, level):
+            return np.zeros(len(y))
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], len(y))
         return fft.idct(signs * np.sqrt(_stretched(level - spectrum, len(y)).clip(0)), norm="ortho")
     valley = int(spectrum[: len(spectrum) // 2].argmin())
