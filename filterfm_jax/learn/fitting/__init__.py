@@ -176,7 +176,7 @@ class _Fitting:
     @property
     def _learns_start(self) -> bool:
         """Only many runs can tell how their starts are spread."""
-        return self.logs.rows.opens.sum() >= _MANY_RUNS
+        return bool(self.logs.rows.opens.sum() >= _MANY_RUNS)
 
     def _space(self, point: Point, terms: np.ndarray | None) -> Space:
         """`terms` marks the linear ones that are free."""
@@ -196,7 +196,7 @@ class _Fitting:
             {"slip_var": np.eye(count)} if np.any(own.slip_var) else {}
         )
         if self._learns_start:
-            directions["start_var"] = each(own.start_var)
+            directions["start_var"] = each(np.asarray(own.start_var))
             directions |= {"start_mean": np.diag(own.spread[:count])} if count <= _FEW else {}
         if terms is not None:
             sized = terms * self._term_sizes(point)[:, None]
@@ -216,7 +216,7 @@ class _Fitting:
         own, count = point.learned, len(point.learned.start_mean)
         stride, rated = self.logs.period * self.logs.stride, len(own.rate_var)
         if self.search.functions.transition is None:
-            return own.spread[rated : rated + count] / (10 * stride)
+            return np.asarray(own.spread)[rated : rated + count] / (10 * stride)
         mean = np.asarray(_tracked(self.search.functions, point, self.search.rows)[0])
         changes = np.diff(mean[:, :count], axis=0)[~self.logs.rows.opens[1:]]
         slip = own.slip_var * np.nan_to_num(changes**2).mean(0) / self.logs.period

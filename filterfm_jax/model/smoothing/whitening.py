@@ -33,7 +33,7 @@ def _has_plateau(x: Curve, level: float) -> bool:
     segments = {"nperseg": length, "noverlap": 3 * length // 4, "detrend": "linear"}
     power = np.median(signal.spectrogram(x, window="hann", **segments)[2], 1) / np.log(4)
     power = ndimage.uniform_filter1d(power, 5, mode="nearest")
-    lower = np.arange(3, max((np.argmax(power[3:] < level / 4) + 3) // 2, 3) + 1)
+    lower = np.arange(3, max((int(np.argmax(power[3:] < level / 4)) + 3) // 2, 3) + 1)
     return bool((power[lower] < _FLAT * power[2 * lower]).any())
 
 
