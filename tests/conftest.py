@@ -8,6 +8,10 @@ import pytest
 import typechecker
 from hypothesis import settings
 
+SLOW = """gpu adapt runs gradients agreement docs notebooks finetune tasks released paper baselines
+embedding contract studies lazy_frames revision_2 equation_filters fit corpus chains benchmarks
+predictors loop"""
+
 typechecker.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,11 +33,14 @@ def pytest_configure(config):
     use_compilation_cache()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that no worker is left with one at the end."""
-    slow = "gpu runs gradients released tasks contract notebooks agreement paper adapt finetune"
-    rank = {f"test_{name}.py": index for index, name in enumerate(slow.split())}
+    """Marks the slow files, and puts them first, so that no worker is left with one at the end."""
+    rank = {f"test_{name}.py": index for index, name in enumerate(SLOW.split())}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+    for item in items:
+        if item.path.name in rank:
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup():

@@ -49,6 +49,10 @@ class Weights:
         given = params, Description.of(description), fingerprint, jax_only, is_default, physics
         vars(self).update(zip((x.name for x in dataclasses.fields(self)), given, strict=True))
 
+    def __reduce__(self) -> tuple[type["Weights"], tuple[object, ...]]:
+        """Without what earlier calls have cached, which would bring JAX to a cluster's workers."""
+        return Weights, tuple(getattr(self, x.name) for x in dataclasses.fields(self))
+
     @property
     def config(self) -> ModelConfig:
         return self.description.config

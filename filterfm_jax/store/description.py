@@ -29,6 +29,9 @@ class Description:
         preset = next(name for name, kind in PRESETS.items() if type(config).__name__ == kind)
         return cls(preset, json.dumps(to_dict(config)))
 
+    def __reduce__(self) -> tuple[type["Description"], tuple[str, str]]:
+        return Description, (self.preset, self.text)
+
     @functools.cached_property
     def settings(self) -> dict:
         """What the model is, leaving out how it is run."""

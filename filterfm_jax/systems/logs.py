@@ -20,7 +20,7 @@ def _levels(rng: Generator, steps: int) -> Signals:
     hold = log_uniform(rng, 10, min(600, steps / 2))
     lengths = hold * np.exp(rng.choice([0, 0.3, 1]) * rng.normal(size=int(3 * steps / hold) + 9))
     count = np.searchsorted(np.cumsum(lengths.clip(5)), np.arange(steps) + rng.uniform(0, hold))
-    choices = np.arange(len(lengths) + 1) % 2, rng.normal(size=len(lengths) + 1)
+    choices = np.arange(len(lengths) + 1) % 2.0, rng.normal(size=len(lengths) + 1)
     x = [*choices, np.round(1.5 * choices[1]), np.cumsum(choices[1])][rng.integers(4)][count]
     if rng.random() < 0.4:
         x = signal.lfilter([1], [1, -np.exp(-1 / log_uniform(rng, 1, hold))], x - x[0])

@@ -15,7 +15,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from filterfm_jax import atomic
-from filterfm_jax.cli import filter_file, live
+from filterfm_jax.cli import destination, filter_file, live
 from filterfm_jax.cli.main import main
 from filterfm_jax.store.tensors import read_arrays
 from filterfm_jax.tables import limits
@@ -224,7 +224,7 @@ def test_a_replaced_file_keeps_its_mode_is_synced_and_may_be_read_only(monkeypat
 
 def test_sigterm_leaves_no_partial_file_and_our_bugs_are_not_the_users(monkeypatch):
     monkeypatch.setattr(
-        filter_file, "write_csv", lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+        destination, "write_csv", lambda *_, **__: signal.raise_signal(signal.SIGTERM)
     )
     assert main(["filter", "in.csv", "-o", "out.csv"]) == 143
     assert os.listdir() == ["in.csv"]

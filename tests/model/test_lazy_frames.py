@@ -7,6 +7,7 @@ import sys
 import time
 
 import dask.dataframe as dd
+import jax
 import pandas as pd
 import polars as pl
 import pytest
@@ -64,6 +65,8 @@ def test_dask_outlives_a_killed_worker_and_loads_no_jax(model, expected, tmp_pat
             os.kill(os.getpid(), signal.SIGKILL)
         return partition
 
+    jax.jit(model.filter)(LOG[["a"]].to_numpy())  # What this caches must stay behind.
+    assert model.config.postfilter
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
@@ -86,6 +89,7 @@ def test_spark_in_local_mode(model, expected, tmp_path, monkeypatch):
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # Spark would keep Ctrl-C for good.
     SHUFFLED.to_parquet("log.parquet", coerce_timestamps="us")
     with (
         SparkSession.builder.master("local[2]")

@@ -69,13 +69,19 @@ def test_a_forecast_follows_the_inputs_to_come(model):
 
 
 def test_two_sensors_beat_each_alone_and_keep_to_the_first(model):
-    found = model.filter(PAIR + np.array([0, 5]), same=[(0, 1)])
-    np.testing.assert_array_equal(found.value[:, 0], found.value[:, 1])
-    alone = min(rmse(model.filter(PAIR[:, n]).value[200:], MOTION[200:]) for n in range(2))
-    assert rmse(found.value[200:, 0], MOTION[200:]) < 0.9 * alone
-    np.testing.assert_allclose(np.median(found.noise[200:, 0]), 0.3, rtol=0.2)
-    turned = model.filter(PAIR + np.array([0, 5]), same=[(1, 0)]).value[200:, 0]
-    assert rmse(turned, MOTION[200:] + 5) < 0.9 * alone
+    """Over many draws, since the offset that is learned from one is off by chance."""
+    pairs = MOTION[:, None] + [0.3, 0.05] * np.random.default_rng(0).standard_normal((16, 1500, 2))
+    pairs[:, np.arange(1500) % 10 > 0, 1] = np.nan
+    found = model.filter(pairs + np.array([0, 5]), same=[(0, 1)])
+    np.testing.assert_array_equal(found.value[..., 0], found.value[..., 1])
+    singly = (model.filter(pairs[..., [n]]).value[:, 200:, 0] for n in range(2))
+    alone = np.min([rmse(x, MOTION[200:], 1) for x in singly], axis=0)
+    np.testing.assert_allclose(np.median(found.noise[:, 200:, 0], axis=1), 0.3, rtol=0.2)
+    turned = model.filter(pairs + np.array([0, 5]), same=[(1, 0)]).value - 5
+    for fused in (found.value, turned):
+        ratios = rmse(fused[:, 200:, 0], MOTION[200:], 1) / alone
+        assert ratios.mean() < 0.9
+        assert ratios.max() < 1
 
 
 @pytest.mark.parametrize("sensor", [0, 1])

@@ -82,15 +82,16 @@ def test_the_post_filter_learns_above_a_frozen_network(tmp_path):
         pretrain.postfilter(),
         data=pretrain.smoke().data,
         buckets=((1, 480, 300, 1),),
-        steps=120,
-        validate_every=120,
+        steps=400,
+        validate_every=400,
+        log_every=80,
         warmup_steps=5,
         batch_size=48,
         validation_batches=6,
     )
     progress, frozen = loop.train(config, plan.make_task(config), tmp_path), ffm.load("v2")
     log = [json.loads(x) for x in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert log[0]["level"] < -0.01 and progress.best_score < 0.05
+    assert log[4]["level"] < -0.03 and progress.best_score < 0.05
     trained = ffm.load(tmp_path / "model")
     assert trained.config == config.model and trained.backend == frozen.backend
     jax.tree.map(np.testing.assert_array_equal, trained.unrefined.params, frozen.params)

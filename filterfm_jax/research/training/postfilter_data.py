@@ -50,7 +50,7 @@ def _observed(
         evidence = analysis.step(evidence, row)
         return (taken, rough, evidence, chosen(wanted, (evidence, row), kept)), None
 
-    def stretch(carry: tuple, *rows: Array) -> tuple[tuple, tuple]:
+    def stretch(carry: tuple, *rows: Sample | Heard | Array) -> tuple[tuple, tuple]:
         carry = scan_steps(step, carry, *rows)[0]
         state, row = carry[3]
         return carry, (tokenise(state, row), state.unit, row.stride)
