@@ -33,6 +33,15 @@ def test_the_example_builds_and_gives_the_packages_answer(model, source, tmp_pat
     assert not [line for line in core.splitlines() if line[17:18] in ("b", "B", "d", "D")]
 
 
+def test_more_room_for_predictors_changes_no_answer(model, source, tmp_path):
+    sources = [source / f"{name}.c" for name in ("example", "filterfm", "weights")]
+    subprocess.run(["cc", "-DFFM_SCORED_BLOCKS=3", *sources, "-lm"], check=True, cwd=tmp_path)
+    y = np.sin(np.arange(300)[:, None] * [0.1, 0.2]) + np.random.default_rng(0).random((300, 2))
+    given = " ".join(map(repr, y.ravel().tolist()))
+    printed = subprocess.check_output([tmp_path / "a.out", "2"], input=given, text=True).split()
+    np.testing.assert_allclose(np.float64(printed[::3]), model.filter(y).value.ravel(), atol=1e-3)
+
+
 def test_rough_streams_and_damaged_states_pass_the_sanitisers(source, tmp_path):
     checks = "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
     sources = Path(__file__).with_name("harness.c"), source / "filterfm.c", source / "weights.c"

@@ -13,11 +13,11 @@ typedef struct {
 
 typedef struct {
   float forgetting, ridge, shrinkage, largest_gain, furthest;
-  int order, low_orders[MOST_LOW_ORDERS], count, gains_shown;
+  int place, order, low_orders[MOST_LOW_ORDERS], count, gains_shown;
   size_t states;
 } Autoregression;
 
-static inline void autoregression_set_up(Autoregression *p, Setup *setup) {
+static inline int autoregression_set_up(Autoregression *p, Setup *setup) {
   float orders[MOST_LOW_ORDERS];
   setup->prefix = "Autoregression.";
   READ(p, forgetting), READ(p, ridge), READ(p, shrinkage), READ(p, largest_gain);
@@ -29,6 +29,7 @@ static inline void autoregression_set_up(Autoregression *p, Setup *setup) {
   for (int i = 0; i + 1 < p->count; i++)
     p->low_orders[i] = as_count(setup, "low_orders", orders[i], 0, p->order);
   p->states = PER_CHANNEL(state, Lattice);
+  return p->count;
 }
 
 static inline void autoregression_name(const Autoregression *p, Naming *naming) {
@@ -51,8 +52,10 @@ INLINE float shrunk_guess(const Autoregression *p, const Lattice *s, float varia
   return sum(total);
 }
 
-INLINE void autoregression_predict(const Autoregression *p, const Lattice *s, Signal *signal,
-                                   float *levels) {
+INLINE void autoregression_predict(const Autoregression *p, const Row *row, int c) {
+  const Lattice *s = STATES(Lattice, p->states) + c;
+  Signal *signal = row->per_channel + c;
+  float *levels = signal->scored + p->place;
   for (int n = 0; n + 1 < p->count; n++) {
     float total = 0;
     for (int i = 0; i < p->low_orders[n]; i++) total += s->forward_gain[i] * s->backward_error[i];
@@ -98,16 +101,24 @@ static inline void lattice_shift(const Autoregression *p, Lattice *s, float valu
   copy(s->backward_error + 1, backwards, MOST_STAGES - 1);
 }
 
-INLINE void autoregression_skip(const Autoregression *p, Lattice *s, const Context *context) {
+INLINE void autoregression_skip(const Autoregression *p, const Row *row, int c) {
+  Lattice *s = STATES(Lattice, p->states) + c;
+  const Context *context = &row->per_channel[c].context;
   lattice_shift(p, s, own_guess(p, s, context), 0, context->variance);
 }
 
-INLINE void autoregression_update(const Autoregression *p, Lattice *s, const Signal *signal) {
+INLINE void autoregression_update(const Autoregression *p, const Row *row, int c) {
+  Lattice *s = STATES(Lattice, p->states) + c;
+  const Signal *signal = row->per_channel + c;
   const Reading *reading = &signal->reading;
   const float value = reading->fresh != 0 || signal->sample.slow != 0
                           ? reading->value - signal->context.baseline
                           : own_guess(p, s, &signal->context);
   lattice_shift(p, s, value, reading->fresh, reading->variance);
+}
+
+INLINE void autoregression_restart(const Autoregression *p, const Row *row, int c) {
+  memset(STATES(Lattice, p->states) + c, 0, sizeof(Lattice));
 }
 
 #endif

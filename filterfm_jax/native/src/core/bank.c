@@ -2,49 +2,20 @@
 #ifndef FFM_BANK_C
 #define FFM_BANK_C
 
-#include "autoregression.c"
-#include "cross_channel_regression.c"
-#include "lagged_regression.c"
-#include "learned_dynamics.c"
-#include "learned_plant.c"
-#include "long_memory.c"
 #include "outlier_gate.c"
-#include "stacking.c"
-#include "trend_filters.c"
+#include "predictors.c"
 
-/* The places are those of each predictor's first entry in a signal's `scored`. The ones before the
- * memory's always have an answer. */
 typedef struct {
-  TrendFilters trends;
-  Autoregression autoregression;
-  LongMemory memory;
-  LaggedRegression lagged;
-  LearnedPlant plant;
-  LearnedDynamics dynamics;
-  CrossChannelRegression cross;
-  Stacking stacking;
+  PREDICTORS(AS_MEMBER)
   float spans[2], worst, fast_share, sharpness, first_sharpness, sharpening;
   float furthest_prediction, furthest, copied, hidden, recent_share;
-  int memory_place, lagged_place, plant_place, dynamics_place, predictions, stacking_place, scored;
+  int predictions, scored;
   size_t scores;
 } Bank;
 
 static inline void bank_set_up(Bank *p, Setup *setup) {
-  trends_set_up(&p->trends, setup);
-  autoregression_set_up(&p->autoregression, setup);
-  memory_set_up(&p->memory, setup);
-  lagged_set_up(&p->lagged, setup);
-  plant_set_up(&p->plant, setup);
-  dynamics_set_up(&p->dynamics, setup);
-  cross_set_up(&p->cross, setup);
-  p->memory_place = p->trends.count + p->autoregression.count;
-  p->lagged_place = p->memory_place + MEMORY_PREDICTIONS;
-  p->plant_place = p->lagged_place + 1;
-  p->dynamics_place = p->plant_place + 1;
-  p->predictions = p->dynamics_place + 1;
-  p->stacking_place = p->predictions + CROSS_REGRESSIONS;
-  p->scored = p->stacking_place + STACKING_REGRESSIONS;
-  stacking_set_up(&p->stacking, setup, p->predictions);
+  PREDICTORS(DO_SET_UP)
+  p->predictions = p->cross.place;
   setup->prefix = "scoring.";
   READ_ALL(p, spans), READ(p, worst), READ(p, fast_share), READ(p, sharpness);
   READ(p, first_sharpness), READ(p, sharpening);
@@ -58,14 +29,7 @@ static inline void bank_set_up(Bank *p, Setup *setup) {
 }
 
 static inline void bank_name(const Bank *p, Naming *naming) {
-  trends_name(&p->trends, naming);
-  autoregression_name(&p->autoregression, naming);
-  memory_name(&p->memory, naming);
-  lagged_name(&p->lagged, naming);
-  plant_name(&p->plant, naming);
-  dynamics_name(&p->dynamics, naming);
-  cross_name(&p->cross, naming);
-  stacking_name(&p->stacking, naming);
+  PREDICTORS(DO_NAME)
   naming->prefix = "carry/front_end/bank/";
   name_part(naming, "scores", "float32", p->scores, 3, 2, MOST_SCORED, p->scored, 1,
             naming->channels, (int)FLOATS(Scores));
@@ -73,29 +37,15 @@ static inline void bank_name(const Bank *p, Naming *naming) {
 
 static inline void bank_restart(const Bank *p, const Row *row, int c) {
   Scores *scores = STATES(Scores, p->scores) + c;
-  STATES(TrendState, p->trends.states)[c] = p->trends.blank;
-  memset(STATES(Lattice, p->autoregression.states) + c, 0, sizeof(Lattice));
-  memory_restart(&p->memory, row, c);
-  lagged_restart(&p->lagged, row, c);
-  plant_restart(&p->plant, row, c);
-  dynamics_restart(&p->dynamics, row, c);
-  cross_restart(&p->cross, row, c);
-  stacking_restart(&p->stacking, row, c);
+  PREDICTORS(DO_RESTART)
   fill(scores->fast, 1, MOST_SCORED), fill(scores->slow, 1, MOST_SCORED);
 }
 
 /* Takes the predictors that count rows through one period that had none. */
-static inline void bank_skip(const Bank *p, const Row *row) {
-  Lattice *lattices = STATES(Lattice, p->autoregression.states);
-  for (int c = 0; c < row->channels; c++)
-    autoregression_skip(&p->autoregression, lattices + c, &row->per_channel[c].context);
-  memory_skip(&p->memory, row, p->memory_place);
-  lagged_skip(&p->lagged, row, p->lagged_place);
-  plant_skip(&p->plant, row);
-}
+static inline void bank_skip(const Bank *p, const Row *row){PREDICTORS(DO_SKIP)}
 
 INLINE void blend(const Bank *p, const Scores *scores, Signal *signal, float lateness) {
-  const int trends = p->trends.count, steady = p->memory_place;
+  const int trends = p->trends.count, steady = p->memory.place;
   const float power =
       least(p->first_sharpness + p->sharpening * signal->context.taken, p->sharpness);
   float weights[MOST_SCORED], *levels = signal->scored, *by_velocity = signal->velocity_weights;
@@ -121,8 +71,8 @@ INLINE void blend(const Bank *p, const Scores *scores, Signal *signal, float lat
   const float highest = most(trend, signal->context.mean) + reach;
   const int between = signal->sample.slow != 0 && signal->centred.fresh == 0;
   OVER (i, 0, MOST_SCORED) {
-    const int counts_rows = (i >= trends) & (i < p->dynamics_place);
-    const int extrapolates = (i >= p->lagged_place) & (i < p->predictions);
+    const int counts_rows = (i >= trends) & (i < p->dynamics.place);
+    const int extrapolates = (i >= p->lagged.place) & (i < p->predictions);
     levels[i] += counts_rows ? late : 0;
     levels[i] = extrapolates ? clip(levels[i], lowest, highest) : levels[i];
     levels[i] = counts_rows & between ? trend : levels[i];
@@ -131,32 +81,23 @@ INLINE void blend(const Bank *p, const Scores *scores, Signal *signal, float lat
   }
   const float fallback = sum(steady_levels) / sum(steady_weights);
   float beyond = 0;
-  if (signal->memory_active == 0) fill(levels + p->memory_place, fallback, MEMORY_PREDICTIONS);
-  if (signal->lagged_active == 0) levels[p->lagged_place] = fallback;
-  if (signal->plant_active == 0) levels[p->plant_place] = fallback;
-  if (signal->dynamics_active == 0) levels[p->dynamics_place] = fallback;
+  if (signal->memory_active == 0) fill(levels + p->memory.place, fallback, MEMORY_PREDICTIONS);
+  if (signal->lagged_active == 0) levels[p->lagged.place] = fallback;
+  if (signal->plant_active == 0) levels[p->plant.place] = fallback;
+  if (signal->dynamics_active == 0) levels[p->dynamics.place] = fallback;
   for (int i = steady; i < p->predictions; i++) beyond += weights[i] * (levels[i] - fallback);
   signal->reading.blend = fallback + beyond / sum(all);
 
   float regressed = INFINITY;
-  for (int i = p->predictions; i < p->stacking_place; i++)
+  for (int i = p->predictions; i < p->stacking.place; i++)
     regressed = least(regressed, scores->fast[i]);
   const float copy_below = p->copied * minimum(scores->fast, p->predictions);
   signal->copied = signal->centred.fresh * flag(regressed < copy_below);
 }
 
 static inline void bank_predict(const Bank *p, const Row *row) {
-  for (int c = 0; c < row->channels; c++) {
-    Signal *signal = row->per_channel + c;
-    fill(signal->scored, 0, MOST_SCORED);
-    trends_predict(&p->trends, STATES(TrendState, p->trends.states) + c, signal, row->dt);
-    autoregression_predict(&p->autoregression, STATES(Lattice, p->autoregression.states) + c,
-                           signal, signal->scored + p->trends.count);
-    plant_predict(&p->plant, row, c, p->plant_place);
-  }
-  memory_predict(&p->memory, row, p->memory_place);
-  lagged_predict(&p->lagged, row, p->lagged_place);
-  dynamics_predict(&p->dynamics, row, p->dynamics_place);
+  for (int c = 0; c < row->channels; c++) fill(row->per_channel[c].scored, 0, MOST_SCORED);
+  PREDICTORS(DO_PREDICT)
   const float lateness = row->dt - most(rintf(row->dt), 1);
   for (int c = 0; c < row->channels; c++)
     blend(p, STATES(Scores, p->scores) + c, row->per_channel + c, lateness);
@@ -165,7 +106,7 @@ static inline void bank_predict(const Bank *p, const Row *row) {
 /* How close the predictors that can vouch for a wild reading came to it. */
 INLINE float bank_nearest_miss(const Bank *p, const Signal *signal) {
   float missed = INFINITY;
-  for (int i = p->memory_place; i < p->dynamics_place; i++)
+  for (int i = p->memory.place; i < p->dynamics.place; i++)
     missed = least(missed, fabsf(signal->centred.step - signal->scored[i]));
   return missed;
 }
@@ -198,23 +139,15 @@ INLINE void hide_copies(const Bank *p, Signal *signal) {
   if (signal->copied == 0) return;
   const float fast = minimum(shown->fast, p->predictions);
   const float slow = minimum(shown->slow, p->predictions);
-  for (int i = p->predictions; i < p->stacking_place; i++)
+  for (int i = p->predictions; i < p->stacking.place; i++)
     signal->scored[i] = signal->reading.blend, shown->fast[i] = p->hidden * fast,
     shown->slow[i] = p->hidden * slow;
 }
 
 static inline void bank_update(const Bank *p, const Row *row) {
-  lagged_update(&p->lagged, row);
-  dynamics_update(&p->dynamics, row);
-  cross_update(&p->cross, row, p->predictions);
+  PREDICTORS(DO_UPDATE)
   for (int c = 0; c < row->channels; c++) {
     Signal *signal = row->per_channel + c;
-    trends_update(&p->trends, STATES(TrendState, p->trends.states) + c, signal);
-    autoregression_update(&p->autoregression, STATES(Lattice, p->autoregression.states) + c,
-                          signal);
-    memory_update(&p->memory, row, c);
-    plant_update(&p->plant, row, c);
-    stacking_update(&p->stacking, row, c, p->stacking_place);
     bound_regressions(p, signal);
     score(p, STATES(Scores, p->scores) + c, signal);
     hide_copies(p, signal);
@@ -224,12 +157,6 @@ static inline void bank_update(const Bank *p, const Row *row) {
 }
 
 /* `phase` is the row of the patch, or zero after its last. */
-static inline void bank_refresh(const Bank *p, const Row *row, int phase) {
-  memory_refresh(&p->memory, row, phase);
-  if (phase == p->lagged.phase) lagged_refresh(&p->lagged, row);
-  if (phase == 0) dynamics_refresh(&p->dynamics, row);
-  if (phase == p->cross.phase) cross_refresh(&p->cross, row);
-  if (phase == p->stacking.phase) stacking_refresh(&p->stacking, row);
-}
+static inline void bank_refresh(const Bank *p, const Row *row, int phase) { PREDICTORS(DO_REFRESH) }
 
 #endif

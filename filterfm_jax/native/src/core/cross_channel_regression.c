@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
   float span, ridge_per_channel, offset_spans[2], slope_span, slope_doubt, steepest_slope;
   float reach[MOST_REACH];
-  int lags, patch, phase;
+  int place, lags, patch, phase;
   Sketch sketches[SKETCHES];
   size_t states, vectors;
 } CrossChannelRegression;
@@ -36,7 +36,7 @@ typedef struct {
   float parts[MOST_PARTS], scaled, guess;
 } SketchVector;
 
-static inline void cross_set_up(CrossChannelRegression *p, Setup *setup) {
+static inline int cross_set_up(CrossChannelRegression *p, Setup *setup) {
   setup->prefix = "CrossChannelRegression.";
   READ(p, span), READ(p, ridge_per_channel), READ_ALL(p, offset_spans), READ(p, slope_span);
   READ(p, slope_doubt), READ(p, steepest_slope);
@@ -53,6 +53,7 @@ static inline void cross_set_up(CrossChannelRegression *p, Setup *setup) {
   }
   p->states = PER_CHANNEL(state, CrossState);
   p->vectors = PER_CHANNEL(work, SketchVector);
+  return CROSS_REGRESSIONS;
 }
 
 static inline void sketch_name(const CrossChannelRegression *p, Naming *naming, int n) {
@@ -117,7 +118,7 @@ static inline void sketch_observe(const CrossChannelRegression *p, const Row *ro
   }
 }
 
-static inline void cross_update(const CrossChannelRegression *p, const Row *row, int place) {
+static inline void cross_update(const CrossChannelRegression *p, const Row *row) {
   SketchVector *vectors = (SketchVector *)(row->work + p->vectors);
   CrossState *states = STATES(CrossState, p->states);
   Signal *per_channel = row->per_channel;
@@ -128,18 +129,18 @@ static inline void cross_update(const CrossChannelRegression *p, const Row *row,
   }
   sketch_observe(p, row, INNOVATIONS);
   for (int c = 0; c < row->channels; c++) {
-    per_channel[c].scored[place + 3] = per_channel[c].reading.blend + vectors[c].guess;
-    per_channel[c].scored[place + 4] = per_channel[c].reading.blend;
+    per_channel[c].scored[p->place + 3] = per_channel[c].reading.blend + vectors[c].guess;
+    per_channel[c].scored[p->place + 4] = per_channel[c].reading.blend;
     vectors[c].parts[0] = per_channel[c].reading.value - per_channel[c].context.mean;
     copy(vectors[c].parts + 1, states[c].past, MOST_REACH);
   }
   sketch_observe(p, row, LEVELS);
   for (int c = 0; c < row->channels; c++) {
-    const float level = per_channel[c].scored[place] =
+    const float level = per_channel[c].scored[p->place] =
         per_channel[c].context.mean + vectors[c].guess;
     for (int i = 0; i < 2; i++) {
       float *offset = states[c].offsets + i;
-      per_channel[c].scored[place + 1 + i] = level + *offset;
+      per_channel[c].scored[p->place + 1 + i] = level + *offset;
       *offset += averaging(&per_channel[c].reading, p->offset_spans[i]) *
                  (per_channel[c].reading.value - level - *offset);
     }
@@ -147,7 +148,7 @@ static inline void cross_update(const CrossChannelRegression *p, const Row *row,
   if (!p->sketches[LAGGED].parts) return;
   sketch_observe(p, row, LAGGED);
   for (int c = 0; c < row->channels; c++) {
-    per_channel[c].scored[place + 4] = per_channel[c].context.mean + vectors[c].guess;
+    per_channel[c].scored[p->place + 4] = per_channel[c].context.mean + vectors[c].guess;
     for (int i = 0; i < p->lags; i++)
       states[c].past[i] += (vectors[c].parts[i] - states[c].past[i]) / p->reach[i];
   }
@@ -228,8 +229,8 @@ static inline void sketch_fold(const CrossChannelRegression *p, const Row *row, 
   }
 }
 
-static inline void cross_refresh(const CrossChannelRegression *p, const Row *row) {
-  for (int n = 0; n < SKETCHES; n++)
+static inline void cross_refresh(const CrossChannelRegression *p, const Row *row, int phase) {
+  for (int n = 0; phase == p->phase && n < SKETCHES; n++)
     if (p->sketches[n].parts) sketch_fold(p, row, n);
 }
 

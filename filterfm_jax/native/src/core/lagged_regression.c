@@ -15,7 +15,7 @@ typedef struct {
 /* With no `problems`, it has no state and no answer. */
 typedef struct {
   float rates[MOST_TAPS], input_rates[MOST_TAPS], ridge, input_ridge, span, furthest;
-  int together, problems, taps, echoes, input_taps, inputs, phase;
+  int place, together, problems, taps, echoes, input_taps, inputs, phase;
   Fit fit;
   size_t states, input_states, fits, work;
 } LaggedRegression;
@@ -35,7 +35,7 @@ static inline void set_chain(float *rates, int taps, float reach) {
   }
 }
 
-static inline void lagged_set_up(LaggedRegression *p, Setup *setup) {
+static inline int lagged_set_up(LaggedRegression *p, Setup *setup) {
   setup->prefix = "LaggedRegression.";
   READ(p, ridge), READ(p, input_ridge), READ(p, span), READ(p, furthest);
   p->phase = read_count(setup, "phase", 0, setup->patch - 1);
@@ -54,6 +54,7 @@ static inline void lagged_set_up(LaggedRegression *p, Setup *setup) {
   p->input_states = reserve(&setup->state, p->inputs * p->input_taps);
   p->fits = reserve(&setup->state, (double)p->problems * p->fit.size);
   p->work = reserve(&setup->work, p->fit.columns);
+  return 1;
 }
 
 static inline void lagged_name(const LaggedRegression *p, Naming *naming) {
@@ -90,8 +91,8 @@ static inline float *lagged_regressors(const LaggedRegression *p, const Row *row
   return x;
 }
 
-/* Fills each signal's level at `place`, its bounded guess, and whether it is active. */
-static inline void lagged_predict(const LaggedRegression *p, const Row *row, int place) {
+/* Fills each signal's level, its bounded guess, and whether it is active. */
+static inline void lagged_predict(const LaggedRegression *p, const Row *row) {
   for (int c = 0; c < row->channels; c++) row->per_channel[c].lagged_active = 0;
   for (int k = 0; k < p->inputs; k++)
     chain(row->state + p->input_states + k, p->input_taps, p->inputs, p->input_rates,
@@ -102,7 +103,7 @@ static inline void lagged_predict(const LaggedRegression *p, const Row *row, int
       Signal *signal = row->per_channel + problem * p->together + c;
       const Context *context = &signal->context;
       const float guess = fit_predict(&p->fit, lagged_fit(p, row, problem), x, c);
-      signal->scored[place] = context->baseline + guess;
+      signal->scored[p->place] = context->baseline + guess;
       signal->lagged_guess =
           within(guess, p->furthest * sqrtf(context->spread + context->variance));
       signal->lagged_active = flag(context->taken > 2 * (float)p->fit.patch);
@@ -117,8 +118,8 @@ INLINE void lagged_shift(const LaggedRegression *p, const Row *row, int c, float
     s->echoes[i] = i ? s->echoes[i - 1] : row->per_channel[c].lagged_guess;
 }
 
-static inline void lagged_skip(const LaggedRegression *p, const Row *row, int place) {
-  lagged_predict(p, row, place);
+static inline void lagged_skip(const LaggedRegression *p, const Row *row) {
+  lagged_predict(p, row);
   for (int c = 0; c < p->problems * p->together; c++)
     lagged_shift(p, row, c, row->per_channel[c].lagged_guess);
 }
@@ -138,7 +139,8 @@ static inline void lagged_update(const LaggedRegression *p, const Row *row) {
   }
 }
 
-static inline void lagged_refresh(const LaggedRegression *p, const Row *row) {
+static inline void lagged_refresh(const LaggedRegression *p, const Row *row, int phase) {
+  if (phase != p->phase) return;
   const int own = p->taps + p->echoes;
   float *ridge = row->work + p->work;
   for (int problem = 0; problem < p->problems; problem++) {

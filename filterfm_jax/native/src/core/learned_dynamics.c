@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
   JointKalman kalman;
   float noise_share, least_readings, size_padding[2], speed_padding[2], least_pace, misfit;
-  int channels, replayed, patch;
+  int place, channels, replayed, patch;
   size_t state, past;
 } LearnedDynamics;
 
@@ -31,7 +31,7 @@ typedef struct {
   PerChannel level, variance, velocity, active;
 } DynamicsGuess;
 
-static inline void dynamics_set_up(LearnedDynamics *p, Setup *setup) {
+static inline int dynamics_set_up(LearnedDynamics *p, Setup *setup) {
   setup->prefix = "LearnedDynamics.";
   READ(p, noise_share), READ(p, least_readings), READ_ALL(p, size_padding);
   READ_ALL(p, speed_padding), READ(p, least_pace), READ(p, misfit);
@@ -42,6 +42,7 @@ static inline void dynamics_set_up(LearnedDynamics *p, Setup *setup) {
   kalman_set_up(&p->kalman, setup, p->channels);
   p->state = reserve(&setup->state, p->channels ? FLOATS(DynamicsState) : 0);
   p->past = reserve(&setup->state, p->channels ? (double)p->replayed * FLOATS(PastRow) : 0);
+  return 1;
 }
 
 static inline void dynamics_name(const LearnedDynamics *p, Naming *naming) {
@@ -117,7 +118,7 @@ static inline void dynamics_read(const LearnedDynamics *p, DynamicsState *s, con
   kalman_update(&p->kalman, &s->belief, reading, noise);
 }
 
-static inline void dynamics_predict(const LearnedDynamics *p, const Row *row, int place) {
+static inline void dynamics_predict(const LearnedDynamics *p, const Row *row) {
   PerChannel noise;
   for (int c = 0; c < row->channels; c++) row->per_channel[c].dynamics_active = 0;
   if (!p->channels) return;
@@ -125,7 +126,7 @@ static inline void dynamics_predict(const LearnedDynamics *p, const Row *row, in
   const DynamicsGuess guess = dynamics_guess(p, STATES(DynamicsState, p->state));
   for (int c = 0; c < p->channels; c++) {
     Signal *signal = row->per_channel + c;
-    signal->scored[place] = guess.level[c], signal->dynamics_active = guess.active[c];
+    signal->scored[p->place] = guess.level[c], signal->dynamics_active = guess.active[c];
     signal->dynamics_variances[0] = guess.variance[c];
   }
 }
@@ -184,8 +185,8 @@ static inline int replay_is_due(const LearnedDynamics *p, const DynamicsState *s
   return 0;
 }
 
-static inline void dynamics_refresh(const LearnedDynamics *p, const Row *row) {
-  if (!p->channels) return;
+static inline void dynamics_refresh(const LearnedDynamics *p, const Row *row, int phase) {
+  if (phase || !p->channels) return;
   DynamicsState *s = STATES(DynamicsState, p->state);
   PastRow *past = STATES(PastRow, p->past);
   const Frame frame = dynamics_frame(p, row);

@@ -21,11 +21,11 @@ typedef struct {
   float paces[MOST_PACES], usual[MOST_UNKNOWNS], stds[MOST_UNKNOWNS], powers[MOST_UNKNOWNS];
   float lag_pace, forcing[2], adaptation, drift, noise_share, size_padding, leeway[2], least_size;
   float least_readings, span, score_span, sharpness, furthest;
-  int count, inputs, unknowns, width, belief;
+  int place, count, inputs, unknowns, width, belief;
   size_t states, beliefs;
 } LearnedPlant;
 
-static inline void plant_set_up(LearnedPlant *p, Setup *setup) {
+static inline int plant_set_up(LearnedPlant *p, Setup *setup) {
   static const float own_powers[PLANT_OWN] = {-1, -1, -1, 0, 0, 1, 2, 1};
   float input_stds[PER_INPUT];
   setup->prefix = "LearnedPlant.";
@@ -45,9 +45,10 @@ static inline void plant_set_up(LearnedPlant *p, Setup *setup) {
     p->stds[PLANT_OWN + i] = input_stds[i / p->inputs];
     p->powers[PLANT_OWN + i] = -flag(i / p->inputs != BY_COUPLING);
   }
-  if (!p->inputs) return;
+  if (!p->inputs) return 1;
   p->states = PER_CHANNEL(state, PlantState);
   p->beliefs = reserve(&setup->state, (double)setup->channels * p->count * p->belief);
+  return 1;
 }
 
 static inline void plant_name(const LearnedPlant *p, Naming *naming) {
@@ -204,7 +205,7 @@ INLINE float plant_mixed(const LearnedPlant *p, const PlantState *s, const float
   return total / weights;
 }
 
-static inline void plant_predict(const LearnedPlant *p, const Row *row, int c, int place) {
+static inline void plant_predict(const LearnedPlant *p, const Row *row, int c) {
   Signal *signal = row->per_channel + c;
   signal->plant_active = signal->plant_gain = 0;
   if (!p->inputs) return;
@@ -212,7 +213,7 @@ static inline void plant_predict(const LearnedPlant *p, const Row *row, int c, i
   float positions[MOST_PACES];
   plant_advance(p, row, c, row->input_changes);
   for (int n = 0; n < p->count; n++) positions[n] = plant_belief(p, row, c, n)[PLANT_X];
-  const float level = signal->scored[place] = s->centre + s->size * plant_mixed(p, s, positions);
+  const float level = signal->scored[p->place] = s->centre + s->size * plant_mixed(p, s, positions);
   signal->plant_active = flag(signal->context.taken >= p->least_readings && is_finite(level));
 }
 

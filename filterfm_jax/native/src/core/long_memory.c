@@ -37,7 +37,7 @@ typedef struct {
   Listed rates;
   float spans[3], lasting_patches, level_freedom, cleaning, temperature, ridge, noise_share;
   float wildest, robustness;
-  int rows, listed[3], own_listed, all_listed, compared, delay, longest, patch, stride;
+  int place, rows, listed[3], own_listed, all_listed, compared, delay, longest, patch, stride;
   size_t states, rings, search, work;
 } LongMemory;
 
@@ -51,7 +51,7 @@ static inline void set_fading(float *weights, float span, int rows) {
   for (int k = 0; k < rows; k++) weights[k] = (float)(pow(1 - 1.0 / span, k) / total);
 }
 
-static inline void memory_set_up(LongMemory *p, Setup *setup) {
+static inline int memory_set_up(LongMemory *p, Setup *setup) {
   float listed[3];
   setup->prefix = "LongMemory.";
   READ_ALL(p, spans), READ(p, lasting_patches), READ(p, level_freedom), READ(p, cleaning);
@@ -76,6 +76,7 @@ static inline void memory_set_up(LongMemory *p, Setup *setup) {
   p->rings = reserve(&setup->state, (double)setup->channels * RINGS * p->stride);
   p->search = reserve(&setup->state, FLOATS(Search) + 2.0 * p->stride);
   p->work = reserve(&setup->work, (double)MEMORY_WORK * p->stride);
+  return MEMORY_PREDICTIONS;
 }
 
 static inline void memory_name(const LongMemory *p, Naming *naming) {
@@ -173,8 +174,8 @@ INLINE void regress(const LongMemory *p, const MemoryState *s, const float *mism
   facts[0] = most(count, 1) / 16, facts[1] = best / noise, facts[2] = unit * sum(products[0]);
 }
 
-/* Fills each signal's levels from `place`, its features, its guess, and whether it is active. */
-static inline void memory_predict(const LongMemory *p, const Row *row, int place) {
+/* Fills each signal's levels, its features, its guess, and whether it is active. */
+static inline void memory_predict(const LongMemory *p, const Row *row) {
   const MemoryState *states = STATES(MemoryState, p->states);
   const int own = p->own_listed, all = p->all_listed;
   Listed joint = {0};
@@ -189,7 +190,7 @@ static inline void memory_predict(const LongMemory *p, const Row *row, int place
   for (int c = 0; c < row->channels; c++) {
     const MemoryState *s = states + c;
     Signal *signal = row->per_channel + c;
-    float *levels = signal->scored + place, facts[8] = {0};
+    float *levels = signal->scored + p->place, facts[8] = {0};
     signal->memory_active = signal->memory_guess = 0;
     fill(signal->memory_features, 0, 6);
     if (!(s->lags[0] > 0 && s->lags[own] > 0)) continue;
@@ -223,8 +224,8 @@ INLINE void memory_write(const LongMemory *p, const Row *row, int c, float raw, 
   s->filled = least(s->filled + 1, (float)p->rows);
 }
 
-static inline void memory_skip(const LongMemory *p, const Row *row, int place) {
-  memory_predict(p, row, place);
+static inline void memory_skip(const LongMemory *p, const Row *row) {
+  memory_predict(p, row);
   for (int c = 0; c < row->channels; c++)
     memory_write(p, row, c, row->per_channel[c].memory_guess, row->per_channel[c].memory_guess);
 }

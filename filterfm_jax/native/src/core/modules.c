@@ -4,7 +4,7 @@
 
 #include "tokens.c"
 
-enum { MOST_WIDTH = 1024, PRIOR_SCALARS = 4, HEAD_SCALARS = 5, MOST_PLAN = 48 };
+enum { MOST_WIDTH = 1024, PRIOR_SCALARS = 4, HEAD_SCALARS = 5, MOST_PLAN = MOST_SCORED + BLOCK };
 
 /* `columns` is padded. The bias is one more row of the kernel. */
 typedef struct {

@@ -4,7 +4,13 @@
 
 #include "setup.c"
 
-enum { MOST_FILTERS = 16, MOST_SCORED = 32, MOST_INPUTS = 16, MOST_PATCH = 16 };
+/* A predictor that needs more room for scores adds a block, and every array follows. */
+#ifndef FFM_SCORED_BLOCKS
+#define FFM_SCORED_BLOCKS 2
+#endif
+
+enum { MOST_SCORED = FFM_SCORED_BLOCKS * BLOCK };
+enum { MOST_FILTERS = 16, MOST_INPUTS = 16, MOST_PATCH = 16 };
 
 typedef struct {
   float value, residue, noise_std, tones;

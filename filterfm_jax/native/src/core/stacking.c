@@ -2,8 +2,8 @@
 #ifndef FFM_STACKING_C
 #define FFM_STACKING_C
 
+#include "cross_channel_regression.c"
 #include "least_squares.c"
-#include "protocol.c"
 
 enum { MOST_MISSES = 8, STACKING_REGRESSIONS = 2 };
 
@@ -13,22 +13,24 @@ typedef struct {
 
 typedef struct {
   float ridge, relative_ridge, span, furthest;
-  int misses, predictions, phase;
+  int place, misses, predictions, phase;
   Fit fit;
   size_t states, fits, pooled, work;
 } Stacking;
 
-static inline void stacking_set_up(Stacking *p, Setup *setup, int predictions) {
+static inline int stacking_set_up(Stacking *p, Setup *setup) {
   setup->prefix = "Stacking.";
   READ(p, ridge), READ(p, relative_ridge), READ(p, span), READ(p, furthest);
   p->phase = read_count(setup, "phase", 0, setup->patch - 1);
-  p->misses = read_count(setup, "misses", 1, MOST_MISSES), p->predictions = predictions;
-  demand(setup, predictions + p->misses < MOST_SCORED, "misses", "leaves too little room");
-  fit_set_up(&p->fit, setup, predictions + p->misses, 1);
+  p->misses = read_count(setup, "misses", 1, MOST_MISSES);
+  p->predictions = p->place - CROSS_REGRESSIONS;
+  demand(setup, p->predictions + p->misses < MOST_SCORED, "misses", "leaves too little room");
+  fit_set_up(&p->fit, setup, p->predictions + p->misses, 1);
   p->states = PER_CHANNEL(state, StackingState);
   p->fits = reserve(&setup->state, (double)setup->channels * p->fit.size);
   p->pooled = reserve(&setup->state, MOST_SCORED);
   p->work = reserve(&setup->work, p->fit.size);
+  return STACKING_REGRESSIONS;
 }
 
 static inline void stacking_name(const Stacking *p, Naming *naming) {
@@ -42,7 +44,7 @@ INLINE float *stacking_fit(const Stacking *p, const Row *row, int c) {
   return row->state + p->fits + (size_t)c * (size_t)p->fit.size;
 }
 
-INLINE void stacking_update(const Stacking *p, const Row *row, int c, int place) {
+INLINE void stacking_update(const Stacking *p, const Row *row, int c) {
   StackingState *s = STATES(StackingState, p->states) + c;
   Signal *signal = row->per_channel + c;
   const float blend = signal->reading.blend, miss = signal->reading.value - blend;
@@ -56,8 +58,8 @@ INLINE void stacking_update(const Stacking *p, const Row *row, int c, int place)
     s->misses[i] = i ? s->misses[i - 1] : miss;
   }
   x[p->fit.regressors] = within(miss * inverse, p->furthest); /* Its weight is zero. */
-  signal->scored[place] = blend + unit * fit_predict(&p->fit, fit, x, 0);
-  signal->scored[place + 1] = blend + unit * dot(x, row->state + p->pooled, MOST_SCORED);
+  signal->scored[p->place] = blend + unit * fit_predict(&p->fit, fit, x, 0);
+  signal->scored[p->place + 1] = blend + unit * dot(x, row->state + p->pooled, MOST_SCORED);
   fit_record(&p->fit, fit, x, signal->reading.trusted != 0, row->position);
 }
 
@@ -68,7 +70,8 @@ static inline void stacking_solve(const Stacking *p, float *fit, float *work) {
   fit_solve(&p->fit, fit, ridge, work);
 }
 
-static inline void stacking_refresh(const Stacking *p, const Row *row) {
+static inline void stacking_refresh(const Stacking *p, const Row *row, int phase) {
+  if (phase != p->phase) return;
   float *pooled = row->work + p->work;
   fill(pooled, 0, (size_t)p->fit.size);
   for (int c = 0; c < row->channels; c++) {

@@ -5,7 +5,8 @@
 #include "front_end.c"
 #include "period.c"
 
-enum { MOST_CANDIDATES = 48, MOST_BASIS = 48, SITUATION = 28, OWN_FEATURES = 7, SHARED = 4 };
+enum { MOST_CANDIDATES = MOST_SCORED + BLOCK, MOST_BASIS = MOST_SCORED + BLOCK };
+enum { SITUATION = 28, OWN_FEATURES = 7, SHARED = 4 };
 
 typedef struct {
   float dt, moved, overstatement, hint, repeats, repeat, present;
@@ -184,7 +185,8 @@ INLINE void offer(const Tokeniser *p, const Bank *bank, const Findings *f, Token
   SIMD
   for (int i = 0; i < MOST_SCORED; i++) {
     offsets[i] = unshifted * (signal->scored[i] - blend) * inverse;
-    token->basis[i] = within(offsets[i] / sqrtf(f->scores->slow[i] + 0.1f), 4);
+    const float scaled = within(offsets[i] / sqrtf(f->scores->slow[i] + 0.1f), 4);
+    token->basis[i] = i < bank->scored ? scaled : 0;
     token->prior_candidates[i] = within((signal->scored[i] - blend) * prior_inverse, p->reach);
   }
   fill(offsets + MOST_SCORED, 0, MOST_CANDIDATES - MOST_SCORED);

@@ -15,7 +15,7 @@ typedef struct {
   PerFilter squared_width, horizon, q1, q2, q3;
   TrendState blank;
   float short_of_one;
-  int count, still;
+  int place, count, still;
   size_t states;
 } TrendFilters;
 
@@ -43,9 +43,10 @@ static inline void trends_read(TrendFilters *p, Setup *setup, const char *prefix
   p->short_of_one = read_number(setup, "SHORT_OF_ONE");
 }
 
-static inline void trends_set_up(TrendFilters *p, Setup *setup) {
+static inline int trends_set_up(TrendFilters *p, Setup *setup) {
   trends_read(p, setup, "TrendFilters.");
   p->states = PER_CHANNEL(state, TrendState);
+  return p->count;
 }
 
 static inline void trends_name(const TrendFilters *p, Naming *naming) {
@@ -95,18 +96,26 @@ INLINE void trends_correct(const TrendFilters *p, TrendState *s, float value, fl
   }
 }
 
-INLINE void trends_predict(const TrendFilters *p, TrendState *s, Signal *signal, float dt) {
-  trends_advance(p, s, dt, signal->context.gap, signal->sample.pace);
+INLINE void trends_predict(const TrendFilters *p, const Row *row, int c) {
+  TrendState *s = STATES(TrendState, p->states) + c;
+  Signal *signal = row->per_channel + c;
+  trends_advance(p, s, row->dt, signal->context.gap, signal->sample.pace);
   copy(signal->scored, s->level, MOST_FILTERS), copy(signal->velocities, s->velocity, MOST_FILTERS);
   copy(signal->relative_variances, s->ll, MOST_FILTERS);
 }
 
-INLINE void trends_update(const TrendFilters *p, TrendState *s, Signal *signal) {
+INLINE void trends_update(const TrendFilters *p, const Row *row, int c) {
+  TrendState *s = STATES(TrendState, p->states) + c;
+  Signal *signal = row->per_channel + c;
   const Reading reading = signal->reading;
   trends_correct(p, s, reading.value, reading.fresh, reading.relative_noise);
   OVER (i, 0, MOST_FILTERS) s->level[i] = i < p->count ? s->level[i] - reading.origin_step : 0;
   copy(signal->velocities, s->velocity, MOST_FILTERS);
   copy(signal->accelerations, s->acceleration, MOST_FILTERS);
+}
+
+INLINE void trends_restart(const TrendFilters *p, const Row *row, int c) {
+  STATES(TrendState, p->states)[c] = p->blank;
 }
 
 #endif
