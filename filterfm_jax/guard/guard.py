@@ -168,7 +168,8 @@ def _read(
     room = c.ALLOWANCE[0] + c.ALLOWANCE[1] / rough.changes.clip(1)
     allowed = bounded(jnp.maximum(room * noise, rough.rounding))
     near = jnp.where(jump.may_doubt, 1, ramp(ratio(jnp.abs(model - reading), allowed), 1.5, 1))
-    share = near * jnp.where(jump.may_doubt | (rough.rounding + row.hint > 0), 1, _skill(state))
+    earned = rough.gradual * _skill(state)
+    share = near * jnp.where(jump.may_doubt | (rough.rounding + row.hint > 0), 1, earned)
     level = jnp.where(share < 1, reading + share * (model - reading), model)
     level = jnp.where(jump.may_doubt, between(model, reading, jump.base, allowed), level)
 
@@ -186,7 +187,7 @@ def _read(
         level=level,
         rate=slope + near * (rate.clip(-fastest, fastest) - slope),
         model=model,
-        agreed=~followed * near,
+        agreed=~followed * rough.gradual * near,
         elapsed=jnp.zeros_like(elapsed),
         lowest=lowest,
         highest=highest,

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from filterfm_jax.constants import MOST_COUNTED, ROUGHNESS_SPAN, STAIRS, STEEPEST_FALL, YOUNG
+from filterfm_jax.constants import (
+    LONE_CHANGE,
+    MOST_COUNTED,
+    ROUGHNESS_SPAN,
+    STAIRS,
+    STEEPEST_FALL,
+    STEPWISE,
+    YOUNG,
+)
+from filterfm_jax.predictors.arithmetic import ramp, ratio
 from filterfm_jax.predictors.protocol import Flags, Signals
 
 
@@ -18,6 +27,8 @@ class Roughness(NamedTuple):
         stair: The latest change that was not zero.
         stairs: How many like it have followed repeats, as when a coarse converter follows a ramp.
         repeats: The share of the changes that were zero.
+        risen: One if the latest was far larger than the one before.
+        stepwise: The share of a slow sensor's changes that were far larger than both neighbours.
     """
 
     changes: Signals
@@ -28,6 +39,8 @@ class Roughness(NamedTuple):
     stair: Signals
     stairs: Signals
     repeats: Signals
+    risen: Signals
+    stepwise: Signals
 
     @property
     def most_noise(self) -> Signals:
@@ -37,6 +50,11 @@ class Roughness(NamedTuple):
     @property
     def rounding(self) -> Signals:
         return (self.stairs >= STAIRS[0]) * STAIRS[1] * jnp.abs(self.stair)
+
+    @property
+    def gradual(self) -> Signals:
+        """Zero for levels that last only a few readings, which the model would take for a wave."""
+        return ramp(self.stepwise, *STEPWISE[:2])
 
     def updated(self, change: Signals, waited: Flags) -> "Roughness":
         """`waited` is where rows with no fresh reading came before this one."""
@@ -50,6 +68,12 @@ class Roughness(NamedTuple):
         ceiling = jnp.where(young, STEEPEST_FALL[0] * size, jnp.where(size > 0, later, jnp.inf))
         same = jnp.abs(change - self.stair) < 1e-3 * size
         stairs = same * jnp.minimum(self.stairs + (waited | (self.change == 0)), STAIRS[0])
+        last, span = (
+            jnp.abs(self.change),
+            jnp.minimum(self.changes + STEPWISE[2], 2 * ROUGHNESS_SPAN),
+        )
+        noisy = waited & (size > 0) & (last > 0)
+        lone = noisy * jnp.minimum(self.risen, ramp(ratio(last, size), *LONE_CHANGE))
         return Roughness(
             changes=jnp.minimum(self.changes + 1, MOST_COUNTED),
             change=change,
@@ -60,4 +84,6 @@ class Roughness(NamedTuple):
             stairs=jnp.where(size > 0, stairs, self.stairs),
             repeats=self.repeats
             + ((size == 0) - self.repeats) / jnp.minimum(self.changes + 1, 8 * ROUGHNESS_SPAN),
+            risen=noisy * ramp(ratio(size, last), *LONE_CHANGE),
+            stepwise=self.stepwise + (lone - self.stepwise) / span,
         )

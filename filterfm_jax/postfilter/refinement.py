@@ -76,16 +76,18 @@ def _heard(
     )
 
 
-def _proposed(
-    postfilter: Postfilter, params: Params, evidence: Evidence, row: Heard, stair: Signals
-) -> Refined:
-    """The first three fields are corrections, and none exceeds what the roughness has room for.
+def _room(rough: Roughness) -> Signals:
+    """For a correction. There is none after a lone stair."""
+    lone = jnp.abs(rough.stair) / c.LONE_STAIR >= rough.first
+    return ~lone * bounded(c.ROOM_FOR_COLOUR * rough.first)
 
-    There is none after a lone `stair`.
-    """
+
+def _proposed(
+    postfilter: Postfilter, params: Params, evidence: Evidence, row: Heard, room: Signals
+) -> Refined:
+    """The first three fields are corrections."""
     found = postfilter.judge(params, tokenise(evidence, row))
-    unit, stride, room = evidence.unit, row.stride, bounded(c.ROOM_FOR_COLOUR * row.roughness)
-    room *= jnp.abs(stair) / c.LONE_STAIR < row.roughness
+    unit, stride = evidence.unit, row.stride
     refined = Refined(
         level=between(bounded(unit * found.level), 0, row.residual, room),
         rate=bounded(unit * found.rate).clip(-room, room) / stride,
@@ -110,6 +112,7 @@ def _travelled(travel: Travel, proposed: Refined, evidence: Evidence, row: Heard
 def _trusted(proposed: Refined, travel: Travel, evidence: Evidence, row: Heard) -> Refined:
     """Coloured noise with no larger signal above it may be the signal, unless it was named.
 
+    Nor can smooth noise be there while the readings repeat exactly, as in a night of zeros.
     A `noise_std` far above what the readings show asks for smoothing, which has been done.
     """
     zero, reach = 0 * row.noise, (row.below + row.above) / row.stride
@@ -117,7 +120,8 @@ def _trusted(proposed: Refined, travel: Travel, evidence: Evidence, row: Heard) 
     overstated = ratio(row.hint, evidence.misses[MIDDLE] + evidence.unit / 100)
     colour = jnp.maximum(proposed.noise - c.WHITE_ENOUGH * row.noise, 0) + evidence.unit / 1e4
     larger = ramp(ratio(travel.size, colour), *c.LARGER_SIGNAL)
-    trust = jnp.where(row.hint > 0, ramp(overstated, *c.OVERSTATED), larger)
+    belied = ramp(row.repeats, *c.QUIET) * ramp(proposed.noise_time / row.stride, *c.SMOOTH_NOISE)
+    trust = jnp.where(row.hint > 0, ramp(overstated, *c.OVERSTATED), larger * (1 - belied))
     return _mixed(plain, proposed, (evidence.unit > 0) * (evidence.count >= _YOUNG) * trust)
 
 
@@ -125,8 +129,15 @@ def _mixed(a: Refined, b: Refined, share: Signals) -> Refined:
     return jax.tree.map(lambda x, y: (1 - share) * x + jnp.where(share > 0, share * y, 0), a, b)
 
 
+def _held(found: Refined, evidence: Evidence, row: Heard, rough: Roughness) -> Refined:
+    """Steps get no correction, and in a long gap it leads little further from the last reading."""
+    recent = ramp(evidence.elapsed / row.stride, *c.LONG_GAP[:2])
+    slack = recent * _room(rough) + c.LONG_GAP[2] * found.noise
+    return found._replace(level=rough.gradual * between(found.level, 0, row.residual, slack))
+
+
 def _coasted(
-    found: Refined, last: Refined, evidence: Evidence, row: Heard, empty: Flags
+    found: Refined, last: Refined, evidence: Evidence, row: Heard, empty: Signals
 ) -> Refined:
     """A short gap follows the estimated rate, unless that is far off, as in a fast oscillation."""
     slope = row.rate + found.rate - row.dt / 2 * (row.acceleration + found.acceleration)
@@ -160,10 +171,10 @@ def run(
     ) -> tuple[RefinementState, Refined]:
         heard, habits = _heard(state, claim, row, rough, wraps), row.habits
         evidence = postfilter.analysis.step(state.evidence, heard)
-        proposed = _proposed(postfilter, params, evidence, heard, rough.stair)
+        proposed = _proposed(postfilter, params, evidence, heard, _room(rough))
         travel = _travelled(state.travel, proposed, evidence, heard)
-        found = _trusted(proposed, travel, evidence, heard)
-        found = _coasted(found, state.last, evidence, heard, ~row.present)
+        found = _held(_trusted(proposed, travel, evidence, heard), evidence, heard, rough)
+        found = _coasted(found, state.last, evidence, heard, rough.gradual * ~row.present)
         found = _finished(state, found, row, heard.rejected)
         motion = heard.motion + found.level - state.last.level
         residual = (1 - heard.rejected) * (heard.residual - found.level)

@@ -28,7 +28,23 @@ def test_no_ordinary_stream_is_harmed(model):
     found = gauntlet.run(model.filter, 200, seed=77)
     assert found["worst"] < 2
     assert found["over_1.1"] <= 0.02
-    assert found["mean"] < 0.66
+    assert found["mean"] < 0.56
+
+
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize("levels", [ROWS % 2, NOISE[:, 1]])
+def test_levels_that_last_two_readings_are_not_taken_for_a_wave(model, levels, held):
+    x = levels[ROWS // 12]
+    y = (x + 0.02 * NOISE[:, 0])[ROWS // 6 * 6]
+    found = model.filter(y if held else np.where(ROWS % 6, np.nan, y))
+    assert rmse(found.value[100:], x[100:]) < 1.1 * rmse(y[100:], x[100:])
+
+
+def test_clouds_over_nights_of_exact_zeros_are_no_noise(model):
+    clouds = np.exp(0.03 * signal.lfilter([1], [1, -0.95], NOISE, axis=0))
+    x = np.maximum(-np.cos(2 * np.pi * ROWS / 288), 0)[:, None] * clouds
+    found = model.filter(x.T[..., None]).value[..., 0].T
+    assert (rmse(found, x, 0) < 0.15 * np.diff(x, axis=0).std(0)).all()
 
 
 def test_nor_by_the_smoother(model):

@@ -56,6 +56,18 @@ def test_rough_streams_give_one_answer(model, reference, steps, channels, inputs
     np.testing.assert_allclose(*np.transpose(errors), rtol=0.005)
 
 
+def test_short_levels_nights_and_long_gaps_give_one_answer(model, reference):
+    rows, noise = np.arange(500), np.random.default_rng(0).standard_normal((3, 500))
+    levels = np.where(rows % 6, np.nan, noise[0, rows // 12] + 0.05 * noise[1])
+    days = np.maximum(np.sin(rows / 20), 0) * (10 + np.cumsum(noise[2]) / 10)
+    patchy = np.where(
+        rows > 380, np.nan, np.sin(rows / 50) + 0.1 * np.convolve(noise[0], [1] * 3)[2:]
+    )
+    y, given = np.column_stack([levels, days, patchy]), {"times": 1.0 * rows, "inputs": 0.0 * rows}
+    ours, theirs = (m.filter(y, **given).value for m in (model, reference))
+    np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
 @pytest.mark.parametrize("cut", [1, 65, 130, 207])
 def test_a_state_carries_on_in_the_other_back_end(model, reference, cut, tmp_path):
     """The cuts fall before, inside and after the core's spread-out search."""

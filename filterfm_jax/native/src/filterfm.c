@@ -235,8 +235,9 @@ static void judge(const ffm_filter *f, const Row *row, const Token *tokens, cons
       guard(&f->guard, guarded, token, wraps, out);
       out->rate_reach = out->noise_time = NAN;
       if (f->refined)
-        refinement_observe(&f->refinement, refinements + c, token, &guarded->roughness, wraps,
-                           pending + n, row->work + post->rows[0] + n * post->stride);
+        refinement_observe(&f->refinement, refinements + c, token, &guarded->roughness,
+                           gradual(&f->guard.roughness, &guarded->roughness), wraps, pending + n,
+                           row->work + post->rows[0] + n * post->stride);
     }
   }
   if (f->refined) outputs = postfilter_run(post, row, count * f->channels);

@@ -57,7 +57,7 @@ static inline void guard_name(const Guard *p, Naming *naming) {
 #define NAME(field) NAME_IN(roughness, field)
   naming->prefix = "carry/watch/guard/roughness/";
   NAME(changes), NAME(change), NAME(recent), NAME(first), NAME(second), NAME(stair), NAME(stairs);
-  NAME(repeats);
+  NAME(repeats), NAME(risen), NAME(stepwise);
 #undef NAME
 #define NAME(field) NAME_IN(glitches, field)
   naming->prefix = "carry/watch/guard/glitches/";
@@ -135,7 +135,8 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
   const float allowed =
       bounded(most(room * most(clip(jump->usual, noise, 2 * noise), hint), coarse));
   const int doubted = may_doubt(&p->glitches, jump);
-  const float earned = coarse > 0 || hint > 0 ? 1 : skill(p, s);
+  const float moving_on = gradual(&p->roughness, rough);
+  const float earned = coarse > 0 || hint > 0 ? 1 : moving_on * skill(p, s);
   const float near = doubted ? 1 : ramp(ratio(fabsf(model - reading), allowed), 1.5f, 1);
   const float share = doubted ? 1 : earned * near;
   s->level = doubted     ? between(model, reading, jump->base, allowed)
@@ -147,7 +148,7 @@ INLINE float guard_reading(const Guard *p, GuardState *s, const Sample *sample, 
   const float fastest =
       bounded(allowed + 2 * most(fabsf(change), fabsf(before))) / most(s->elapsed, 1);
   s->rate = slope + near * (within(known(out->rate), fastest) - slope);
-  s->agreed = followed ? 0 : near, s->elapsed = 0, s->model = model;
+  s->agreed = followed ? 0 : moving_on * near, s->elapsed = 0, s->model = model;
   s->dwell = dwelt(p, s, s->level, dt), s->longest = most(s->longest, fabsf(s->dwell));
   s->lowest = least(s->lowest, s->level), s->highest = most(s->highest, s->level);
   const float edge = p->margin * (s->highest - s->lowest);

@@ -20,13 +20,14 @@ typedef struct {
   Heard heard;
   Offers offers;
   Output out;
-  float begun, unit, usual, room, count, elapsed;
+  float begun, unit, usual, room, count, elapsed, gradual;
 } Pending;
 
 typedef struct {
   Postfilter postfilter;
   Bandwidth bandwidth;
   float room, overstated[2], coarse, lone_stair, spans[2], white_enough, larger[2], short_gap[2];
+  float long_gap[3], quiet[2], smooth[2];
   size_t states;
 } Refinement;
 
@@ -35,6 +36,8 @@ static inline void refinement_set_up(Refinement *p, Setup *setup, int tokens, in
   p->room = read_number(setup, "ROOM_FOR_COLOUR"), p->coarse = read_number(setup, "COARSE");
   p->lone_stair = read_number(setup, "LONE_STAIR");
   read_some(setup, "SHORT_GAP", p->short_gap, 2, 2);
+  read_some(setup, "LONG_GAP", p->long_gap, 3, 3), read_some(setup, "QUIET", p->quiet, 2, 2);
+  read_some(setup, "SMOOTH_NOISE", p->smooth, 2, 2);
   p->white_enough = read_number(setup, "WHITE_ENOUGH");
   read_some(setup, "TRAVEL_SPANS", p->spans, 2, 2),
       read_some(setup, "LARGER_SIGNAL", p->larger, 2, 2);
@@ -92,8 +95,8 @@ INLINE void refinement_init(const Refinement *p, const Row *row) {
 
 /* The half before the network. */
 INLINE void refinement_observe(const Refinement *p, RefinementState *s, const Token *token,
-                               const RoughnessState *rough, float wraps, Pending *pending,
-                               float *features) {
+                               const RoughnessState *rough, float is_gradual, float wraps,
+                               Pending *pending, float *features) {
   const Anchors *a = &token->anchors;
   const Sample *sample = &token->sample;
   const Output *out = &pending->out;
@@ -127,7 +130,7 @@ INLINE void refinement_observe(const Refinement *p, RefinementState *s, const To
   evidence_step(&p->postfilter.analysis, &s->evidence, &heard);
   post_tokenise(&s->evidence, &heard, features, &pending->offers);
   pending->unit = s->evidence.unit, pending->count = s->evidence.count;
-  pending->elapsed = s->evidence.elapsed;
+  pending->elapsed = s->evidence.elapsed, pending->gradual = is_gradual;
   pending->room =
       bounded(p->room * rough->first) * flag(fabsf(rough->stair) / p->lone_stair < rough->first);
   pending->usual = s->evidence.misses[MIDDLE] + s->evidence.unit / 100;
@@ -171,13 +174,18 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
   const float trust =
       row->hint > 0 ? ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1])
                     : ramp(ratio(s->travel.size, colour), p->larger[0], p->larger[1]);
-  refined_mix(&found, &proposed, flag(unit > 0 && count >= 3) * trust);
+  const float belied = flag(!(row->hint > 0)) * ramp(row->repeats, p->quiet[0], p->quiet[1]) *
+                       ramp(x.noise_time, p->smooth[0], p->smooth[1]);
+  refined_mix(&found, &proposed, flag(unit > 0 && count >= 3) * trust * (1 - belied));
+  const float recent = ramp(pending->elapsed / stride, p->long_gap[0], p->long_gap[1]);
+  const float slack = recent * room + p->long_gap[2] * found.noise;
+  found.level = pending->gradual * between(found.level, 0, row->residual, slack);
   const float slope =
       row->rate + found.rate - row->dt / 2 * (row->acceleration + found.acceleration);
   const float pull = bounded(s->last.level - row->motion + bounded(row->dt * slope) - found.level);
   const float coasting = (1 - present) * most(1 - pending->elapsed / stride / p->short_gap[0], 0);
   const float reach = p->short_gap[1] * row->noise;
-  found.level += coasting * within(pull, most(2 * reach - fabsf(pull), 0));
+  found.level += pending->gradual * coasting * within(pull, most(2 * reach - fabsf(pull), 0));
   refined_mix(&found, &s->last, (1 - present) * (1 - row->dt));
   found.level += row->rejected * (s->last.level - found.level);
   const float stuck = s->lively * present * flag(token->sample.change == 0);

@@ -5,17 +5,18 @@
 #include "protocol.c"
 
 typedef struct {
-  float changes, change, recent, first, second, stair, stairs, repeats;
+  float changes, change, recent, first, second, stair, stairs, repeats, risen, stepwise;
 } RoughnessState;
 
 typedef struct {
-  float span, young, steepest_fall[2], stairs[2], most_counted;
+  float span, young, steepest_fall[2], stairs[2], lone[2], stepwise[3], most_counted;
 } Roughness;
 
 static inline void roughness_set_up(Roughness *p, Setup *setup) {
   p->span = read_number(setup, "ROUGHNESS_SPAN"), p->young = read_number(setup, "YOUNG");
   read_some(setup, "STEEPEST_FALL", p->steepest_fall, 2, 2);
   read_some(setup, "STAIRS", p->stairs, 2, 2);
+  read_some(setup, "LONE_CHANGE", p->lone, 2, 2), read_some(setup, "STEPWISE", p->stepwise, 3, 3);
   p->most_counted = read_number(setup, "MOST_COUNTED");
 }
 
@@ -37,12 +38,20 @@ INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change
     s->stair = change;
   }
   s->repeats += (flag(change == 0) - s->repeats) / least(s->changes + 1, 8 * p->span);
+  const float last = fabsf(s->change), noisy = flag(waited && size > 0 && last > 0);
+  const float lone = noisy * least(s->risen, ramp(ratio(last, size), p->lone[0], p->lone[1]));
+  s->stepwise += (lone - s->stepwise) / least(s->changes + p->stepwise[2], 2 * p->span);
+  s->risen = noisy * ramp(ratio(size, last), p->lone[0], p->lone[1]);
   s->recent = most(size, s->recent / 2), s->change = change;
   s->changes = least(s->changes + 1, p->most_counted);
 }
 
 INLINE float most_noise(const RoughnessState *s) {
   return least(s->first / 1.13f, s->second / 1.95f);
+}
+
+INLINE float gradual(const Roughness *p, const RoughnessState *s) {
+  return ramp(s->stepwise, p->stepwise[0], p->stepwise[1]);
 }
 
 INLINE float rounding(const Roughness *p, const RoughnessState *s) {
