@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from filterfm_jax import constants as c
-from filterfm_jax.predictors.arithmetic import averaged_size, chosen
+from filterfm_jax.predictors.arithmetic import averaged_size, chosen, ratio
 from filterfm_jax.predictors.protocol import Flags, Signals
 
 
@@ -56,11 +56,13 @@ class Glitches(NamedTuple):
         spike = back & ~((stride > c.SLOW) & (self.open > 1))
         cost = self.open.clip(1) ** 0.5 * jnp.maximum(size - c.SLIGHT * self.usual / stride, 0)
         counted = over & (cost > 0)
+        # Small jumps, such as a converter's dither, are slow to erase the memory of large steps.
+        gain = over * ratio(cost, self.steps / 2).clip(max=1) / c.JUMP_MEMORY
         return self._replace(
             latest=jnp.where(over & ~back, jnp.abs(miss), self.latest),
             open=jnp.where(over, 0, self.open + 1),
-            spikes=averaged_size(self.spikes, spike * cost, counted / c.JUMP_MEMORY),
-            steps=averaged_size(self.steps, ~spike * cost, counted / c.JUMP_MEMORY),
+            spikes=averaged_size(self.spikes, spike * cost, gain),
+            steps=averaged_size(self.steps, ~spike * cost, gain),
             frequency=self.frequency + (spike & counted) * rate,
         )
 

@@ -72,8 +72,8 @@ class Roughness(NamedTuple):
             jnp.abs(self.change),
             jnp.minimum(self.changes + STEPWISE[2], 2 * ROUGHNESS_SPAN),
         )
-        noisy = waited & (size > 0) & (last > 0)
-        lone = noisy * jnp.minimum(self.risen, ramp(ratio(last, size), *LONE_CHANGE))
+        telling = (last > 0) | ~same  # Equal stairs are a coarse converter's.
+        lone = waited * jnp.minimum(self.risen, ramp(ratio(last, size), *LONE_CHANGE))
         return Roughness(
             changes=jnp.minimum(self.changes + 1, MOST_COUNTED),
             change=change,
@@ -84,6 +84,6 @@ class Roughness(NamedTuple):
             stairs=jnp.where(size > 0, stairs, self.stairs),
             repeats=self.repeats
             + ((size == 0) - self.repeats) / jnp.minimum(self.changes + 1, 8 * ROUGHNESS_SPAN),
-            risen=noisy * ramp(ratio(size, last), *LONE_CHANGE),
+            risen=(waited & telling) * ramp(ratio(size, last), *LONE_CHANGE),
             stepwise=self.stepwise + (lone - self.stepwise) / span,
         )

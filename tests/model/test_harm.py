@@ -33,11 +33,18 @@ def test_no_ordinary_stream_is_harmed(model):
 
 @pytest.mark.parametrize("held", [False, True])
 @pytest.mark.parametrize("levels", [ROWS % 2, NOISE[:, 1]])
-def test_levels_that_last_two_readings_are_not_taken_for_a_wave(model, levels, held):
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_levels_that_last_two_readings_are_not_taken_for_a_wave(model, noise, levels, held):
     x = levels[ROWS // 12]
-    y = (x + 0.02 * NOISE[:, 0])[ROWS // 6 * 6]
+    y = (x + noise * NOISE[:, 0])[ROWS // 6 * 6]
     found = model.filter(y if held else np.where(ROWS % 6, np.nan, y))
-    assert rmse(found.value[100:], x[100:]) < 1.1 * rmse(y[100:], x[100:])
+    assert rmse(found.value[100:], x[100:]) < 1.1 * rmse(y[100:], x[100:]) + 0.01
+
+
+def test_a_converters_dither_does_not_erase_the_memory_of_steps(model):
+    case = gauntlet.draw(35, 173)
+    found = model.filter(case.readings[:, 0])
+    assert gauntlet.score(case, found.value, found.lower, found.upper)[0] < 0.5
 
 
 def test_clouds_over_nights_of_exact_zeros_are_no_noise(model):

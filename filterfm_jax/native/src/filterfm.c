@@ -11,7 +11,7 @@
 enum { BLOCK_TOKENS = 48, MOST_CHANNELS = 100000 };
 
 /* A state starts with what it must agree with. The mark changes with the layout. */
-#define STATE_MARK 20005.0f
+#define STATE_MARK 20006.0f
 
 typedef struct {
   float mark, channels, inputs, blocks, position;

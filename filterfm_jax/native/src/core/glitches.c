@@ -41,7 +41,7 @@ INLINE void glitches_update(const Glitches *p, GlitchState *s, float reading, fl
     const int leaving = !usual_spike && further > p->leaving[0] * fabsf(s->size) &&
                         further < p->leaving[1] * fabsf(s->size);
     if (back || leaving || s->open >= patience) {
-      const float gain = flag(cost > 0) / p->memory;
+      const float gain = least(ratio(cost, s->steps / 2), 1) / p->memory;
       s->spikes = averaged_size(s->spikes, spike ? cost : 0, gain);
       s->steps = averaged_size(s->steps, spike ? 0 : cost, gain);
       s->frequency += flag(spike && cost > 0) * rate, s->open = 0;

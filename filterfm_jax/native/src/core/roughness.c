@@ -32,16 +32,18 @@ INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change
         young ? p->steepest_fall[0] * size : p->steepest_fall[1] * most(size, fabsf(s->stair));
     s->first = least(s->first, ceiling), s->second = least(s->second, 2 * ceiling);
   }
+  const float last = fabsf(s->change);
+  const float lone =
+      flag(waited) * least(s->risen, ramp(ratio(last, size), p->lone[0], p->lone[1]));
+  const int telling = last > 0 || fabsf(change - s->stair) > 1e-3f * size;
+  s->stepwise += (lone - s->stepwise) / least(s->changes + p->stepwise[2], 2 * p->span);
+  s->risen = flag(waited && telling) * ramp(ratio(size, last), p->lone[0], p->lone[1]);
   if (change != 0) {
     const int same = fabsf(change - s->stair) < 1e-3f * size;
     s->stairs = same ? least(s->stairs + flag(waited || s->change == 0), p->stairs[0]) : 0;
     s->stair = change;
   }
   s->repeats += (flag(change == 0) - s->repeats) / least(s->changes + 1, 8 * p->span);
-  const float last = fabsf(s->change), noisy = flag(waited && size > 0 && last > 0);
-  const float lone = noisy * least(s->risen, ramp(ratio(last, size), p->lone[0], p->lone[1]));
-  s->stepwise += (lone - s->stepwise) / least(s->changes + p->stepwise[2], 2 * p->span);
-  s->risen = noisy * ramp(ratio(size, last), p->lone[0], p->lone[1]);
   s->recent = most(size, s->recent / 2), s->change = change;
   s->changes = least(s->changes + 1, p->most_counted);
 }
