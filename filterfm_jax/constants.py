@@ -79,6 +79,7 @@ LONE_CHANGE = (3.0, 6.0)  # A change of so many times both its neighbours is a s
 # Where the share a of a slow sensor's changes are steps, its readings are held; under b, never.
 # That share starts from c changes with none.
 STEPWISE = (0.18, 0.1, 4.0)
+REST = 1 / 256  # A channel rests once its recent changes are this share of its usual ones.
 SUDDEN = 5.5  # In usual misses: where a jump begins.
 SLIGHT = 10.0  # Likewise. So much of a jump costs nothing, whichever way it is judged.
 JUMP_MEMORY = 8.0  # The jumps over which their costs are averaged.
@@ -121,7 +122,7 @@ LONE_STAIR = 20.0  # In usual changes. Such a change is a jump, and no sign of n
 TRAVEL_SPANS = (3000.0, 600.0)  # The readings behind the estimate's mean, and its distance from it.
 WHITE_ENOUGH = 1.5  # Noise beyond so many times the first network's is coloured.
 LARGER_SIGNAL = (0.7, 1.4)  # That distance over the coloured noise: from no signal, to one.
-QUIET = (0.03, 0.12)  # The share of exact repeats that rules out smooth noise: barely; fully.
+QUIET = (0.03, 0.12)  # The share of time at rest that rules out smooth noise: barely; fully.
 SMOOTH_NOISE = (1.2, 1.8)  # Its correlation time, in readings, likewise.
 # After a strides with no reading, a correction leads at most c noise deviations away from the last
 # reading. That starts after b.

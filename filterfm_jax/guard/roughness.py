@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from filterfm_jax.constants import (
     LONE_CHANGE,
     MOST_COUNTED,
+    REST,
     ROUGHNESS_SPAN,
     STAIRS,
     STEEPEST_FALL,
@@ -29,6 +30,7 @@ class Roughness(NamedTuple):
         repeats: The share of the changes that were zero.
         risen: One if the latest was far larger than the one before.
         stepwise: The share of a slow sensor's changes that were far larger than both neighbours.
+        resting: The share that lay in long runs of zeros.
     """
 
     changes: Signals
@@ -41,6 +43,7 @@ class Roughness(NamedTuple):
     repeats: Signals
     risen: Signals
     stepwise: Signals
+    resting: Signals
 
     @property
     def most_noise(self) -> Signals:
@@ -74,6 +77,8 @@ class Roughness(NamedTuple):
         )
         telling = (last > 0) | ~same  # Equal stairs are a coarse converter's.
         lone = waited * jnp.minimum(self.risen, ramp(ratio(last, size), *LONE_CHANGE))
+        rests = (size == 0) & (self.recent <= REST * self.first)
+        slow = 1 / jnp.minimum(self.changes + 1, 8 * ROUGHNESS_SPAN)
         return Roughness(
             changes=jnp.minimum(self.changes + 1, MOST_COUNTED),
             change=change,
@@ -82,8 +87,8 @@ class Roughness(NamedTuple):
             second=jnp.minimum(second, 2 * ceiling),
             stair=jnp.where(size > 0, change, self.stair),
             stairs=jnp.where(size > 0, stairs, self.stairs),
-            repeats=self.repeats
-            + ((size == 0) - self.repeats) / jnp.minimum(self.changes + 1, 8 * ROUGHNESS_SPAN),
+            repeats=self.repeats + slow * ((size == 0) - self.repeats),
+            resting=self.resting + slow * (rests - self.resting),
             risen=(waited & telling) * ramp(ratio(size, last), *LONE_CHANGE),
             stepwise=self.stepwise + (lone - self.stepwise) / span,
         )

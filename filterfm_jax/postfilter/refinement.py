@@ -109,10 +109,12 @@ def _travelled(travel: Travel, proposed: Refined, evidence: Evidence, row: Heard
     return Travel(mean, (count > 1) * size)
 
 
-def _trusted(proposed: Refined, travel: Travel, evidence: Evidence, row: Heard) -> Refined:
+def _trusted(
+    proposed: Refined, travel: Travel, evidence: Evidence, row: Heard, resting: Signals
+) -> Refined:
     """Coloured noise with no larger signal above it may be the signal, unless it was named.
 
-    Nor can smooth noise be there while the readings repeat exactly, as in a night of zeros.
+    Nor can smooth noise be there if the readings are often at rest, as in nights of zeros.
     A `noise_std` far above what the readings show asks for smoothing, which has been done.
     """
     zero, reach = 0 * row.noise, (row.below + row.above) / row.stride
@@ -120,7 +122,7 @@ def _trusted(proposed: Refined, travel: Travel, evidence: Evidence, row: Heard) 
     overstated = ratio(row.hint, evidence.misses[MIDDLE] + evidence.unit / 100)
     colour = jnp.maximum(proposed.noise - c.WHITE_ENOUGH * row.noise, 0) + evidence.unit / 1e4
     larger = ramp(ratio(travel.size, colour), *c.LARGER_SIGNAL)
-    belied = ramp(row.repeats, *c.QUIET) * ramp(proposed.noise_time / row.stride, *c.SMOOTH_NOISE)
+    belied = ramp(resting, *c.QUIET) * ramp(proposed.noise_time / row.stride, *c.SMOOTH_NOISE)
     trust = jnp.where(row.hint > 0, ramp(overstated, *c.OVERSTATED), larger * (1 - belied))
     return _mixed(plain, proposed, (evidence.unit > 0) * (evidence.count >= _YOUNG) * trust)
 
@@ -173,7 +175,8 @@ def run(
         evidence = postfilter.analysis.step(state.evidence, heard)
         proposed = _proposed(postfilter, params, evidence, heard, _room(rough))
         travel = _travelled(state.travel, proposed, evidence, heard)
-        found = _held(_trusted(proposed, travel, evidence, heard), evidence, heard, rough)
+        found = _trusted(proposed, travel, evidence, heard, rough.resting)
+        found = _held(found, evidence, heard, rough)
         found = _coasted(found, state.last, evidence, heard, rough.gradual * ~row.present)
         found = _finished(state, found, row, heard.rejected)
         motion = heard.motion + found.level - state.last.level

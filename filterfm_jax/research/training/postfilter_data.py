@@ -56,7 +56,12 @@ def _observed(
         return carry, (tokenise(state, row), state.unit, row.stride)
 
     blank, first = analysis.init(signals), Heard._make([*[zero + 1] * 14, no])
-    start = intake.init(zero + jnp.nan, no), Roughness._make([zero] * 10), blank, (blank, first)
+    start = (
+        intake.init(zero + jnp.nan, no),
+        Roughness._make([zero] * len(Roughness._fields)),
+        blank,
+        (blank, first),
+    )
     rows = jax.tree.map(lambda x: x.reshape(ROWS, -1, signals), (samples, answers, picked))
     return scan_steps(stretch, start, *rows)[1]
 

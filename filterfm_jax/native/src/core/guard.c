@@ -57,7 +57,7 @@ static inline void guard_name(const Guard *p, Naming *naming) {
 #define NAME(field) NAME_IN(roughness, field)
   naming->prefix = "carry/watch/guard/roughness/";
   NAME(changes), NAME(change), NAME(recent), NAME(first), NAME(second), NAME(stair), NAME(stairs);
-  NAME(repeats), NAME(risen), NAME(stepwise);
+  NAME(repeats), NAME(risen), NAME(stepwise), NAME(resting);
 #undef NAME
 #define NAME(field) NAME_IN(glitches, field)
   naming->prefix = "carry/watch/guard/glitches/";

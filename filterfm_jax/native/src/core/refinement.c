@@ -20,7 +20,7 @@ typedef struct {
   Heard heard;
   Offers offers;
   Output out;
-  float begun, unit, usual, room, count, elapsed, gradual;
+  float begun, unit, usual, room, count, elapsed, gradual, resting;
 } Pending;
 
 typedef struct {
@@ -131,6 +131,7 @@ INLINE void refinement_observe(const Refinement *p, RefinementState *s, const To
   post_tokenise(&s->evidence, &heard, features, &pending->offers);
   pending->unit = s->evidence.unit, pending->count = s->evidence.count;
   pending->elapsed = s->evidence.elapsed, pending->gradual = is_gradual;
+  pending->resting = rough->resting;
   pending->room =
       bounded(p->room * rough->first) * flag(fabsf(rough->stair) / p->lone_stair < rough->first);
   pending->usual = s->evidence.misses[MIDDLE] + s->evidence.unit / 100;
@@ -174,7 +175,7 @@ INLINE void refine(const Refinement *p, RefinementState *s, const Token *token,
   const float trust =
       row->hint > 0 ? ramp(ratio(row->hint, pending->usual), p->overstated[0], p->overstated[1])
                     : ramp(ratio(s->travel.size, colour), p->larger[0], p->larger[1]);
-  const float belied = flag(!(row->hint > 0)) * ramp(row->repeats, p->quiet[0], p->quiet[1]) *
+  const float belied = flag(!(row->hint > 0)) * ramp(pending->resting, p->quiet[0], p->quiet[1]) *
                        ramp(x.noise_time, p->smooth[0], p->smooth[1]);
   refined_mix(&found, &proposed, flag(unit > 0 && count >= 3) * trust * (1 - belied));
   const float recent = ramp(pending->elapsed / stride, p->long_gap[0], p->long_gap[1]);

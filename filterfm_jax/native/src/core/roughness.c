@@ -5,11 +5,11 @@
 #include "protocol.c"
 
 typedef struct {
-  float changes, change, recent, first, second, stair, stairs, repeats, risen, stepwise;
+  float changes, change, recent, first, second, stair, stairs, repeats, risen, stepwise, resting;
 } RoughnessState;
 
 typedef struct {
-  float span, young, steepest_fall[2], stairs[2], lone[2], stepwise[3], most_counted;
+  float span, young, steepest_fall[2], stairs[2], lone[2], stepwise[3], rest, most_counted;
 } Roughness;
 
 static inline void roughness_set_up(Roughness *p, Setup *setup) {
@@ -17,6 +17,7 @@ static inline void roughness_set_up(Roughness *p, Setup *setup) {
   read_some(setup, "STEEPEST_FALL", p->steepest_fall, 2, 2);
   read_some(setup, "STAIRS", p->stairs, 2, 2);
   read_some(setup, "LONE_CHANGE", p->lone, 2, 2), read_some(setup, "STEPWISE", p->stepwise, 3, 3);
+  p->rest = read_number(setup, "REST");
   p->most_counted = read_number(setup, "MOST_COUNTED");
 }
 
@@ -44,6 +45,8 @@ INLINE void roughness_update(const Roughness *p, RoughnessState *s, float change
     s->stair = change;
   }
   s->repeats += (flag(change == 0) - s->repeats) / least(s->changes + 1, 8 * p->span);
+  const int rests = size == 0 && s->recent <= p->rest * s->first;
+  s->resting += (flag(rests) - s->resting) / least(s->changes + 1, 8 * p->span);
   s->recent = most(size, s->recent / 2), s->change = change;
   s->changes = least(s->changes + 1, p->most_counted);
 }
