@@ -289,3 +289,21 @@ def test_both_options_agree_in_jax_and_survive_a_saved_state(model, tmp_path):
 def test_wrong_options_are_named(name, told, message):
     with pytest.raises(ValueError, match=message):
         ffm.load(name).filter(NOISE[:20, :2], **told)
+
+
+def test_a_bandwidth_halves_a_rotors_vibration(model):
+    t, y, x = case("rotor_vibration")
+    found = model.filter(y, times=t, bandwidth=10).value
+    assert rmse(found[1000:], x[1000:]) < 0.5 * rmse(y[1000:], x[1000:])
+
+
+def test_mains_hum_is_named_and_goes_when_told(model):
+    t, y, x = case("mains_hum")
+    assert rmse(model.filter(y, times=t, tones=[50]).value[800:], x[800:]) < 0.04
+    assert "tone" in str(ffm.assess(model, y, times=t)["warnings"].iloc[0])
+
+
+def test_smooth_noise_adds_little_to_a_smoothed_climb(model):
+    t, y, x = case("wandering_altitude")
+    found, true = (np.diff(z, axis=0).clip(0).sum() for z in (model.smooth(y, times=t).value, x))
+    assert 0.9 < found / true < 1.5
