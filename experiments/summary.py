@@ -17,7 +17,7 @@ from filterfm_jax.research.report import markdown_table
 _NAMES = {
     "raw": "readings",
     "trend": "fitted trend",
-    "filterfm": "`v1`",
+    "filterfm": "`v3`",
     "paper_oracle": "oracle",
     "paper_causal": "causal",
     "ekf": "EKF, tuned",
