@@ -11,6 +11,7 @@ from filterfm_jax.arrays import Numbers, as_floats, is_traced, namespace
 MAX_CHANNELS = 100_000
 MAX_INPUTS = 16
 MAX_GRID = 50_000_000
+_FEWEST_FRAMES, _MOST_JOINTS, _SAMPLED = 20, 1000, 200_000
 # The model computes in float32, whose normal numbers span 1e-38 to 3e38, and takes differences.
 SMALLEST, LARGEST = 1e-35, float(np.finfo(np.float32).max)
 _RANGE = f"the model takes sizes from {SMALLEST:g} to {LARGEST:.0e}, so change the unit"
@@ -64,6 +65,48 @@ def check_scale(y: Float[Numbers, "series steps channels"], name: str = "Channel
         raise ValueError(
             f"{name} {np.argwhere(wrong)[0, 1]} has values of size {size[wrong][0]:.0e}; {_RANGE}."
         )
+
+
+def check_axes(y: Float[Numbers, "series steps channels"], times: object) -> None:
+    """Refuses [frames, joints, coordinates], unless `times` says that the second axis is time."""
+    frames, joints, size = y.shape
+    if frames == joints or frames < 2:
+        return
+    if times is None:
+        evident = isinstance(y, np.ndarray) and _runs_along_first_axis(y)
+    else:
+        evident = np.shape(times) == (frames,)  # type: ignore[call-overload]
+    if evident:
+        raise ValueError(
+            f"y has shape {y.shape}, which means {frames} series of {joints} rows, but its first "
+            f"axis is evidently time. For [frames, joints, coordinates], pass "
+            f"y.reshape({frames}, {joints * size}), and give the results their shape back with "
+            f".reshape({frames}, {joints}, {size}). If these really are {frames} series, pass "
+            f"times=np.arange({joints})."
+        )
+
+
+def _runs_along_first_axis(y: Float[np.ndarray, "series steps channels"]) -> bool:
+    """The second axis is as rough as a list of places, and the first is far smoother.
+
+    Repeated trials of one signal also resemble each other, but neighbours no more than any two.
+    """
+
+    def size(x: np.ndarray) -> float:
+        known = np.abs(x[np.isfinite(x) & (x != 0)])  # Lost joints are often written as zeros.
+        return float(np.median(known)) if known.size else np.nan
+
+    if len(y) < _FEWEST_FRAMES or not 2 <= y.shape[1] <= _MOST_JOINTS:
+        return False
+    sample = y[: max(_FEWEST_FRAMES, _SAMPLED // y[0].size), :, :4]
+    with np.errstate(all="ignore"):
+        near, apart = size(np.diff(sample, axis=0)), size(np.diff(sample, axis=1))
+        bend = size(np.diff(sample, 2, axis=1)) if y.shape[1] > 2 else apart
+        far = max(size(sample[lag:] - sample[:-lag]) for lag in (7, len(sample) // 2))
+    places = y.shape[2] in (2, 3, 4) and len(y) > y.shape[1]
+    return bend > apart / 2 and (
+        (far > 2 * near and bend > 2 * near) or (places and bend > 10 * near)
+    )
 
 
 def warn_of_scale(y: Float[Numbers, "channels"]) -> None:

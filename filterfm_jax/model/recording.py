@@ -64,6 +64,7 @@ class Recording:
         checks.check_scale(batch)
         if weights.description.preset != "paper":  # It has no clock.
             times = checks.times_of(y, times)
+            checks.check_axes(batch, times)
         more = 0 if ahead is None else checks.checked_count(ahead, "steps", MAX_FORECAST)
         known = checks.checked_inputs(inputs, series, steps + more)
         options = chain.checked(weights, channels, known.shape[2], told)
