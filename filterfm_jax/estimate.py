@@ -19,6 +19,7 @@ VERDICTS = (
     ("drift", 3),
     ("offset", 4),
     ("stuck", 4),
+    ("bounds", 4),
 )
 """Each one's fault and QARTOD code: good, unknown, missing, suspect or failed."""
 

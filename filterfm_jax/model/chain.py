@@ -138,14 +138,14 @@ def build(weights: Weights, options: Options, inner: Callable[..., Stage] = filt
 
         params = {name: x for name, x in weights.params.items() if name in adapter.PARAMS}
         stage = adapter.Adapter(stage, weights.config, params)  # type: ignore[arg-type]
+    read = not (weights.is_tuned or (weights.physics and weights.physics.functions.observe))
     if options.bounds:
-        stage = Bounded(stage, options.bounds)
+        stage = Bounded(stage, options.bounds, read)
     if options.health:
         from filterfm_jax.stages.health import Monitored  # It loads SciPy.
 
-        stage = Monitored(
-            stage, options.channels, options.inputs, options.angles, options.on_change
-        )
+        told = options.angles, options.on_change, options.bounds if read else ()
+        stage = Monitored(stage, options.channels, options.inputs, *told)
     return stage
 
 

@@ -22,6 +22,8 @@ from filterfm_jax.store.tensors import Arrays, read_arrays, write_arrays
 from filterfm_jax.tables.live_clock import LiveClock
 
 FORMAT_VERSION, FLEET_VERSION = 4, 1
+_ADDED = ("bounds/", "health/switches", "physics/watch")
+"""Parts that a stored state may lack, and that then start anew."""
 
 
 def named(weights: Weights, state: StreamState) -> Arrays:
@@ -42,6 +44,7 @@ def blank(weights: Weights, options: Options) -> Arrays:
 
 def restored(weights: Weights, options: Options, arrays: Arrays) -> StreamState:
     parts, names = {}, blank(weights, options)
+    arrays = {k: x for k, x in names.items() if k.startswith(_ADDED)} | arrays
     if any(arrays[name].shape != x.shape for name, x in names.items()):
         raise ValueError("its parts do not match its description")
     for core in chain.cores(chain.of(weights, options)):

@@ -15,7 +15,7 @@ TIMES = np.arange(300) / 10 + 0.3
 Y = np.sin(TIMES)[:, None] + 0.1 * RNG.standard_normal((300, 2))
 Y[[100, 200], 1] += 20
 TABLE = pd.DataFrame({"t": TIMES, "a": Y[:, 0], "b": Y[:, 1], "pump": np.cos(TIMES)}).round(4)
-FLAGS = ["--inputs", "pump", "--same", "a,b", "--bounds", "a=0:,b=:0.5", "--acceleration"]
+FLAGS = ["--inputs", "pump", "--same", "a,b", "--bounds", "a=-0.9:,b=:0.9", "--acceleration"]
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def run(tmp_path, capsys):
 
 def test_a_file_and_a_resumed_stream_give_the_librarys_answer(model, run, tmp_path):
     found, said = run(*FLAGS)
-    options = {"same": [(0, 1)], "bounds": ([0, None], [None, 0.5]), "inputs": TABLE["pump"]}
+    options = {"same": [(0, 1)], "bounds": ([-0.9, None], [None, 0.9]), "inputs": TABLE["pump"]}
     expected = model.filter(TABLE[["a", "b"]], times=TABLE["t"], **options)
     np.testing.assert_allclose(found[["a_est", "b_est"]], expected.value, atol=1e-4)
     np.testing.assert_allclose(found["b_acceleration"], expected.acceleration[:, 1], atol=0.01)

@@ -57,6 +57,37 @@ def test_a_change_that_an_input_or_the_others_explain_is_no_fault(model):
     assert not flags(model.filter(LOG + (T >= FIRST)[:, None] * [2, 1.6, -2.6], health=True)).any()
 
 
+def pump(kind, rows=3000):
+    """Its current, which is noisier while it runs, and the rows at which it switches."""
+    rng, stay = np.random.default_rng(1), 15 if kind == "seldom" else 1
+    run = np.repeat(np.arange(60), stay * rng.integers(80, 160, 60))[: rows * min(stay, 3)]
+    x = run % 2 * (rng.uniform(5, 15, 60)[run] if kind == "any speed" else 12.0)
+    edges = np.flatnonzero(np.diff(run)) + 1
+    x[edges] *= rng.uniform(1.3, 2, len(edges)) if kind == "inrush" else 1
+    return x + np.where(x, 0.3, 0.02) * rng.standard_normal(len(x)), edges
+
+
+@pytest.mark.parametrize("kind", ["plain", "seldom", "any speed", "inrush"])
+def test_a_pumps_switching_is_learned_and_its_spikes_still_show(model, kind):
+    y, edges = pump(kind)
+    y[spike := edges[-2] + 40] += 30
+    found = model.filter(y, health=True)
+    assert found.fault[spike] == "spike"
+    assert flags(found)[edges].sum() <= (3 if kind == "any speed" else 1) < len(edges)
+    assert flags(found).mean() < 0.01
+
+
+def test_a_spike_between_a_pumps_two_levels_shows_also_in_a_stream(model):
+    y, edges = pump("plain", 1500)
+    y[spike := edges[-2] + 40] = 6
+    state, found = model.init(1, health=True), []
+    for piece in np.array_split(y, 23):
+        state, part = model.advance(state, piece)
+        found += list(part.fault)
+    assert found == list(model.filter(y, health=True).fault)
+    assert found[spike] == "spike"
+
+
 def test_frames_files_and_live_streams_agree_and_count(model, tmp_path, capsys, monkeypatch):
     frame = pd.DataFrame(faulty("stuck")[600:900], columns=list("abc")).assign(t=T[:300] / 2)
     frame.to_csv(source := tmp_path / "in.csv", index=False)

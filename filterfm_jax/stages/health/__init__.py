@@ -5,21 +5,25 @@ import dataclasses
 import numpy as np
 
 from filterfm_jax.arrays import is_traced
+from filterfm_jax.stages.bounds import Bounds
 from filterfm_jax.stages.health import faults as rules
-from filterfm_jax.stages.health.faults import GOOD, MISSING, UNKNOWN, Faults
+from filterfm_jax.stages.health import switches
+from filterfm_jax.stages.health.faults import BOUNDS, GOOD, MISSING, NOISY, UNKNOWN, Faults
 from filterfm_jax.stages.health.symptoms import Window, symptoms
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 
 MAX_CHANNELS = 1000
 _BLOCK, _KEPT = 64, 1024  # Limits are learned anew after each block, from so many rows.
 _LEAST_READINGS = 24
+_PARTS = "health/window", "health/rows", "health/faults", "health/switches"
 
 
 @dataclasses.dataclass(frozen=True)
 class Monitored:
     """Its `window` has the raw and the cleaned readings, and the verdicts, of the latest rows.
 
-    Angles are unwrapped first. A channel that is logged `on_change` has no faults.
+    Angles are unwrapped first. A channel that is logged `on_change` has no faults, but for the
+    readings that were refused for lying outside the `bounds`.
     """
 
     inner: Stage
@@ -27,6 +31,7 @@ class Monitored:
     inputs: int
     angles: tuple[int, ...]
     on_change: tuple[int, ...]
+    bounds: Bounds = ()
 
     def init(self, start: Start) -> State:
         if self.channels > MAX_CHANNELS:
@@ -39,6 +44,7 @@ class Monitored:
             "health/window": np.full((series, 3, _KEPT + _BLOCK, columns), np.nan),
             "health/rows": np.zeros(series),
             "health/faults": np.zeros((series, len(Faults._fields), self.channels)),
+            "health/switches": np.full((series, switches.KEPT, 2, self.channels), np.nan),
         }
 
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:
@@ -46,23 +52,28 @@ class Monitored:
             raise TypeError("health runs on the host, so it cannot be used under jit or vmap.")
         state, answer = self.inner.advance(state, rows)
         y = rows.y if answer.tones is None else rows.y - answer.tones
-        readings, verdicts = np.concatenate([y, rows.inputs], 2), np.empty(y.shape)
-        kept = {
-            x: np.array(state[x], float) for x in ("health/window", "health/rows", "health/faults")
-        }
-        for n, (window, count, faults) in enumerate(zip(*kept.values(), strict=True)):
+        outside = np.zeros(y.shape, bool)
+        if self.bounds:
+            least, most = map(np.array, self.bounds)
+            outside = np.asarray(answer.refused(rows.y) & ((rows.y < least) | (rows.y > most)))
+        readings = np.concatenate([np.where(outside, np.nan, y), rows.inputs], 2)
+        verdicts, kept = np.empty(y.shape), {x: np.array(state[x], float) for x in _PARTS}
+        for n, (window, count, faults, known) in enumerate(zip(*kept.values(), strict=True)):
             count, first, standing = int(count), 0, Faults(*faults)
             while first < y.shape[1]:
                 if count == _KEPT + _BLOCK:
                     window[:, :_KEPT], count = window[:, _BLOCK:].copy(), _KEPT
                 new = readings[n, first : first + _BLOCK - count % _BLOCK]
-                standing = self._judged(window[:, : count + len(new)], new, standing)
+                standing = self._judged(window[:, : count + len(new)], new, standing, known)
                 verdicts[n, first : first + len(new)] = window[
                     2, count : count + len(new), : self.channels
                 ]
                 first, count = first + len(new), count + len(new)
+                if count % _BLOCK == 0:
+                    raw, _, found = window[:, :count, : self.channels]
+                    switches.learn(known, raw, found, found != MISSING, count - _BLOCK)
             kept["health/rows"][n], faults[:] = count, standing
-        return state | kept, answer._replace(fault=verdicts)
+        return state | kept, answer._replace(fault=np.where(outside, BOUNDS, verdicts))
 
     def _held(self, last: np.ndarray, new: np.ndarray) -> np.ndarray:
         joined = np.vstack([last, new])
@@ -73,7 +84,9 @@ class Monitored:
             held[begun, channel] = np.unwrap(held[begun, channel])
         return held[1:]
 
-    def _judged(self, window: np.ndarray, new: np.ndarray, faults: Faults) -> Faults:
+    def _judged(
+        self, window: np.ndarray, new: np.ndarray, faults: Faults, known: switches.Switches
+    ) -> Faults:
         """Writes the `new` rows at the window's end, and looks again as faults begin or end."""
         (raw, clean, verdicts), own, row = window, slice(self.channels), window.shape[1] - len(new)
         raw[row:] = clean[row:] = self._held(raw[row - 1] if row else np.nan * new[0], new)
@@ -89,12 +102,13 @@ class Monitored:
         while row < len(raw) and judged[own].any():
             filled = [np.where(np.isnan(x), first, x) for x in (raw, clean)]
             with np.errstate(all="ignore"):
-                found = symptoms(
-                    Window(filled[0], filled[1], read, verdicts <= UNKNOWN, settled),
-                    faults.kind != GOOD,
-                )
+                seen = Window(filled[0], filled[1], read, verdicts <= UNKNOWN, settled)
+                found = symptoms(seen, faults.kind != GOOD)
                 found = type(found)._make(x[row - settled :] for x in found)
                 step, heard = np.diff(filled[0][row - 1 :, own], axis=0), read[row:, own]
+                usual = switches.expected(known, filled[0][row - 1 : -1, own], filled[0][row:, own])
+                new_level = switches.unfamiliar(seen, (found.noisy > 1) & (faults.kind != NOISY))
+                found = found._replace(jump=found.jump * ~usual, noisy=found.noisy * ~new_level)
                 kinds, claims = rules.onsets(faults, found, step)
                 after, claims = (
                     rules.outcomes(faults, found, heard, step),

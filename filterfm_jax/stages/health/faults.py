@@ -8,7 +8,7 @@ from jaxtyping import Float
 from filterfm_jax.estimate import VERDICTS
 from filterfm_jax.stages.health.symptoms import Marks, Symptoms, Table
 
-GOOD, UNKNOWN, MISSING, SPIKE, NOISY, DRIFT, OFFSET, STUCK = range(len(VERDICTS))
+GOOD, UNKNOWN, MISSING, SPIKE, NOISY, DRIFT, OFFSET, STUCK, BOUNDS = range(len(VERDICTS))
 _BRIEF = 2  # A spike lasts so many readings at most.
 _FORGETTING = 0.97  # Of the residual before a fault, per reading.
 _LONGEST = 2000  # After so many rows, anything but a stuck value is the new normal.
