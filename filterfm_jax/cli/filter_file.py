@@ -10,14 +10,17 @@ import pandas as pd
 from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, table_output
+from filterfm_jax.durations import SECONDS
 from filterfm_jax.estimate import Estimate, mapped
 from filterfm_jax.evaluation.diagnostics import about_tone
 from filterfm_jax.model import frames
+from filterfm_jax.model.checks import checked_count
+from filterfm_jax.model.recording import MAX_FORECAST
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.stages.protocol import Answer
 from filterfm_jax.tables import clock, grids
 from filterfm_jax.tables.files import is_parquet, read_table
-from filterfm_jax.tables.selection import Selection, as_written_out, later_rows, select
+from filterfm_jax.tables.selection import Selection, as_written_out, select
 
 _MOST_TONES_NAMED = 4
 
@@ -33,14 +36,20 @@ def run(options: Namespace) -> None:
     for flag in ("plot", "forecast") if options.every else ():
         if getattr(options, flag) is not None:
             raise ValueError(f"--{flag} cannot be used with --every.")
-    every = options.every and grids.interval(options.every, "--every")
+    count = options.forecast
+    if count is not None:
+        checked_count(count, "--forecast", MAX_FORECAST)
     table, hints = read_table(source, flags.spelling(options)), flags.hints(options)
     loaded = loading.model_for(options)
     choices, fields = frames.for_model(flags.choices(options), loaded), flags.fields(options)
     plain = loaded.description.preset == "streaming"  # No other takes angles.
-    selection, hints, notes = reading.treated(select(table, choices), hints, options.as_is, plain)
+    selection = select(table, choices)
+    selection = selection.with_period(hints.period) if options.every else selection
+    selection, hints, notes = reading.treated(selection, hints, options.as_is, plain)
     binding = frames.Binding.of(loaded, selection.channels, hints)
-    grid = grids.regular(table, selection, every, choices.time_format) if every else None
+    grid = None
+    if options.every:
+        grid = grids.regular(table, selection, options.every, "--every", choices.time_format)
     written = grid.table if grid else as_written_out(table, selection)
     names = binding.result_names(written.columns, fields)
 
@@ -51,17 +60,17 @@ def run(options: Namespace) -> None:
         estimate = answer.estimate()
         parts = [frames.with_results(written, names, estimate, fields)]
         forecasts = []
-        for series in selection.series if options.forecast is not None else ():
-            times = None if selection.times is None else selection.times[series]
-            interval = hints.period or clock.usual_interval(times) or np.nan
-            ahead = binding.recording(selection, series, bar, ahead=options.forecast)
-            found = binding.in_table_units(ahead.forecast(interval))
+        laters = grids.continued(table, selection, count or 0, hints.period, choices.time_format)
+        for series, (later, interval) in zip(
+            selection.series, laters if count else (), strict=False
+        ):
+            ahead = binding.recording(selection, series, bar, ahead=count)
+            found = binding.in_table_units(ahead.forecast(interval), selection.readings[series])
             forecasts.append(ahead.estimate(found))
-            later = later_rows(table, selection, series, choices, options.forecast, hints.period)
             parts.append(frames.with_results(later, names, forecasts[-1], fields))
     flags.say(*_findings(selection, answer, counted=grid is None))
     if not hints.told.keys() & {"tones", "bandwidth"} and "v2" not in loaded.kinds:
-        flags.say(*_tones(selection))
+        flags.say(*_tones(selection, binding))
 
     if options.plot:
         with staged(options.plot) as scratch:
@@ -88,9 +97,11 @@ def _findings(selection: Selection, answer: Answer, counted: bool) -> Iterator[s
         )
 
 
-def _tones(selection: Selection) -> Iterator[str]:
+def _tones(selection: Selection, binding: frames.Binding) -> Iterator[str]:
     rows = max(selection.series, key=len)
-    dt = np.ones(1) if selection.times is None else np.diff(selection.times[rows], prepend=np.nan)
+    dt = np.array([binding.period or 1.0])
+    if selection.times is not None:
+        dt = np.diff(selection.times[rows], prepend=np.nan) / selection.unit.per
     found: dict[str, list] = {}
     for name, y in zip(selection.channels, selection.readings[rows].T, strict=True):
         found.setdefault(about_tone(y, dt, "--tones {}"), []).append(name)
@@ -118,7 +129,7 @@ def _plot(
             1, more + 1
         )
         times = np.append(times, later)
-        if reading.counts_seconds(table, selection):
+        if selection.unit == SECONDS and not clock.holds_numbers(table[selection.time_columns]):
             units = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
             unit = next((u for u, size in units.items() if np.ptp(times) > 3 * size), "seconds")
             start = " ".join(map(str, table[selection.time_columns].iloc[rows[0]]))

@@ -5,14 +5,17 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Hashable
+from typing import TypeVar
 
+from filterfm_jax.durations import SECONDS
 from filterfm_jax.model import frames
 from filterfm_jax.model.options import OPTIONS
-from filterfm_jax.tables import grids
+from filterfm_jax.tables import clock
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.layout import Spelling
 from filterfm_jax.tables.selection import Choices
 
+Value = TypeVar("Value")
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180}
 
 
@@ -51,9 +54,13 @@ def choices(options: Namespace) -> Choices:
     for name in ("time", "group"):
         if getattr(options, name) and getattr(options, f"no_{name}"):
             raise ValueError(f"--{name} and --no-{name} contradict each other.")
+    if options.time_unit and not clock.tick_named(options.time_unit):
+        raise ValueError(f"--time-unit must be like s, ms, min or h, but is {options.time_unit!r}.")
     return Choices(
         time=() if options.no_time else listed(options.time) or None,
         time_format=options.time_format,
+        time_unit=options.time_unit,
+        in_seconds=True,
         group=() if options.no_group else listed(*options.group or ()) or None,
         columns=listed(options.columns) or None,
         exclude=listed(options.exclude),
@@ -80,11 +87,13 @@ def hints(options: Namespace) -> Hints:
         for name, about in OPTIONS.items()
         if name != "angles" and (given := getattr(options, name, None))
     }
-    period = None if options.period is None else grids.interval(options.period, "--period")
+    if options.period is not None:
+        SECONDS.interval(options.period, "--period")
     return Hints(
-        noise_std=_numbers(options.noise_std, "--noise-std"),
+        noise_std=_by_name(options.noise_std, "--noise-std", float),
         angles=angles,
-        period=period,
+        period=options.period,
+        rounded=True,
         told=told,
     )
 
@@ -98,18 +107,11 @@ def _groups(texts: list[str], flag: str) -> list[list[str]]:
     return groups
 
 
-def _lines(text: str, flag: str) -> list[float]:
-    try:
-        return [float(x) for x in listed(text)]
-    except ValueError as error:
-        raise ValueError(f"{flag} must be like 50 or 50,120, but is {text!r}.") from error
-
-
-def _numbers(text: str | None, flag: str) -> float | dict[Hashable, float]:
-    """One number for all the columns, or a number by name."""
+def _by_name(text: str | None, flag: str, read: Callable[[str], Value]) -> Value | dict:
+    """One value for all the columns, or a value by name."""
     items = [item.rpartition("=") for item in listed(text)]
     try:
-        found: dict[Hashable, float] = {name: float(value) for name, _, value in items}
+        found = {name: read(value) for name, _, value in items}
     except ValueError as error:
         raise ValueError(f"{flag} must be a number, or NAME=NUMBER pairs.") from error
     if "" in found and len(items) > 1:
@@ -136,7 +138,7 @@ _READERS: dict[str, Callable[..., object]] = {
     "channels": lambda text, flag: listed(text),
     "groups": _groups,
     "bounds": _bounds,
-    "speeds": _numbers,
-    "frequencies": _numbers,
-    "lines": _lines,
+    "speeds": lambda text, flag: _by_name(text, flag, float),
+    "frequencies": lambda text, flag: _by_name(text, flag, str),
+    "lines": lambda text, flag: listed(text),
 }

@@ -22,7 +22,8 @@ from filterfm_jax.tables.rows import Row, RowReader
 class Place:
     """Where a stream has got to. `written` is how many bytes of the file `output` that took.
 
-    `rejected` and `verdicts` count for each channel, since the command started.
+    `rejected` and `verdicts` count for each channel, since the command started, and `extent`
+    has each one's least and greatest reading.
     """
 
     fleet: FleetState
@@ -30,6 +31,7 @@ class Place:
     written: int = 0
     rejected: np.ndarray | None = None
     verdicts: np.ndarray | None = None
+    extent: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,13 +133,17 @@ class Follower:
         y, inputs = np.split(values := self._values(row), [len(binding.channels)])
         given = y, dt, binding.noise_std, inputs
         state, answer = stream.step(stream.owner(self.model, state), state, *given)
-        estimate = binding.in_table_units(answer).estimate()
+        read = row.values[: len(y)]
+        least, most = (read, read) if place.extent is None else place.extent
+        extent = np.array([np.fmin(least, read), np.fmax(most, read)])
+        estimate = binding.in_table_units(answer, extent).estimate()
         results = [x.item() for x in frames.result_columns(estimate, self.fields)]
         track = Track(state, clock, noted(seen if dt == 0 else (), [checksum(values)]))
         faults = None if answer.fault is None else reading.fault_counts(np.array([answer.fault]))
         moved = dataclasses.replace(
             place,
             fleet=self._with(fleet, key, track),
+            extent=extent,
             rejected=_counted(place.rejected, 1 * np.asarray(answer.rejected > 0.5)),
             verdicts=None if faults is None else _counted(place.verdicts, faults),
         )

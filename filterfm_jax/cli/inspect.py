@@ -11,6 +11,7 @@ from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import text_output
 from filterfm_jax.tables import clock
 from filterfm_jax.tables.files import TABLES, SeveralTablesError, read_table
+from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import Selection, select
 
 
@@ -30,25 +31,24 @@ def run(options: Namespace) -> None:
         selection = select(table, flags.choices(options))
         selection, hints, notes = reading.treated(selection, flags.hints(options), options.as_is)
         time, *channels = reading.described(selection, "channels", most=None)
-        timing = _timing(table, selection, hints.period, bool(options.time_format))
+        timing = _timing(table, selection, hints)
         print(time, *timing, *channels, *notes, sep="\n", file=file)
 
 
-def _timing(
-    table: pd.DataFrame, selection: Selection, given: float | None, formatted: bool
-) -> Iterator[str]:
-    series, times = selection.series, selection.times
+def _timing(table: pd.DataFrame, selection: Selection, hints: Hints) -> Iterator[str]:
+    series, times, unit = selection.series, selection.times, hints.unit
+    given = hints.period_in_ticks
     found = [] if times is None else [clock.usual_interval(times[rows]) for rows in series]
-    usual = sorted({float(f"{x:.6g}") for x in ([given] if given else found) if x})
-    in_seconds = formatted or reading.counts_seconds(table, selection)
+    usual = sorted({float(f"{x / unit.per:.6g}") for x in ([given] if given else found) if x})
     if usual:
         span = f"{usual[0]:g}" + (f" to {usual[-1]:g}" if len(usual) > 1 else "")
-        yield f"period: {span} {'s' if in_seconds else 'in the unit of the clock'}"
+        names = {"second": "s", "day": "days", "month": "months", "year": "years"}
+        yield f"period: {span} {names.get(unit.name, f'in the {unit.name}')}"
     else:
         yield "period: one row"
     if times is not None and usual:
-        intervals = np.concatenate([np.diff(times[rows]) for rows in series])
+        intervals = np.concatenate([np.diff(times[rows]) for rows in series]) / unit.per
         yield f"intervals: {intervals.min():g} to {intervals.max():g}"
-    names = " + ".join(map(str, selection.group_columns))
+    by = " + ".join(map(str, selection.group_columns))
     keys = (" ".join(map(str, table[selection.group_columns].iloc[rows[0]])) for rows in series)
-    yield f"series: {len(series)}" + (f", by {names}: {reading.some(keys)}" if names else "")
+    yield f"series: {len(series)}" + (f", by {by}: {reading.some(keys)}" if by else "")

@@ -123,7 +123,7 @@ def _start(options: Namespace) -> tuple[Follower, Rows]:
     lines = ((number, line) for number, line in enumerate(bounded_lines(text), 1) if line.strip())
     choices = frames.for_model(flags.choices(options), model)
     reader, rest = RowReader.from_start(lines, spelling, choices)
-    binding = frames.Binding.of(model, reader.selection.channels, hints)
+    binding = frames.Binding.of(model, reader.selection.channels, hints.timed(reader.selection))
     rows = ((number, row) for number, line in rest if (row := reader.read(line)) is not None)
     return Follower(model, reader, binding, flags.fields(options)), rows
 

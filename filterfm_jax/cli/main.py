@@ -44,7 +44,7 @@ def _add_hint_flags(command: argparse.ArgumentParser) -> None:
             **_SPELLED[about["kind"]] | _EXCEPTIONS.get(name, {}),
         )
     add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
-    add("--period", metavar="P", help="the usual interval: in the clock's unit, or such as 20ms")
+    add("--period", metavar="P", help="the usual time between rows, such as 20ms or 1M")
 
 
 def _add_table_flags(command: argparse.ArgumentParser) -> None:
@@ -53,6 +53,7 @@ def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add("--time", metavar="COL", help="the time column, or a list of its parts; found by default")
     add("--no-time", action="store_true", help="treat the rows as evenly spaced")
     add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
+    add("--time-unit", metavar="UNIT", help="what a clock of numbers counts, such as ms or h")
     add("--sort", action="store_true", help="filter in time order; rows keep their places")
     add("--columns", metavar="A,B", help="the columns to filter; all numeric ones by default")
     add("--exclude", metavar="A,B", help="columns to leave alone")
@@ -92,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--surprise", action="store_true", help="add NAME_surprise, in deviations from the prior")
     add("--smooth", action="store_true", help="also use later rows; the result is not causal")
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
-    add("--every", metavar="P", help="write a row at each multiple of P, such as 0.1 or 1min")
+    add("--every", metavar="P", help="write a row at each multiple of P, such as 1min or 1M")
     add("--state", type=Path, metavar="FILE", help="resume from FILE, and save to it")
     _add_hint_flags(command)
     _add_table_flags(command)

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pandas as pd
 
 from filterfm_jax.estimate import VERDICTS
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.hints import Hints
-from filterfm_jax.tables.instruments.columns import TIME
 from filterfm_jax.tables.selection import Selection
 
 _MOST_LISTED = 24
@@ -26,7 +24,13 @@ def described(
     time = " + ".join(map(str, selection.time_columns))
     turned = any(len(rows) > 1 and (np.diff(rows) < 0).all() for rows in selection.series)
     yield f"time: {time or 'none; rows are taken as evenly spaced'}{' (newest first)' * turned}"
-    times = selection.times
+    times, unit = selection.times, selection.unit
+    if unit.per != 1 or unit.name in ("day", "month", "year"):
+        yield (
+            f"the clock counts in units of {unit.tick:g} s, and rates are per {unit.name}"
+            if unit.per != 1
+            else f"the clock counts in {unit.name}s, and so do rates"
+        )
     if times is not None and any(clock.in_bursts(times[rows]) for rows in selection.series):
         yield "rows come in bursts, and count as evenly spaced unless the readings show otherwise"
     series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""
@@ -52,15 +56,7 @@ def treated(
         hints, more = suspects.with_rotations(selection, hints) if rotations else (hints, [])
         notes += more
     said = [f"taken so, unless --as-is is passed: {note}" for note in notes]
-    return selection, hints, [*said, *doubts(selection, hints)]
-
-
-def counts_seconds(table: pd.DataFrame, selection: Selection) -> bool:
-    """Whether the clock is one of dates or times of day, rather than a number in its own unit."""
-    if len(selection.time_columns) != 1:
-        return bool(selection.time_columns)
-    column = table[selection.time_columns[0]]
-    return column.name == TIME or clock.holds_dates(column) or clock.holds_clock_times(column)
+    return selection, hints.timed(selection), [*said, *doubts(selection, hints)]
 
 
 def fault_counts(verdicts: np.ndarray) -> np.ndarray:

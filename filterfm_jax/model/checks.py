@@ -2,10 +2,12 @@
 
 import datetime
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
 
+from filterfm_jax import durations
 from filterfm_jax.arrays import Numbers, as_floats, is_traced, namespace
 
 MAX_CHANNELS = 100_000
@@ -222,6 +224,21 @@ def clocks(
     return clock, grid
 
 
+def frequencies(
+    told: Mapping[str, object], times: object, period: object, y: Numbers | None = None
+) -> dict:
+    """The options, with durations as frequencies. With no `y`, a stream's times are yet to come."""
+    unit, interval = durations.Unit() if y is None else durations.ROWS.with_period(period), np.nan
+    if y is not None and times is not None:
+        unit = durations.Unit("unit of times")
+        if not is_traced(times, y):
+            unit = durations.SECONDS if _stamps(times).dtype.kind in "Mm" else unit
+            interval = durations.short_interval(np.diff(clocks(times, None, y)[0]))  # type: ignore[arg-type]
+    return unit.told(
+        told, interval if is_traced(period) else float(np.fmin(interval, checked_period(period)))
+    )
+
+
 def intervals(
     clock: Float[Numbers, "series steps"] | None, series: int, steps: int
 ) -> Float[Numbers, "series steps"]:
@@ -266,6 +283,8 @@ def _plain_times(times: object) -> np.ndarray:
 
 
 def _in_seconds(duration: object) -> object:
+    if isinstance(duration, str) and (seconds := durations.seconds_in(duration)) is not None:
+        return durations.SECONDS.interval(duration, "A duration") if seconds else seconds
     if hasattr(type(duration), "nanos"):  # A pandas offset, such as an index's `freq`.
         return getattr(duration, "nanos", np.nan) / 1e9
     if isinstance(duration, datetime.timedelta):

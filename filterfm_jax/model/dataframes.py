@@ -41,7 +41,7 @@ def hints(
     return Hints(
         noise_std=noise_std,
         angles=dict.fromkeys(listed(told.get("angles")), 1.0),
-        period=None if period is None else grids.interval(period, "period"),
+        period=period,
         told={name: x for name, x in told.items() if name != "angles"},
     )
 
@@ -104,7 +104,7 @@ def advance_frame(
     choices = dataclasses.replace(frames.for_model(choices, weights), sort=True)
     if len(table):
         selection = pieces.selected(table, choices, state)
-        binding = frames.Binding.of(weights, selection.channels, told)
+        binding = frames.Binding.of(weights, selection.channels, told.timed(selection))
         state = pieces.begun(binding, selection, state)
         rows, answer = pieces.advanced(binding, state, table, selection)
     else:  # A day with no rows.
@@ -143,10 +143,11 @@ def _filtered(
         raise ValueError("every and at contradict each other.")
     table, choices, indexing = _flattened(frame, roles)
     selection = select(table, frames.for_model(choices, weights))
-    binding = frames.Binding.of(weights, selection.channels, told)
+    selection = selection if asked.every is None else selection.with_period(told.period)
+    binding = frames.Binding.of(weights, selection.channels, told.timed(selection))
     fields, grid = frames.fields_of(asked.extras, told), None
     if asked.every is not None:
-        grid = grids.regular(table, selection, grids.interval(asked.every, "every"), None)
+        grid = grids.regular(table, selection, asked.every, "every", None)
     elif asked.at is not None:
         grid = grids.chosen(table, selection, asked.at)
     rows = frame if grid is None else grid.table

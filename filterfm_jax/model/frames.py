@@ -21,6 +21,7 @@ from filterfm_jax.stages.protocol import PER_CHANNEL, PUBLIC_FIELDS, Answer
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import listed, resolved
 from filterfm_jax.tables.selection import Choices, Selection
+from filterfm_jax.tables.suspects import lowest_angle
 
 SUFFIXES = {
     "value": "est",
@@ -46,7 +47,10 @@ def for_model(choices: Choices, weights: Weights) -> Choices:
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """`factor` takes each channel to the model's units, as in `noise_std` and `bounds`."""
+    """`factor` takes each channel to the model's units, as in `noise_std` and `bounds`.
+
+    The model counts time in the clock's own ticks, whatever unit the `hints` and results are in.
+    """
 
     weights: Weights
     channels: Sequence[Hashable]
@@ -54,6 +58,7 @@ class Binding:
     noise_std: Float[np.ndarray, "channels"] | None
     period: float | None
     told: dict
+    hints: Hints
 
     @classmethod
     def of(cls, weights: Weights, channels: Sequence[Hashable], hints: Hints) -> "Binding":
@@ -79,18 +84,23 @@ class Binding:
                 values[:] = given
             return None if np.isnan(values).all() else values * factor
 
-        binding = cls(
-            weights, channels, factor, by_channel(hints.noise_std, factor), hints.period, {}
-        )
+        def speeds(given: float | Mapping) -> np.ndarray | None:
+            found = by_channel(given, factor)
+            return found if found is None else np.array([hints.unit.per_tick(x) for x in found])
+
+        noise_std, period = by_channel(hints.noise_std, factor), hints.period_in_ticks
+        binding = cls(weights, channels, factor, noise_std, period, {}, hints)
         named: dict[str, Callable] = {
             "channels": lambda given: numbers(listed(given)),
             "groups": lambda given: [numbers(listed(x)) for x in listed(given)],
             "bounds": binding._bounds,
-            "speeds": lambda given: by_channel(given, factor),
+            "speeds": speeds,
             "frequencies": by_channel,
         }
         told: dict = {"angles": numbers(hints.angles)}
-        for name, value in hints.told.items():
+        for name, value in hints.unit.told(
+            hints.told, np.fmin(period or np.nan, hints.interval)
+        ).items():
             resolve = named.get(OPTIONS[name]["kind"]) if name in OPTIONS else None
             told[name] = resolve(value) if resolve and value is not None else value
         if any(len(set(factor[group])) > 1 for group in told.get("same") or ()):
@@ -131,15 +141,34 @@ class Binding:
             raise ValueError(f"The table already has a column {clashes[0]!r}; rename or drop it.")
         return names
 
-    def in_table_units(self, answer: Answer) -> Answer:
-        if not self._rescaled:
-            return answer
-        if "num_states" in self.weights.description.settings:
-            return answer._replace(noise=answer.noise / self.factor)
-        scaled = answer.mapped(lambda x: x / self.factor)
-        return scaled._replace(
-            surprise=answer.surprise, rejected=answer.rejected, fault=answer.fault
+    def in_table_units(self, answer: Answer, readings: np.ndarray | None = None) -> Answer:
+        """`readings` are [rows, channels] in the table's units, and show each angle's range."""
+        if self._rescaled and self.states is self.channels:
+            same = {x: getattr(answer, x) for x in ("surprise", "rejected", "fault")}
+            answer = answer.mapped(lambda x: x / self.factor)._replace(**same)
+        elif self._rescaled:
+            answer = answer._replace(noise=answer.noise / self.factor)
+        if (per := self.hints.unit.per) != 1:
+            answer = answer._replace(
+                rate=answer.rate * per, acceleration=answer.acceleration * per**2
+            )
+        if readings is not None and self.told["angles"] and self.states is self.channels:
+            answer = self._in_range(answer, readings)
+        return _rounded(answer) if self.hints.rounded else answer
+
+    def _in_range(self, answer: Answer, readings: np.ndarray) -> Answer:
+        """The band moves with its estimate, so that it stays around it."""
+        turns, lowest = 2 * np.pi / self.factor, np.full(len(self.channels), np.nan)
+        for n in self.told["angles"]:
+            lowest[n] = lowest_angle(readings[:, n], turns[n])
+        # An estimate that only rounding puts beyond an end stays at that end.
+        place = (answer.value - lowest) / turns
+        shift = (
+            np.nan_to_num(np.where(np.abs(place - 0.5) > 0.5 + 1e-7, np.floor(place), 0)) * turns
         )
+        value = np.fmin(np.fmax(answer.value - shift, lowest), lowest + turns)
+        value = np.where(np.isnan(answer.value), np.nan, value)
+        return answer._replace(value=value, lower=answer.lower - shift, upper=answer.upper - shift)
 
     def recording(
         self,
@@ -156,7 +185,7 @@ class Binding:
         inputs = np.pad(selection.inputs[rows], ((0, held), (0, 0)), constant_values=np.nan)
         at = points if points is None or times is None else _snapped(points + times[0], times)
         given = times, self.period, self.noise_std, inputs, at
-        return Recording.checked(self.weights, y, *given, ahead, progress, **self.told)
+        return Recording.checked(self.weights, y, *given, ahead, progress, False, **self.told)
 
     def answers(
         self,
@@ -178,11 +207,32 @@ class Binding:
                     if name not in whole:
                         whole[name] = np.empty((edges[-1], part.shape[2]))
                     whole[name][slice(*edges[n : n + 2]) if grid else rows] = part[0]
-        return self.in_table_units(Answer(**whole)) if whole else self.no_answer()
+        if not whole:
+            return self.no_answer()
+        return self.in_table_units(Answer(**whole), selection.readings)
 
     def no_answer(self) -> Answer:
         widths = (len(self.channels if x in PER_CHANNEL else self.states) for x in Answer._fields)
         return Answer._make(np.empty((0, width)) for width in widths)
+
+
+def _rounded(answer: Answer) -> Answer:
+    """The model computes in float32, so its digits end at about a millionth of the band."""
+
+    def to_places(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+        up, down = (10.0 ** np.clip(each, 0, 300) for each in (places, -places))
+        return np.where(np.isfinite(places), np.round(x * up / down) * down / up + 0.0, x)
+
+    def places(size: np.ndarray, digits: int) -> np.ndarray:
+        return digits - 1 - np.floor(np.log10(np.abs(size)))
+
+    with np.errstate(all="ignore"):
+        value, lower, upper = (np.asarray(x) for x in (answer.value, answer.lower, answer.upper))
+        level = np.fmin(places(upper - lower, 7), places(value, 14).clip(0))
+        found = {k: to_places(getattr(answer, k), level) for k in ("value", "lower", "upper")}
+        for name in ("rate", "acceleration", "surprise"):
+            found[name] = to_places(x := np.asarray(getattr(answer, name)), places(x, 7))
+    return answer._replace(**found)
 
 
 def _snapped(points: np.ndarray, times: np.ndarray) -> np.ndarray:

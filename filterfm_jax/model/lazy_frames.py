@@ -17,7 +17,7 @@ from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import Answer
 from filterfm_jax.tables import dates, parquet
 from filterfm_jax.tables.hints import Hints
-from filterfm_jax.tables.selection import Choices, by_schema, settled
+from filterfm_jax.tables.selection import Choices, by_schema, settled, unit_of
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -48,6 +48,8 @@ class Job:
         smooth: bool,
     ) -> "Job":
         choices = by_schema(dates.in_numpy_types(empty), frames.for_model(choices, weights))
+        unit = unit_of(empty[list(choices.time or ())], choices).with_period(hints.period)
+        hints = dataclasses.replace(hints, unit=unit)
         binding = frames.Binding.of(weights, list(choices.columns or ()), hints)
         chain.checked(weights, len(binding.channels), len(choices.inputs), binding.told)
         chain.check(weights, *["smooth"] * smooth)

@@ -198,6 +198,7 @@ class Model(Weights):
         channels = checks.checked_count(num_channels, "num_channels", checks.MAX_CHANNELS)
         inputs = checks.checked_count(num_inputs, "num_inputs", checks.MAX_INPUTS, least=0)
         inputs = inputs or self.description.settings.get("num_inputs", 0) * bool(self.physics)
+        told = checks.frequencies(told, None, period)
         return stream.begin(
             self, chain.checked(self, channels, inputs, {"angles": angles, **told}), period
         )

@@ -70,7 +70,7 @@ def advanced(
     if answer is None:
         return rows, binding.no_answer()
     return rows, binding.in_table_units(
-        answer if len(rows) == len(table) else answer.mapped(lambda x: x[rows])
+        answer if len(rows) == len(table) else answer.mapped(lambda x: x[rows]), selection.readings
     )
 
 

@@ -56,8 +56,10 @@ class Recording:
         at: object = None,
         ahead: object = None,
         progress: tqdm | None = None,
+        as_given: bool = True,
         **told: Unpack[Told],
     ) -> "Recording":
+        """Frequencies are `as_given` by the caller, unless a table has converted them."""
         batch, shape = arrays.as_batch(y)
         series, steps, channels = batch.shape
         checks.checked_count(channels, "the number of channels in y", checks.MAX_CHANNELS)
@@ -67,6 +69,8 @@ class Recording:
             checks.check_axes(batch, times)
         more = 0 if ahead is None else checks.checked_count(ahead, "steps", MAX_FORECAST)
         known = checks.checked_inputs(inputs, series, steps + more)
+        if as_given and told.keys() & {"bandwidth", "tones"}:
+            told = checks.frequencies(told, times, weights.period(period), batch)  # type: ignore[assignment]
         options = chain.checked(weights, channels, known.shape[2], told)
         chain.check(weights, times=times, period=period, noise_std=noise_std, at=at)
         period = weights.period(period)

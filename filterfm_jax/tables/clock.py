@@ -1,14 +1,14 @@
 """Time columns as seconds, or in their own unit where they are plain numbers."""
 
-import contextlib
 import re
+import statistics
 import warnings
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
+from filterfm_jax.durations import MONTH, ROWS, Unit
 from filterfm_jax.intervals import rhythm
 from filterfm_jax.tables import conventions, date_parts, dates, numbers
 from filterfm_jax.tables.dates import Times
@@ -16,6 +16,7 @@ from filterfm_jax.tables.dates import Times
 _LONGEST_STAMP = 100
 _PACKED_DATES = {8: ("%Y%m%d", 86_400), 12: ("%Y%m%d%H%M", 60), 14: ("%Y%m%d%H%M%S", 1)}
 """By their digits: the format, and the seconds in its last field, which stays the clock's unit."""
+_EPOCH = (9e8, 2.3e9)  # Seconds, from 1998 to 2042.
 
 
 def _mostly(column: pd.Series, pattern: str) -> bool:
@@ -108,6 +109,69 @@ def _from_numbers(column: pd.Series, values: Times) -> Times:
     return values
 
 
+def unix_tick(values: Times) -> float | None:
+    """The seconds in a unit of Unix time, if these are as large as that is in s, ms, us or ns."""
+    known = values[np.isfinite(values)]
+    typical = np.median(known) if len(known) else 0
+    return next((x for x in (1, 1e-3, 1e-6, 1e-9) if _EPOCH[0] < typical * x < _EPOCH[1]), None)
+
+
+def tick_named(text: object) -> float | None:
+    """The seconds in the unit of time that a name such as `Time (ms)` or `t_us` ends with."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(text)[:200]).lower().replace("_", " ")
+    *first, last = re.findall(r"[^\W\d]+", re.sub(r" (?:of|since|from) [^(\[]*", " ", spaced)) or [
+        ""
+    ]
+    for word in (last, *(x for x in first if len(x) > 1)):
+        for pattern, tick in conventions.TIME_UNITS.items():
+            if re.fullmatch(pattern, word):
+                return tick
+    return None
+
+
+def _first_numbers(columns: pd.DataFrame) -> Times | None:
+    """None unless the clock is one column of plain numbers."""
+    if columns.shape[1] != 1 or columns.empty or packed_date(columns.iloc[:, 0]):
+        return None
+    values, text = numbers.parse(columns.iloc[:200, 0])
+    return values if 2 * text.sum() <= len(text) else None
+
+
+def holds_numbers(columns: pd.DataFrame) -> bool:
+    return _first_numbers(columns) is not None
+
+
+def is_unix(columns: pd.DataFrame, unit: Unit) -> bool:
+    values = _first_numbers(columns)
+    return values is not None and unix_tick(values) == unit.tick
+
+
+def unit_of(columns: pd.DataFrame, time_format: str | None, given: str | None) -> Unit:
+    """The nearest statement wins: the caller's, the cells', the name's, and a row of units'."""
+    if not columns.shape[1]:
+        return ROWS
+    column, values = columns.iloc[:, 0], _first_numbers(columns)
+    if columns.empty and columns.shape[1] == 1 and column.dtype.kind in "fiu":
+        values = np.zeros(0)
+    if time_format is not None or values is None:
+        packed = (
+            not (time_format or columns.empty) and columns.shape[1] == 1 and packed_date(column)
+        )
+        step = packed[1] if packed else 1
+        return Unit("day", step) if step == dates.DAY else Unit("second", step, 1 / step, 1 / step)
+    cells = _texts(column) if len(column) and numbers.quantity(str(column.iloc[0])) else ()
+    units = [x[1] for x in map(numbers.quantity, cells) if x]
+    below = column.attrs.get(numbers.UNITS, {}).get(column.name)
+    stated = given, units and statistics.mode(units), column.name, below
+    tick = next(filter(None, map(tick_named, stated)), None) or unix_tick(values)
+    if tick is None:
+        return Unit()
+    if tick >= MONTH:
+        return Unit("month" if tick == MONTH else "year", tick)
+    unit = Unit.of_seconds(tick)
+    return unit._replace(plain=unit.per) if unix_tick(values) == tick else unit
+
+
 def usual_interval(times: Times | None) -> float | None:
     """The median of the positive intervals, if there are any; or the mean, if they are bursts."""
     if times is None or len(times) < 2:
@@ -128,59 +192,3 @@ def written_interval(times: Times) -> Decimal:
         return Decimal(1)
     places = int(-np.log10(4 * np.spacing(np.abs(times).max())))
     return Decimal(str(round(interval, max(places, 0)) or interval))
-
-
-def _spelling(
-    column: pd.Series, row: int, time_format: str | None
-) -> tuple[object, str | None, int]:
-    """The cell at `row`, its format if it is a date in text, and the clock's unit in seconds."""
-    cell = numbers.plain(column.iloc[[row]]).iloc[0]
-    if column.dtype.kind in "Mm":
-        return cell, None, 1
-    if time_format is None and (packed := packed_date(column)):
-        return str(cell).strip(), *packed
-    if time_format is None and re.match(r"\d{4}-\d\d-\d\d", str(cell).strip()):
-        time_format = guess_datetime_format(str(cell).strip())
-    return str(cell).strip(), time_format, 1
-
-
-def absolute(column: pd.Series, row: int, time_format: str | None) -> Decimal:
-    """The cell at `row` in the clock's unit: a date from 1970, in its own zone. In doubt, zero."""
-    cell, time_format, unit = _spelling(column, row, time_format)
-    if time_format is not None:
-        cell = pd.to_datetime(cell, format=time_format, errors="coerce")
-    if isinstance(cell, pd.Timestamp):
-        ticks = cell.tz_localize(None).to_datetime64().astype("M8[us]").astype(int)
-        return Decimal(int(ticks)).scaleb(-6) / unit
-    if isinstance(cell, pd.Timedelta):
-        return Decimal(cell // pd.Timedelta(1, "us")).scaleb(-6)
-    return Decimal(str(cell)) if numbers.is_number(str(cell)) else Decimal(0)
-
-
-def shifted(
-    column: pd.Series, row: int, time_format: str | None, offsets: list[Decimal]
-) -> list[object]:
-    """The cell at `row`, moved on by each offset. Blank if its spelling or range is in doubt."""
-    cell, time_format, unit = _spelling(column, row, time_format)
-    if isinstance(cell, str) and time_format is None and numbers.is_number(cell):
-        # A clock may have more digits than float64.
-        whole = cell.isdigit() and all(offset == int(offset) for offset in offsets)
-        return [(int if whole else float)(Decimal(cell) + offset) for offset in offsets]
-    try:
-        later = pd.to_timedelta(np.array([round(x * unit * 10**9) for x in offsets], int), "ns")
-        if column.dtype.kind in "Mm":
-            return list(cell + later)
-        if time_format is not None:
-            moments = pd.to_datetime(cell, format=time_format) + later
-            finer = (time_format + x for x in ("", " %H:%M:%S", ":%S", " %H:%M:%S.%f", ":%S.%f"))
-            exact = time_format.replace("%S", "%S.%f") if "%f" not in time_format else time_format
-            for each in (next(finer), exact, *finer):
-                with contextlib.suppress(ValueError, re.error):  # A field may not come twice.
-                    texts = moments.strftime(each)
-                    if (
-                        abs(pd.to_datetime(texts, format=each) - moments) < pd.Timedelta(1, "us")
-                    ).all():
-                        return list(texts)
-    except (OverflowError, ValueError):
-        pass
-    return [""] * len(offsets)

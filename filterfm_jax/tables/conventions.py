@@ -5,6 +5,8 @@ To teach it a new one, add a word here. Column names are matched as `words` spel
 
 import re
 
+from filterfm_jax.durations import MONTH
+
 
 def words(name: object) -> str:
     """A name in lower case, with one space between its words and without its unit."""
@@ -20,8 +22,22 @@ CLOCK_NAME = re.compile(
     re.IGNORECASE,
 )
 """Such a column is the clock, whatever it holds. This one is matched without `words`."""
-TIME_WORD = re.compile(r"\b(?:\w*(?:time|stamp)s?|clock|epoch|elapsed|micros|millis|secs?|date)\b")
+TIME_WORD = re.compile(
+    r"\b(?:\w*(?:time|stamp)s?|clock|epoch|elapsed|micros|millis|secs?|date(?:num)?|timer|tout)\b"
+)
 """Such a column holds times if it runs one way, and may otherwise be a measured duration."""
+TIME_UNITS = {
+    "s|secs?|seconds?": 1,
+    "ms|msecs?|millis|millisec(?:ond)?s?": 1e-3,
+    "[uµ\u03bc]s(?:ecs?)?|micros|microsec(?:ond)?s?": 1e-6,
+    "ns|nsecs?|nanos|nanosec(?:ond)?s?": 1e-9,
+    "mins?|minutes?": 60,
+    "h|hrs?|hours?": 3600,
+    "d|days?|datenum": 86_400,
+    "months?": MONTH,
+    "yrs?|years?|yyyy": 12 * MONTH,
+}
+"""The seconds in each."""
 STAMP_PART = re.compile(r".*stamp(?: n?secs?| nanosecs?)?|.*\b(?:nsecs?|nanosecs?)")
 RATE_NAME = re.compile(
     r"(?:sampl(?:e|ing) ?|frame |data )?rate(?: hz)?|sampl(?:e|ing) freq(?:uency)?|fs|srate"
@@ -38,9 +54,9 @@ DATE_PARTS = {
     "year": "year|yr|yyyy|yy",
     "month": "month|mon|mo|mm",
     "day": "day|dy|dd|da",
-    "day of year": "doy|day of year|do y|jday|yday",
+    "day of year": "doy|day of year|do y|jday|yday|julian(?: day)?|jd|day",
     "hour": "hour|hr|hh",
-    "hour and minute": "hhmm|hour|hr|hour ?min(?:ute)?|time",
+    "hour and minute": "hh ?mm|hour|hr|h(?:ou)?r ?mi?n(?:ute)?|time",
     "minute": "minute|min|mn|mm|mi",
     "second": "second|sec|ss",
 }
@@ -88,6 +104,10 @@ NO_READING = re.compile(
     re.IGNORECASE,
 )
 """These may mean no reading, and so do not make a column text. `--na-values` has to confirm it."""
+ANGLE_NAME = re.compile(
+    r"(?:.* )?(?:\w*dir|direction|wd|heading|hdg|bearing|course|azimuth|yaw|angle|phase)"
+    r"(?: deg\w*| rad\w*)?"
+)
 QUATERNION_NAMES = ("wxyz", "xyzw", "0123", "1234", "ijkr")
 
 PREAMBLE_END = re.compile(r"\*+End_of_Header\*+|endheader|\[data\]", re.IGNORECASE)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,21 @@ _CHAINS = (
     ("day of year", "hour and minute", "second"),
     tuple(_SECONDS),
 )
+_CODES = {"year": "%Y", "month": "%m", "day": "%d", "day of year": "%j", "hour": "%H"}
+_CODES |= {"hour and minute": "%H%M", "minute": "%M", "second": "%S"}
+
+
+def _values(column: pd.Series, part: str) -> Times:
+    """A month may go by its name."""
+    values, text = numbers.parse(column)
+    if part == "month" and text.any():
+        months = {name: n for n, name in enumerate(dates.MONTHS, 1)}
+        return column.astype(str).str.strip().str[:3].str.lower().map(months).to_numpy(float)
+    return values
 
 
 def _fits(column: pd.Series, part: str) -> bool:
-    values = numbers.parse(column)[0]
+    values = _values(column, part)
     known = values[np.isfinite(values)]
     if part == "hour and minute":  # As in 1330.
         hours, minutes = np.divmod(known, 100)
@@ -38,7 +49,7 @@ def _fits(column: pd.Series, part: str) -> bool:
 
 def find(table: pd.DataFrame, free: Sequence[Hashable]) -> dict[str, Hashable]:
     """The longest run of parts, from the coarsest down, that the names and the values bear out."""
-    spelled = {name: conventions.words(name) for name in free}
+    spelled = {name: conventions.words(name).removesuffix(" rtm") for name in free}
     if "max" in spelled.values():
         spelled = {name: text for name, text in spelled.items() if text != "min"}
     best: dict[str, Hashable] = {}
@@ -63,9 +74,31 @@ def find(table: pd.DataFrame, free: Sequence[Hashable]) -> dict[str, Hashable]:
     return {}
 
 
+def unnamed(table: pd.DataFrame) -> dict[Hashable, str]:
+    """Names for the fewest adjacent columns, starting with years, whose time rises evenly."""
+    for first in range(min(table.shape[1], 4) if len(table) > 2 else 0):
+        years = numbers.parse(table.iloc[:, first])[0]
+        for size in range(2, 7) if ((years >= 1900) & (years <= 2100)).all() else ():
+            for chain in _CHAINS[:4]:
+                parts = dict(zip(chain[:size], table.columns[first:], strict=False))
+                if len(parts) == size and all(_fits(table[n], x) for x, n in parts.items()):
+                    steps = np.diff(np.add(*joined(table, parts)))
+                    if (steps > 0).all() and np.quantile(steps, 0.75) < 1.2 * steps.min():
+                        return {n: x.replace(" and ", " ") for x, n in parts.items()}
+    return {}
+
+
+def formats(columns: pd.DataFrame) -> Iterator[list[str]]:
+    """Those that may spell these columns, if each is a part of a date."""
+    parts = {name: part for part, name in find(columns, list(columns)).items()}
+    if "year" in parts.values() and len(parts) == columns.shape[1]:
+        for month in ("%m", "%b", "%B"):
+            yield [_CODES[parts[name]].replace("%m", month) for name in columns]
+
+
 def joined(table: pd.DataFrame, parts: dict[str, Hashable]) -> tuple[Times, Times]:
     """Whole seconds since 1970 or since midnight, and the rest, which float64 could not add."""
-    values = {part: numbers.parse(table[name])[0] for part, name in parts.items()}
+    values = {part: _values(table[name], part) for part, name in parts.items()}
     total, ones = np.zeros(len(table)), np.ones(len(table))
     if "year" in values:
         days = dates.day_numbers(values["year"], values.get("month", ones), values.get("day", ones))

@@ -2,20 +2,35 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from pandas.tseries.api import guess_datetime_format
 
 from filterfm_jax.tables import conventions
 
 Times = Float[np.ndarray, "rows"]
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = f"(?i:{'|'.join(_MONTHS)})"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = f"(?i:{'|'.join(MONTHS)})"
 _THREE_PARTS = rf"(\d{{1,4}})[-/.](\d{{1,2}}|{_MONTH})[-/.](\d{{1,4}})(?:[ T,]+(.*))?"
-DATE = rf"{_THREE_PARTS}|(?=.*\d.*\W\d\d)(?:.*[\W\d])?{_MONTH}[a-z]*\W.*"
+_FIELDS = {"%Y": r"(?:1[7-9]|2[01])\d\d", "%m": r"(?:0?[1-9]|1[0-2])", "%q": "[1-4]", "%b": _MONTH}
+_FIELDS["%B"] = f"{_MONTH}[a-z]*"
+_FIXED = {
+    x: re.sub("%.", lambda code: _FIELDS.get(code[0], r"\d\d"), x)
+    for x in (
+        *("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%B %Y", "%b-%Y", "%Y-%b", "%Y %b"),
+        *("%YQ%q", "%Y-Q%q", "%Y Q%q"),
+        *(f"%Y%m%d{mark}%H%M{rest}" for mark in ":T_ -" for rest in ("", "%S")),
+    )
+}
+"""Formats of months, quarters and compact times, each with the pattern of its cells."""
+DATE = "|".join(
+    [_THREE_PARTS, rf"(?=.*\d.*\W\d\d)(?:.*[\W\d])?{_MONTH}[a-z]*\W.*", *_FIXED.values()]
+)
 CLOCK = (
     r"(?:\d+ days?,? |-)?\d{1,6}:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[APap][Mm])?"
     r"|\d{1,2}[:.]\d\d\.\d\d(?:[.,]\d+)?(?: ?[APap][Mm])?"
@@ -107,6 +122,27 @@ def _parsed(cells: pd.Series, time_format: str) -> pd.Series:
     return pd.to_datetime(cells, format=time_format, errors="coerce", utc=True)
 
 
+def fixed_format(cell: str) -> str | None:
+    """What pandas needs to read a month, a quarter or a compact time."""
+    found = next((x for x, pattern in _FIXED.items() if re.fullmatch(pattern, cell)), None)
+    return "mixed" if found and re.search("%[qbB]", found) else found
+
+
+def iso_format(cell: str) -> str | None:
+    return guess_datetime_format(cell) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
+
+
+def formats(cell: str) -> list[str]:
+    """Those that may spell a date, to be tried on its column."""
+    found = [x for x, pattern in _FIXED.items() if re.fullmatch(pattern, cell)]
+    if re.fullmatch(_THREE_PARTS, cell):
+        return [_format_of(cell, order) for order in _ORDERS]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas warns where the day comes first.
+        guess = guess_datetime_format(cell) if re.fullmatch(DATE, cell) else None
+    return found or ([guess] if guess else [])
+
+
 def without_zone_code(time_format: str) -> str:
     return re.sub(" ?%[Zz]", "", time_format)
 
@@ -130,6 +166,8 @@ def read(cells: pd.Series, groups: np.ndarray) -> Times:
         found = seconds(_parsed(cells, "ISO8601"))
         if not np.isnan(found).any():
             return found
+    if fixed := fixed_format(cells.iloc[0]):
+        return seconds(_parsed(cells, fixed))
     cells, offsets = _local(cells)
     fields = cells.str.extract(f"^{_THREE_PARTS}$")
     if 2 * fields[0].notna().sum() <= len(cells):
@@ -171,10 +209,10 @@ def _from_earliest(times: Times) -> Times:
 def _days(fields: pd.DataFrame) -> Iterator[tuple[str, Times]]:
     """The days under each order of day, month and year."""
     middle = fields[1].fillna("nan").astype(str).str.lower()
-    months = middle.map(lambda x: _MONTHS.index(x) + 1 if x in _MONTHS else x)
+    months = middle.map(lambda x: MONTHS.index(x) + 1 if x in MONTHS else x)
     parts = np.array([fields[0], months, fields[2]], float)
     for label, order in _ORDERS.items():
-        if label != "month first" or not middle.isin(_MONTHS).any():
+        if label != "month first" or not middle.isin(MONTHS).any():
             yield label, day_numbers(*parts[list(order)])
 
 

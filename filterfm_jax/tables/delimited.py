@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from filterfm_jax.tables import conventions, layout, limits, numbers, preamble
+from filterfm_jax.tables import clock, conventions, layout, limits, numbers, preamble
 from filterfm_jax.tables.layout import Spelling
 
 _DROPPED = "#"  # Stands in for a line that is not data, so that the rest keep their numbers.
@@ -138,5 +138,8 @@ def _named(
             kept[f"{name}_{index + 1}" if name in kept else name] = index
     table = cells[list(kept.values())].set_axis(list(kept), axis=1).set_axis(cells.index + 1)
     table.attrs[numbers.MARK] = mark
+    below = rows[found.first_row - 1] if found.has_header else []
+    units = {name: below[i] for name, i in kept.items() if i < len(below) and below[i] != name}
+    table.attrs[numbers.UNITS] = {k: x for k, x in units.items() if clock.tick_named(x)}
     table.attrs[preamble.CLOCK] = preamble.stated_clock(rows[: found.first_row])
     return table

@@ -17,6 +17,8 @@ MISSING = frozenset(
 )
 MARK = "decimal mark"
 """The key under which a table read from text keeps its decimal mark, in `attrs`."""
+UNITS = "units"
+"""Likewise for its row of units, by column."""
 _GROUPING = " '\u00a0\u202f\u2019"
 
 

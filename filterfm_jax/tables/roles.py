@@ -1,5 +1,6 @@
 """Tells from its name and its values what a column is: the clock, other times, or a label."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,6 @@ from filterfm_jax.tables import clock, conventions, date_parts, numbers
 Values = Float[np.ndarray, "rows"]
 Series = list[Int[np.ndarray, "_"]]
 
-_EPOCH = (9e8, 2.3e9)  # Seconds, from 1998 to 2042.
 _ONE_WAY = 0.9
 
 
@@ -28,10 +28,8 @@ def _runs_one_way(values: Values) -> bool:
 
 def is_epoch(values: Values, finest_only: bool = False) -> bool:
     """Unix time in seconds, or in ms, us or ns, which hardly anything else is as large as."""
-    known = values[np.isfinite(values)]
-    typical = np.median(known) if len(known) else 0
-    units = (1e3, 1e6, 1e9) if finest_only else (1, 1e3, 1e6, 1e9)
-    return any(_EPOCH[0] < typical / unit < _EPOCH[1] for unit in units) and _runs_one_way(values)
+    tick = clock.unix_tick(values)
+    return tick is not None and not (finest_only and tick == 1) and _runs_one_way(values)
 
 
 def holds_times(name: Hashable, values: Values) -> bool:
@@ -76,6 +74,24 @@ def _candidates(table: pd.DataFrame, free: Sequence[Hashable]) -> Iterator[list[
             timed = unnamed or holds_times(name, values)
             if timed and np.isfinite(values).all() and _runs_one_way(values):
                 yield [name]
+    years = (n for n in free if re.fullmatch(conventions.DATE_PARTS["year"], spelled[n]))
+    yield from ([name] for name in years if _counts_years(table, name))
+
+
+def _counts_years(table: pd.DataFrame, name: Hashable) -> bool:
+    """A row a year, in the whole table or in each series. A car's year of make is no clock."""
+    years = pd.Series(numbers.parse(table[name])[0], table.index)
+    labels = [
+        column
+        for label, column in table.items()
+        if conventions.SERIES_HINT.fullmatch(conventions.words(label))
+        or (label != name and numbers.parse(column.iloc[:50])[1].all())
+    ]
+    orders = years.diff(), *([years.groupby(labels, observed=True).diff()] if labels else ())
+    return any(
+        2 * max((x > 0).sum(), (x < 0).sum()) >= len(table) > 1 and np.sign(x).nunique() == 1
+        for x in orders
+    )
 
 
 def _distinct(columns: pd.DataFrame) -> int:

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from filterfm_jax.durations import Unit
 from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, roles
 from filterfm_jax.tables.names import flag, matches, resolved
 
@@ -20,10 +20,13 @@ class Choices:
     """What the user says of the columns. For `time` and `group`, None looks and () means none.
 
     `learned` are a fine-tuned or adapted model's channels, which stand in for `columns`.
+    `in_seconds` counts rates per second wherever the clock's unit is known, as the command does.
     """
 
     time: Sequence[Hashable] | None = None
     time_format: str | None = None
+    time_unit: str | None = None
+    in_seconds: bool = False
     group: Sequence[Hashable] | None = None
     columns: Sequence[Hashable] | None = None
     exclude: Sequence[Hashable] = ()
@@ -57,6 +60,21 @@ class Selection:
     left_alone: dict[Hashable, str]
     input_columns: list[Hashable]
     inputs: Float[np.ndarray, "rows inputs"]
+    unit: Unit
+
+    def with_period(self, period: object) -> "Selection":
+        """Where there is no clock, rows that are one `period` apart."""
+        if self.times is not None or period is None:
+            return self
+        unit, times = self.unit.with_period(period), np.zeros(len(self.readings))
+        for rows in self.series:
+            times[rows] = np.arange(len(rows)) * unit.interval(period, "period")
+        return dataclasses.replace(self, times=times, unit=unit)
+
+
+def unit_of(columns: pd.DataFrame, choices: Choices) -> Unit:
+    unit = clock.unit_of(columns, choices.time_format, choices.time_unit)
+    return unit if choices.in_seconds else unit.in_ticks()
 
 
 def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
@@ -153,9 +171,8 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     names = list(dict.fromkeys(choices.columns or channels))
     readings = np.stack([channels[name] for name in names], axis=1)
     known = np.reshape([inputs[name] for name in choices.inputs], (len(inputs), len(table))).T
-    return Selection(
-        names, readings, time_columns, times, group, series, left_alone, [*choices.inputs], known
-    )
+    rest = left_alone, [*choices.inputs], known, unit_of(table[time_columns], choices)
+    return Selection(names, readings, time_columns, times, group, series, *rest)
 
 
 def by_schema(empty: pd.DataFrame, choices: Choices) -> Choices:
@@ -194,7 +211,8 @@ def settled(table: pd.DataFrame, choices: Choices) -> Selection:
     ):
         raise ValueError(doubts[0])
     readings, inputs = np.split(np.stack(values, axis=1), [len(channels)], axis=1)
-    return Selection(channels, readings, time, times, group, series, {}, [*choices.inputs], inputs)
+    rest = [*choices.inputs], inputs, unit_of(table[time], choices)
+    return Selection(channels, readings, time, times, group, series, {}, *rest)
 
 
 def _codes(table: pd.DataFrame, group: Sequence[Hashable]) -> np.ndarray:
@@ -291,23 +309,3 @@ def as_written_out(table: pd.DataFrame, selection: Selection) -> pd.DataFrame:
 
     cells = np.stack([written(*item) for item in table.items()], axis=1)
     return pd.DataFrame(cells, table.index, table.columns, object)
-
-
-def later_rows(
-    table: pd.DataFrame,
-    selection: Selection,
-    rows: np.ndarray,
-    choices: Choices,
-    count: int,
-    period: float | None = None,
-) -> pd.DataFrame:
-    """Empty rows that continue one series: its group, and its time if that is one column."""
-    later = pd.DataFrame("", range(count), table.columns, object)
-    for name in selection.group_columns:
-        later[name] = table[name].iloc[rows[-1]]
-    if selection.times is not None and len(selection.time_columns) == 1:
-        (name,), step = selection.time_columns, clock.written_interval(selection.times[rows])
-        step = Decimal(str(period)) if period else step
-        offsets = [step * k for k in range(1, count + 1)]
-        later[name] = clock.shifted(table[name], int(rows[-1]), choices.time_format, offsets)
-    return later

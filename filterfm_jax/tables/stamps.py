@@ -60,6 +60,7 @@ def of_cells(cells: Mapping[Hashable, str], first: str, time_format: str | None)
         found = dates.time_of_day(pd.Series(["0:" + text if stopwatch else text]))[0]
         # Stored streams count a time of day from the first midnight of 2000.
         return Decimal(f"{found:.9f}") + 946_684_800 if np.isfinite(found) else None
+    time_format = time_format or dates.fixed_format(text)
     if time_format is None or "%z" not in time_format:
         text, zone = dates.without_zone(text)
         offset = Decimal(0 if isinstance(zone, str) else zone)

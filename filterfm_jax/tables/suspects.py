@@ -45,7 +45,7 @@ def with_rotations(selection: Selection, hints: Hints) -> tuple[Hints, list[str]
             notes.append(f"{', '.join(map(str, groups[-1]))} are a quaternion")
             taken |= set(members)
     for index, name in enumerate(selection.channels):
-        for unit, clear in () if index in taken else _wraps(selection.readings[:, index]):
+        for unit, clear in () if index in taken else _wraps(name, selection.readings[:, index]):
             if clear:
                 angles[name] = 2 * np.pi / _TURNS[unit]
                 notes.append(f"{name!r} is an angle in {unit}")
@@ -138,19 +138,37 @@ def _sentinels(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[float, int
             values = rest
 
 
-def _wraps(readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[str, bool]]:
-    """A unit in which it wraps, and whether that makes its leaps as small as its other steps."""
+def _wraps(name: Hashable, readings: Float[np.ndarray, "rows"]) -> Iterator[tuple[str, bool]]:
+    """A unit in which it wraps, and whether that is clear.
+
+    It is clear where leaps become as small as the other steps. A vane's steps are all large, so
+    for it the name is evidence, or readings that crowd both ends of a turn and shun its middle.
+    """
     values = readings[np.isfinite(readings)]
-    for unit, turn in _TURNS.items() if len(np.unique(values)) >= 6 else ():
-        low, high = values.min(), values.max()
-        within = high - low <= 1.1 * turn and low >= -0.6 * turn and high <= 1.1 * turn
-        steps = np.abs(np.diff(values))
-        if within and steps.max() > 0.85 * turn and np.median(steps) < 0.1 * turn:
-            leaps = steps > 0.75 * turn
-            yield (
-                unit,
-                bool(np.median(np.abs(steps[leaps] - turn)) <= 2 * np.quantile(steps[~leaps], 0.9)),
-            )
+    named = bool(conventions.ANGLE_NAME.fullmatch(conventions.words(name)))
+    for unit, turn in _TURNS.items() if len(np.unique(values)) >= (3 if named else 6) else ():
+        low, high, steps = values.min(), values.max(), np.abs(np.diff(values))
+        leaps = steps > 0.75 * turn
+        if high - low > 1.1 * turn or low < -0.6 * turn or high > 1.1 * turn or not leaps.any():
+            continue
+        start = lowest_angle(values, turn)
+        counts = np.histogram(values, np.nan_to_num(start) + np.linspace(0, turn, 9))[0]
+        crowded = counts[[0, -1]].min() > 5 + 3 * counts[1:-1].min() and counts[[1, -2]].all()
+        twitchy = crowded and leaps.mean() > 0.02 and np.median(steps[~leaps]) > 0.05 * turn
+        if np.isfinite(start) and (named or twitchy):
+            yield unit, True
+        elif steps.max() > 0.85 * turn and np.median(steps) < 0.1 * turn:
+            rest = np.median(np.abs(steps[leaps] - turn))
+            yield unit, bool(rest <= 2 * np.quantile(steps[~leaps], 0.9))
+
+
+def lowest_angle(readings: Float[np.ndarray, "rows"], turn: float) -> float:
+    """Zero or minus half a turn, whichever starts the turn that holds the readings; else NaN."""
+    known = readings[np.isfinite(readings)] / turn
+    low, high, slack = known.min(initial=0), known.max(initial=0), 1e-3
+    if low > -slack and 0.5 + slack < high < 1 + slack:
+        return 0.0
+    return -turn / 2 if low > -0.5 - slack and high < 0.5 + slack else np.nan
 
 
 def suspicions(name: Hashable, readings: Float[np.ndarray, "rows"], wraps: bool) -> Iterator[str]:
@@ -160,6 +178,6 @@ def suspicions(name: Hashable, readings: Float[np.ndarray, "rows"], wraps: bool)
             f"if that means no reading, pass {flag('na-values', [f'{name}={value:.15g}'])}."
         )
         readings = readings[readings != value]
-    for unit, _ in () if wraps else _wraps(readings):
+    for unit, _ in () if wraps else _wraps(name, readings):
         advice = flag("angles", [f"{name}:{unit}"])
         yield f"Column {name!r} seems to wrap; for an angle, pass {advice}."

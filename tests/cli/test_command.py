@@ -55,7 +55,8 @@ def test_options_reach_the_model(model, capsys):
     found = pd.read_csv(io.StringIO(printed.out))[::-1]
     y = np.column_stack([np.radians(degrees["sway"]), TABLE["level"]])
     expected = model.filter(y, times=TABLE["time"], noise_std=[np.radians(35), np.nan], angles=[0])
-    np.testing.assert_allclose(found["sway_est"], np.degrees(expected.value[:, 0]), atol=0.1)
+    turned = (found["sway_est"] - np.degrees(expected.value[:, 0]) + 180) % 360
+    np.testing.assert_allclose(turned, 180, atol=0.1)
     np.testing.assert_allclose(found["sway_rate"], np.degrees(expected.rate[:, 0]), atol=1)
     np.testing.assert_allclose(found["$x^_surprise"], expected.surprise[:, 1], atol=0.01)
     assert "$x^" in Path("out.svg").read_text(encoding="utf-8")

@@ -64,7 +64,11 @@ def test_every_writes_each_series_on_round_times(run):
 
 @pytest.mark.parametrize(
     ("spelling", "column", "first"),
-    [("%Y-%m-%dT%H:%M:%S", "t", "2026-01-13T08:01:00"), ("%d %b %Y %H:%M:%S", "elapsed", 0)],
+    [
+        ("%Y-%m-%dT%H:%M:%S", "t", "2026-01-13T08:01:00"),
+        ("%d %b %Y %H:%M:%S", "t", "13 Jan 2026 08:01:00"),
+        ("%H:%M:%S", "elapsed", 0),
+    ],
 )
 def test_every_spells_dates_as_the_file_does_or_counts_seconds(run, spelling, column, first):
     clock = pd.date_range("2026-01-13 08:00:05", periods=300, freq="7s").strftime(spelling)

@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filterfm_jax.tables.files import Spelling, read_table
+from filterfm_jax.tables.grids import continued
 from filterfm_jax.tables.live_clock import LiveClock
 from filterfm_jax.tables.output import csv_line, write_csv
 from filterfm_jax.tables.rows import RowReader
-from filterfm_jax.tables.selection import Choices, as_written_out, later_rows, select
+from filterfm_jax.tables.selection import Choices, as_written_out, select
 from filterfm_jax.tables.suspects import warnings_about
 
 EXAMPLES = 300
@@ -86,7 +87,7 @@ def test_a_file(tmp_path_factory, file):
         for rows in found.series if found.times is not None else ():
             assert (np.diff(found.times[rows]) >= 0).all()
         warnings_about(found)
-        later_rows(table, found, found.series[0], Choices(), 2)
+        next(continued(table, found, 2, None, None))
         write_csv(as_written_out(table, found), io.StringIO())
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from filterfm_jax.tables.files import Spelling, read_table
+from filterfm_jax.tables.grids import continued
 from filterfm_jax.tables.output import write_csv
-from filterfm_jax.tables.selection import Choices, later_rows, select
+from filterfm_jax.tables.selection import Choices, select
 from filterfm_jax.tables.suspects import suspicions
 
 CLEAN = "t,a,b\n0,1.5,-20.25\n1,,1234.5\n3,0.125,7\n4,2.5,8\n"
@@ -159,11 +160,29 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
         (["2026-01-01T23:00", "2026-01-01T23:30"], None, ["2026-01-02T00:00", "2026-01-02T00:30"]),
         (["20260130", "20260131"], "%Y%m%d", ["20260201", "20260202"]),
         (pd.to_datetime(["2026-12-30", "2026-12-31"]), None, ["2027-01-01", "2027-01-02"]),
-        (["30/01/2026", "31/01/2026"], None, ["", ""]),
+        (["30/01/2026", "31/01/2026"], None, ["01/02/2026", "02/02/2026"]),
+        (["01/02/2026 10:00", "01/02/2026 10:05"], None, ["", ""]),
+        (["1960-12-01", "1961-01-01"], None, ["1961-02-01", "1961-03-01"]),
+        (["2023-11-30", "2023-12-31"], None, ["2024-01-31", "2024-02-29"]),
+        (["2023-01-15", "2023-04-15"], None, ["2023-07-15", "2023-10-15"]),
+        (["2019-01-01", "2020-01-01"], None, ["2021-01-01", "2022-01-01"]),
+        (["2023-01-01", "2023-01-29"], None, ["2023-02-26", "2023-03-26"]),
+        (["1960-11", "1960-12"], None, ["1961-01", "1961-02"]),
+        (["1960M11", "1960M12"], None, ["1961M01", "1961M02"]),
+        (["May 1960", "June 1960"], None, ["July 1960", "August 1960"]),
+        (["1960Q3", "1960Q4"], None, ["1961Q1", "1961Q2"]),
+        (["19601201", "19610101"], None, ["19610201", "19610301"]),
+        (["1701388800", "1704067200"], None, ["1706745600", "1709251200"]),
+        (["20190101:2200", "20190101:2300"], None, ["20190102:0000", "20190102:0100"]),
+        (
+            pd.date_range("2026-03-27", periods=2, tz="Europe/Paris"),
+            None,
+            ["2026-03-29 00:00:00+01:00", "2026-03-30 00:00:00+02:00"],
+        ),
     ],
 )
 def test_a_forecast_continues_the_clock_in_its_own_spelling(times, time_format, expected):
     table = pd.DataFrame({"time": times, "a": [0.1, 0.3]})
     choices = Choices(time_format=time_format)
-    later = later_rows(table, select(table, choices), np.arange(2), choices, 2)
+    later, _ = next(continued(table, select(table, choices), 2, None, time_format))
     assert later["time"].astype(str).tolist() == expected
