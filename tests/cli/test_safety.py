@@ -86,7 +86,7 @@ def test_json_lines_and_dates_in_parts_are_read_live(piped):
     parts = "".join(f"2024,2,{n},{n + np.sin(n) / 50}\n" for n in range(6, 30))
     for text, rate in (
         ((CASES / "readings.jsonl").read_text(), 1 / 600),
-        ((CASES / "ros_topic.csv").read_text().replace("field.a", "a"), 1 / 2e7),
+        ((CASES / "ros_topic.csv").read_text().replace("field.a", "a"), 50),
         ((CASES / "clock_change.csv").read_text(), 1 / 3600),
         ("year,month,day,a\n" + parts, 1 / 86400),
     ):
