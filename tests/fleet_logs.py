@@ -15,6 +15,12 @@ def log(series=5, rows=120, repeated_times=False):
     return pd.concat(parts).sort_values("t", kind="stable", ignore_index=True)
 
 
+def with_long_ids(frame):
+    """Neighbours that float64 cannot tell apart, and one series whose id is missing."""
+    ids = [None if x == "tag0" else 2**60 + int(x[3:]) for x in frame["id"]]
+    return frame.assign(id=pd.array(ids, "Int64"))
+
+
 def assert_same(found, expected, atol=0.0):
     """In any order of rows."""
     assert list(found.columns) == list(expected.columns)

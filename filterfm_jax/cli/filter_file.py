@@ -28,6 +28,8 @@ _MOST_TONES_NAMED = 4
 def run(options: Namespace) -> None:
     source = Path(options.input)
     check_outputs(source, True, output=options.output, plot=options.plot, state=options.state)
+    if options.forget and not options.state:
+        raise ValueError("--forget needs --state.")
     if options.state or is_parquet(source):
         from filterfm_jax.cli import filter_pieces  # Arrow's datasets are slow to import.
 

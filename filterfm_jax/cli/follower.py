@@ -9,12 +9,14 @@ import numpy as np
 
 from filterfm_jax.cli import loading, reading
 from filterfm_jax.model import chain, frames, pieces, stream
-from filterfm_jax.model.fleet import FleetState, Key, Track, checksum, key_of, noted, owner_of
+from filterfm_jax.model.fleet import FleetState, Key, Track, key_of, owner_of
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.options import OPTIONS, Options
+from filterfm_jax.model.placing import Past, checksum, noted
 from filterfm_jax.model.state import read_state, write_state
+from filterfm_jax.tables import spans
 from filterfm_jax.tables.dates import DAY
-from filterfm_jax.tables.live_clock import LiveClock
+from filterfm_jax.tables.live_clock import FAR, LiveClock
 from filterfm_jax.tables.rows import Row, RowReader
 
 
@@ -71,7 +73,7 @@ class Follower:
     def _with(fleet: FleetState, key: Key, track: Track) -> FleetState:
         return dataclasses.replace(fleet, tracks=fleet.tracks | {key: track})
 
-    def load(self, path: Path) -> Place:
+    def load(self, path: Path, forgotten: list[str]) -> Place:
         state, notes = read_state(path, self.model)
         if isinstance(state, FleetState):
             fleet = pieces.begun(self.binding, self.reader.selection, state)
@@ -84,15 +86,16 @@ class Follower:
                 )
             # Format 1 noted only the last time.
             clock = json.loads(notes.get("clock", "null")) or {"last": notes["last_time"] or None}
-            track = Track(state, LiveClock.from_dict(clock))
+            track = Track(state, Past.stored(clock))
             fleet = FleetState({(): track}, fleet.layout, state.options, state.weights)
+        fleet = fleet.without(*forgotten)
         loading.prepare(owner_of(self.model, fleet))
         return Place(fleet, notes.get("output", ""), int(notes.get("written", 0)))
 
     def save(self, path: Path, place: Place) -> None:
         notes = {"output": place.output, "written": str(place.written)}
         if (alone := place.fleet.tracks.get(())) is not None:
-            notes |= {"columns": self._columns, "clock": json.dumps(vars(alone.clock))}
+            notes |= {"columns": self._columns, "clock": json.dumps(vars(alone.past.clock))}
         write_state(path, self.model, alone.state if alone else place.fleet, notes)
 
     def key(self, row: Row) -> Key:
@@ -101,14 +104,27 @@ class Follower:
 
     def clock(self, place: Place, row: Row) -> LiveClock:
         track = place.fleet.tracks.get(self.key(row))
-        return track.clock if track else LiveClock()
+        return track.past.clock if track else LiveClock()
 
-    def has_seen(self, place: Place, row: Row) -> bool:
+    def _time(self, row: Row, clock: LiveClock) -> Decimal | None:
+        """A time of day that is half a day behind is on the next day."""
+        if row.time is None or not (clock.last and self.reader.tells_time_of_day):
+            return row.time
+        return row.time + DAY * max(round((Decimal(clock.last) - row.time) / DAY), 0)
+
+    def has_seen(self, place: Place, row: Row, known: set[int]) -> bool:
+        """`known` gathers the spans of the row's series that are being sent again."""
         track = place.fleet.tracks.get(self.key(row))
-        if not (track and track.clock.last) or row.time is None:
+        clock, seen, covered = track.past if track else Past()
+        if not clock.last or (now := self._time(row, clock)) is None:
             return False
-        last = Decimal(track.clock.last)
-        return row.time < last or (row.time == last and checksum(self._values(row)) in track.seen)
+        values = self._values(row)
+        arrived = spans.Arrived(
+            lambda time: np.array([float(now - Decimal(time))]),
+            lambda _: spans.rough_checksum(values),
+        )
+        inside = np.any(spans.covered(covered, clock, arrived, known))
+        return checksum(values) in seen if now == Decimal(clock.last) else bool(inside)
 
     def _values(self, row: Row) -> np.ndarray:
         channels = len(self.binding.channels)
@@ -122,15 +138,17 @@ class Follower:
             return place, None, row.fault
         if key not in fleet.tracks:
             fleet.admit([key])
-        state, clock, seen = fleet.tracks.get(key) or self._blank(fleet)
-        if (now := row.time) is not None:
-            if clock.last and self.reader.tells_time_of_day:  # Half a day behind is the next day.
-                now += DAY * max(round((Decimal(clock.last) - now) / DAY), 0)
-            clock, placed, dt = clock.placed(now)
-            if not placed:
-                fleet = self._with(fleet, key, Track(state, clock, seen))
-                return dataclasses.replace(place, fleet=fleet), None, "goes back in time"
+        state, past = fleet.tracks.get(key) or self._blank(fleet)
         y, inputs = np.split(values := self._values(row), [len(binding.channels)])
+        if (now := self._time(row, past.clock)) is not None:
+            clock, placed, dt = past.clock.placed(now)
+            if not placed:
+                fleet = self._with(fleet, key, Track(state, past._replace(clock=clock)))
+                return dataclasses.replace(place, fleet=fleet), None, "goes back in time"
+            leapt = not 0 <= float(now - Decimal(past.clock.last or now)) <= FAR * clock.usual
+            mark = str(now), spans.rough_checksum(values)
+            covered = spans.extended(past.covered, mark, clock.usual, leapt)
+            past = Past(clock, noted(past.seen if dt == 0 else (), [checksum(values)]), covered)
         given = y, dt, binding.noise_std, inputs
         state, answer = stream.step(stream.owner(self.model, state), state, *given)
         read = row.values[: len(y)]
@@ -138,11 +156,10 @@ class Follower:
         extent = np.array([np.fmin(least, read), np.fmax(most, read)])
         estimate = binding.in_table_units(answer, extent).estimate()
         results = [x.item() for x in frames.result_columns(estimate, self.fields)]
-        track = Track(state, clock, noted(seen if dt == 0 else (), [checksum(values)]))
         faults = None if answer.fault is None else reading.fault_counts(np.array([answer.fault]))
         moved = dataclasses.replace(
             place,
-            fleet=self._with(fleet, key, track),
+            fleet=self._with(fleet, key, Track(state, past)),
             extent=extent,
             rejected=_counted(place.rejected, 1 * np.asarray(answer.rejected > 0.5)),
             verdicts=None if faults is None else _counted(place.verdicts, faults),

@@ -9,15 +9,17 @@ import sys
 import threading
 import time
 from argparse import Namespace
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
-from filterfm_jax.cli import flags, loading, reading
+from filterfm_jax.cli import flags, growing, loading, reading
 from filterfm_jax.cli.destination import alone_with, check_outputs, text_output
 from filterfm_jax.cli.follower import Follower, Place
 from filterfm_jax.cli.journal import Journal
-from filterfm_jax.model import frames
+from filterfm_jax.model import frames, pieces
+from filterfm_jax.model.fleet import Key, named
 from filterfm_jax.tables.limits import bounded_lines
 from filterfm_jax.tables.output import csv_line, defused
 from filterfm_jax.tables.rows import Row, RowReader
@@ -107,20 +109,34 @@ def _unanswered(follower: Follower, rows: Rows, place: Place, journal: Journal) 
     return rows
 
 
-def _unseen(follower: Follower, rows: Rows, place: Place) -> Rows:
-    """With no output to compare, each series skips the rows up to its saved time."""
-    moved = set()
+def _unseen(follower: Follower, rows: Rows, saver: _Saver, skipped: Counter[Key]) -> Rows:
+    """With no output to compare, each series skips the rows that its saved state covers.
+
+    `skipped` counts those that have not proved to be the very rows that it took.
+    """
+    start, known = saver.place, defaultdict[Key, set[int]](set)
+    before = dict[Key, Decimal]()
     for number, row in rows:
-        if follower.key(row) in moved or not follower.has_seen(place, row):
-            moved |= {follower.key(row)} & place.fleet.tracks.keys()
+        key, place = follower.key(row), saver.place
+        if row.time is not None:
+            if row.time < before.get(key, row.time):  # What follows may be another clock's.
+                known[key].clear()
+            before[key] = row.time
+        moved = follower.clock(place, row).last != follower.clock(start, row).last
+        if moved or key not in start.fleet.tracks or not follower.has_seen(place, row, known[key]):
             yield number, row
+        elif known[key]:
+            del skipped[key]
+        else:
+            skipped[key] += 1
 
 
 def _start(options: Namespace) -> tuple[Follower, Rows]:
     spelling, hints = flags.spelling(options), flags.hints(options)
     model = loading.model_for(options)
     text = io.TextIOWrapper(sys.stdin.buffer, encoding=spelling.encoding, errors="replace")
-    lines = ((number, line) for number, line in enumerate(bounded_lines(text), 1) if line.strip())
+    whole = growing.whole_lines(bounded_lines(text)) if options.state else bounded_lines(text)
+    lines = ((number, line) for number, line in enumerate(whole, 1) if line.strip())
     choices = frames.for_model(flags.choices(options), model)
     reader, rest = RowReader.from_start(lines, spelling, choices)
     binding = frames.Binding.of(model, reader.selection.channels, hints.timed(reader.selection))
@@ -149,7 +165,9 @@ def run(options: Namespace) -> None:
         names, selection = follower.reader.names, follower.reader.selection
         added = follower.binding.result_names(names, follower.fields)
         resuming = bool(options.state and options.state.exists())
-        place = follower.load(options.state) if resuming else follower.start()
+        if options.forget and not resuming:
+            raise ValueError("--forget needs --state, with a state that has been saved.")
+        place = follower.load(options.state, options.forget or []) if resuming else follower.start()
         flags.say(*reading.described(selection), *reading.doubts(selection, flags.hints(options)))
 
         journal = None
@@ -161,19 +179,20 @@ def run(options: Namespace) -> None:
             file = stack.enter_context(text_output(None))
             file.write(csv_line([*names, *added]))
             place = dataclasses.replace(place, output="", written=0)
-        saver = _Saver(follower, place, options.state, journal)
+        saver, skipped = _Saver(follower, place, options.state, journal), Counter[Key]()
         saver.start()
         try:
             if journal:
                 rows = _unanswered(follower, rows, place, journal)
             elif selection.group_columns:
-                rows = _unseen(follower, rows, place)
+                rows = _unseen(follower, rows, saver, skipped)
             for number, row in rows:
                 with options.stops.deferred():
                     was_stuck = follower.clock(place, row).is_stuck
                     place, results, fault = follower.advance(place, row)
                     if fault:
-                        flags.say(f"warning: line {number} {fault}; taken as missing.")
+                        of = f", in {named([key])}" if (key := follower.key(row)) else ""
+                        flags.say(f"warning: line {number} {fault}{of}; taken as missing.")
                     if follower.clock(place, row).is_stuck and not was_stuck:
                         flags.say("warning: the clock does not advance; rows are evenly spaced.")
                     found = [math.nan] * len(added) if results is None else results
@@ -189,6 +208,8 @@ def run(options: Namespace) -> None:
         finally:
             with contextlib.suppress(KeyboardInterrupt), options.stops.deferred():
                 saver.stop()
+        for message in pieces.about_clocks(skipped, []):
+            flags.say(f"warning: {message}")
         if place.rejected is not None:
             counts = zip(selection.channels, place.rejected, strict=True)
             flags.say(f"rejected as outliers: {reading.some(f'{x} {n}' for x, n in counts)}")

@@ -95,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--every", metavar="P", help="write a row at each multiple of P, such as 1min or 1M")
     add("--state", type=Path, metavar="FILE", help="resume from FILE, and save to it")
+    add("--forget", metavar="SERIES", action="append", help="drop a series from the state first")
     _add_hint_flags(command)
     _add_table_flags(command)
 

@@ -1,6 +1,7 @@
 """`filter_frame` and `advance_frame`: a table in, and the same kind out."""
 
 import dataclasses
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
@@ -60,6 +61,16 @@ def _eager(df: object) -> nw.DataFrame | None:
     return given if isinstance(given, nw.DataFrame) else None
 
 
+def _in_pandas(given: nw.DataFrame) -> pd.DataFrame:
+    """Whole numbers with a gap stay whole, since floats would merge long ids."""
+    found = given.to_pandas()
+    for column in given.iter_columns():
+        if column.dtype.is_integer() and column.null_count():
+            whole = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+            found[column.name] = pd.arrays.IntegerArray(*whole)
+    return found
+
+
 def _converted(found: pd.DataFrame, given: nw.DataFrame, same_rows: bool) -> object:
     """Back to the kind of `given`, whose own columns stay as they are."""
     added = found.drop(columns=given.columns) if same_rows else found
@@ -72,7 +83,7 @@ def filter_frame(weights: Weights, df: Frame, roles: Roles, told: Hints, asked: 
         return cast(Frame, _filtered(weights, df, roles, told, asked))
     same_rows = asked.every is None and asked.at is None
     if (given := _eager(df)) is not None:
-        found = _filtered(weights, given.to_pandas(), roles, told, asked)
+        found = _filtered(weights, _in_pandas(given), roles, told, asked)
         return cast(Frame, _converted(found, given, same_rows))
     from filterfm_jax.model import lazy_frames  # Arrow's datasets are slow to import.
 
@@ -98,7 +109,7 @@ def advance_frame(
             f"state must be None or from advance_frame, but is a {type(state).__name__}."
         )
     given = None if isinstance(df, pd.DataFrame) else _eager(df)
-    if not isinstance(frame := df if given is None else given.to_pandas(), pd.DataFrame):
+    if not isinstance(frame := df if given is None else _in_pandas(given), pd.DataFrame):
         raise ValueError(f"df must be a pandas or Polars DataFrame, but is a {type(df).__name__}.")
     table, choices, _ = _flattened(frame, roles)
     choices = dataclasses.replace(frames.for_model(choices, weights), sort=True)
@@ -106,7 +117,9 @@ def advance_frame(
         selection = pieces.selected(table, choices, state)
         binding = frames.Binding.of(weights, selection.channels, told.timed(selection))
         state = pieces.begun(binding, selection, state)
-        rows, answer = pieces.advanced(binding, state, table, selection)
+        rows, answer, late, went_back = pieces.advanced(binding, state, table, selection)
+        for message in pieces.about_clocks(late, went_back):
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
     else:  # A day with no rows.
         channels = state.layout.channels if state else by_schema(table, choices).columns
         binding = frames.Binding.of(weights, list(channels or ()), told)

@@ -2,39 +2,31 @@
 
 import dataclasses
 import json
-import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from filterfm_jax.model import chain, checks, driver, stream
 from filterfm_jax.model.options import Options
+from filterfm_jax.model.placing import Past, Placed
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import PUBLIC_FIELDS, Answer, Rows
-from filterfm_jax.tables.live_clock import LiveClock
-
-if TYPE_CHECKING:
-    from filterfm_jax.tables.stamps import Stamps
-else:
-    Stamps = object
 
 MAX_CHANNELS = 50_000
 """Over all the series."""
-_MOST_SEEN = 1000
 _VALUES_PER_BLOCK = 2**14
 
 Key = tuple[str, ...]
 
 
 class Track(NamedTuple):
-    """One series. `seen` has a checksum for each of its rows at the clock's last time."""
+    """One series."""
 
     state: StreamState
-    clock: LiveClock = LiveClock()
-    seen: tuple[int, ...] = ()
+    past: Past = Past()
 
 
 class Layout(NamedTuple):
@@ -49,7 +41,7 @@ class Layout(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class FleetState:
-    """What a model remembers of every series in a log. Treat it as opaque."""
+    """What a model remembers of every series in a log. Only `series` and `without` are public."""
 
     tracks: dict[Key, Track]
     layout: Layout
@@ -58,6 +50,25 @@ class FleetState:
 
     def __repr__(self) -> str:
         return f"FleetState({len(self.tracks)} series of {', '.join(self.layout.channels)})"
+
+    @property
+    def series(self) -> list[str]:
+        """Their names: the cells of the group's columns, joined by commas."""
+        return [",".join(key) for key in self.tracks]
+
+    def without(self, *series: Hashable) -> "FleetState":
+        """A copy that has forgotten those series. One that comes again starts anew.
+
+        Each is given by its name in `series`, or by its cell or tuple of cells in the table.
+        """
+        gone = {",".join(key_of(x if isinstance(x, tuple) else [x])) for x in series}
+        if unknown := gone - set(self.series):
+            raise ValueError(
+                f"The state has no series {min(unknown)!r}; its names are like "
+                f"{', '.join(map(repr, self.series[:3])) or 'none'}."
+            )
+        kept = {key: x for key, x in self.tracks.items() if ",".join(key) not in gone}
+        return dataclasses.replace(self, tracks=kept)
 
     def require(self, layout: Layout, options: Options) -> None:
         before = dataclasses.asdict(self.options) | self.layout._asdict()
@@ -84,74 +95,46 @@ def key_of(cells: Iterable[Hashable]) -> Key:
     return tuple("" if x in ("nan", "None", "<NA>", "NaT") else x.removesuffix(".0") for x in texts)
 
 
-def checksum(values: np.ndarray) -> int:
-    """Of one row's readings and inputs."""
-    return zlib.crc32(np.where(np.isnan(values), np.nan, values).tobytes())
+def named(keys: Iterable[Key]) -> str:
+    return ", ".join(repr(",".join(key)) if key else "the series" for key in keys)
 
 
-def noted(seen: tuple[int, ...], sums: Iterable[int]) -> tuple[int, ...]:
-    return (*seen, *sums)[-_MOST_SEEN:]
+def advance(
+    weights: Weights,
+    fleet: FleetState,
+    series: Mapping[Key, Placed],
+    values: np.ndarray,
+    noise_std: np.ndarray | None,
+) -> Answer | None:
+    """`values` are a piece's readings and then its inputs. Rows that have no place get no answer.
 
-
-class Piece(NamedTuple):
-    """`values` are the readings and then the inputs. Each series' rows are in time order."""
-
-    series: dict[Key, np.ndarray]
-    values: np.ndarray
-    stamps: Stamps | None
-    noise_std: np.ndarray | None
-
-
-def unseen(track: Track | None, piece: Piece, rows: np.ndarray) -> np.ndarray:
-    """Later rows, and those at the last time that differ from the ones that were taken."""
-    if track is None or track.clock.last is None or piece.stamps is None:
-        return rows
-    since, seen = piece.stamps.since(rows, track.clock.last), list(track.seen)
-    kept = since > 0
-    for place in np.flatnonzero(since == 0):
-        if (found := checksum(piece.values[rows[place]])) in seen:
-            seen.remove(found)
-        else:
-            kept[place] = True
-    return rows[kept]
-
-
-def advance(weights: Weights, fleet: FleetState, piece: Piece) -> Answer | None:
-    """Replaces the tracks in `fleet`, so that no state is held twice. Other rows get no answer."""
-    fleet.admit(piece.series)
+    It replaces the tracks in `fleet`, so that no state is held twice.
+    """
+    fleet.admit(series)
     stage, channels = chain.of(weights, fleet.options), fleet.options.channels
-    chain.check(weights, times=piece.stamps, noise_std=piece.noise_std)
-    checks.check_scale(piece.values[None])
-    hint = checks.noise_hint(piece.noise_std, (1, len(piece.values), channels))
+    chain.check(weights, times=fleet.layout.time or None, noise_std=noise_std)
+    checks.check_scale(values[None])
+    hint = checks.noise_hint(noise_std, (1, len(values), channels))
     blank = Track(stream.begin(weights, fleet.options, fleet.layout.period))
     length, fields = max(_VALUES_PER_BLOCK // channels, 1), dict[str, np.ndarray]()
 
     def run(key: Key) -> None:
-        rows, (state, clock, seen) = piece.series[key], fleet.tracks.get(key, blank)
-        values, dt, parts = piece.values[rows], np.full(len(rows), np.nan), state.parts
-        if piece.stamps is not None:
-            dt, last = piece.stamps.intervals(rows, clock.last), piece.stamps.text(rows[-1])
-            moved = np.flatnonzero(dt != 0)
-            latest = values[moved[-1] if len(moved) else 0 :][-_MOST_SEEN:]
-            seen = noted(() if len(moved) else seen, map(checksum, latest))
-            clock = LiveClock(last, clock.earliest or last, None, tuple(dt[dt > 0][-3:].tolist()))
-        given = (
-            values[None, :, :channels],
-            dt[None],
-            hint[:, : len(rows)],
-            values[None, :, channels:],
-        )
+        (rows, dt, past, *_), state = series[key], fleet.tracks.get(key, blank).state
+        own, parts = values[None, rows], state.parts
+        given = own[..., :channels], dt[None], hint[:, : len(rows)], own[..., channels:]
         for first in range(0, len(rows), length):
             part = slice(first, first + length)
             parts, answer = stage.advance(parts, Rows._make([x[:, part] for x in given]))
             for name in PUBLIC_FIELDS:
                 if (x := getattr(answer, name)) is not None:
                     if name not in fields:
-                        fields[name] = np.empty((len(piece.values), x.shape[2]))
+                        fields[name] = np.empty((len(values), x.shape[2]))
                     fields[name][rows[part]] = x[0]
-        fleet.tracks[key] = Track(StreamState(parts, state.options, state.weights), clock, seen)
+        fleet.tracks[key] = Track(StreamState(parts, state.options, state.weights), past)
 
-    keys = [key for key, rows in piece.series.items() if len(rows)]
+    keys = [key for key, x in series.items() if len(x.rows)]
+    for key in series.keys() - set(keys):
+        fleet.tracks[key] = fleet.tracks[key]._replace(past=series[key].past)
     if not keys:
         return None
     run(keys[0])  # It makes the arrays that the threads then share.

@@ -5,6 +5,7 @@ No row is read before the result is asked for, so the columns' roles come from t
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
     import pyspark.sql
 
 _BATCH_ROWS = 200_000
+_OLDEST_POLARS = (1, 37, 1)  # Before it, an error upstream of `collect_batches` just ends the rows.
+_SPARK_KINDS = {
+    **dict.fromkeys(("byte", "short", "integer", "long"), "i8"),
+    **dict.fromkeys(("float", "double", "decimal"), "f8"),
+    **dict.fromkeys(("date", "timestamp", "timestamp_ntz"), "M8[us]"),
+    "daytimeinterval": "m8[us]",
+    "boolean": "?",
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,7 +122,7 @@ def _whole_series(batches: Iterable[pa.RecordBatch], group: list[str]) -> Iterat
         held.append(batch)
         if group and sum(map(len, held)) >= enough:
             table = pa.Table.from_batches(held)
-            series = table.select(group).to_pandas().groupby(group, sort=False, dropna=False)
+            series = parquet.to_pandas(table.select(group)).groupby(group, sort=False, dropna=False)
             cut = int(series.ngroup().to_numpy().argmax())
             if cut:
                 yield table[:cut]
@@ -122,16 +131,25 @@ def _whole_series(batches: Iterable[pa.RecordBatch], group: list[str]) -> Iterat
         yield pa.Table.from_batches(held)
 
 
-def _spark_partition(batches: Iterable[pa.RecordBatch], job: Job) -> Iterator[pa.RecordBatch]:
-    for table in _whole_series(batches, list(map(str, job.choices.group or ()))):
-        added = job.of_whole_series(parquet.to_pandas(table.select(job.used)))
-        yield from frames.beside(table, added).to_batches()
+def _spark_partition(
+    batches: Iterable[pa.RecordBatch], job: Job, names: list[str]
+) -> Iterator[pa.RecordBatch]:
+    """Spark knows the columns by their places, and the job by their `names`."""
+    named = (pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches)
+    for table in _whole_series(named, list(map(str, job.choices.group or ()))):
+        found = frames.beside(table, job.of_whole_series(parquet.to_pandas(table.select(job.used))))
+        yield from found.rename_columns(_by_place(found.column_names)).to_batches()
+
+
+def _by_place(names: Sequence[str]) -> list[str]:
+    """`mapInArrow` takes a dot in a name for a struct's field."""
+    return [f"c{n}" for n in range(len(names))]
 
 
 def spark_schema(df: "pyspark.sql.DataFrame") -> pd.DataFrame:
-    from pyspark.sql.pandas.types import to_arrow_schema
-
-    return _empty(to_arrow_schema(df.schema))
+    """Only the kinds of the columns matter, and pyspark's own conversion is not public."""
+    kinds = {x.name: _SPARK_KINDS.get(x.dataType.typeName(), "O") for x in df.schema}
+    return pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()})
 
 
 def _empty(schema: pa.Schema) -> pd.DataFrame:
@@ -140,17 +158,31 @@ def _empty(schema: pa.Schema) -> pd.DataFrame:
 
 
 def by_spark(df: "pyspark.sql.DataFrame", job: Job) -> "pyspark.sql.DataFrame":
-    from pyspark.sql.pandas.types import from_arrow_schema
-    from pyspark.sql.types import StructType
+    from pyspark.sql import types
 
     _require_time(job, "Spark")
-    keys = [df["`" + str(name).replace("`", "``") + "`"] for name in job.choices.group or ()]
-    gathered = df.repartition(*keys).sortWithinPartitions(*keys) if keys else df.repartition(1)
-    schema = StructType([*df.schema, *from_arrow_schema(job.added.schema)])
-    return gathered.mapInArrow(lambda batches: _spark_partition(batches, job), schema)
+    names, plain = df.columns, df.toDF(*_by_place(df.columns))
+    keys = [plain.columns[names.index(str(name))] for name in job.choices.group or ()]
+    gathered = (
+        plain.repartition(*keys).sortWithinPartitions(*keys) if keys else plain.repartition(1)
+    )
+    kinds = {pa.float64(): types.DoubleType(), pa.int64(): types.LongType()}
+    whole = [*names, *job.added.column_names]
+    schema = types.StructType(list(plain.schema))
+    for name, field in zip(_by_place(whole)[len(names) :], job.added.schema, strict=True):
+        schema.add(name, kinds.get(field.type, types.StringType()))
+    work = functools.partial(_spark_partition, job=job, names=names)
+    return gathered.mapInArrow(work, schema).toDF(*whole)
 
 
 def polars_schema(df: "polars.LazyFrame") -> pd.DataFrame:
+    import polars
+
+    if tuple(map(int, re.findall(r"\d+", polars.__version__)[:3])) < _OLDEST_POLARS:
+        raise ImportError(
+            f"A LazyFrame needs Polars {'.'.join(map(str, _OLDEST_POLARS))} or later, since "
+            f"{polars.__version__} loses rows after an error. Upgrade it, or pass df.collect()."
+        )
     return _empty(df.collect_schema().to_frame().to_arrow().schema)
 
 
@@ -167,7 +199,7 @@ def _polars_batches(df: "polars.LazyFrame", job: Job) -> Iterator["polars.DataFr
             selection = settled(table, dataclasses.replace(job.choices, sort=True))
             state = state or pieces.begun(job.binding, selection, None)
             added = job.results(
-                pieces.advanced(job.binding, state, table, selection, skip=False)[1]
+                pieces.advanced(job.binding, state, table, selection, order="once").answer
             )
         yield batch.hstack(polars.DataFrame(added))
 

@@ -171,7 +171,8 @@ class Model(Weights):
     ) -> tuple[FleetState | None, Frame]:
         """`filter_frame` on the next piece of a log, from `state`, which is None at first.
 
-        Rows that are no later than their series' state are left out. New series may appear.
+        Rows that were taken before are left out, and so are late ones, with a warning that names
+        their series. A clock that was wrong or is reset is followed. New series may appear.
         """
         from filterfm_jax.model import dataframes  # pandas takes longer to import than all else.
 

@@ -14,14 +14,14 @@ from filterfm_jax.legacy import states as legacy
 from filterfm_jax.model import chain, storage, stream
 from filterfm_jax.model.fleet import FleetState, Layout, Track, owner_of
 from filterfm_jax.model.options import Options
+from filterfm_jax.model.placing import Past
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.settings import from_dict
 from filterfm_jax.store import formats
 from filterfm_jax.store.tensors import Arrays, read_arrays, write_arrays
-from filterfm_jax.tables.live_clock import LiveClock
 
-FORMAT_VERSION, FLEET_VERSION = 4, 1
+FORMAT_VERSION, FLEET_VERSION = 4, 2
 _ADDED = ("bounds/", "health/switches", "physics/watch")
 """Parts that a stored state may lack, and that then start anew."""
 
@@ -69,14 +69,14 @@ def _stacked(weights: Weights, fleet: FleetState) -> Arrays:
 
 
 def _fleet(weights: Weights, options: Options, arrays: Arrays, described: dict) -> FleetState:
-    if described["version"] != FLEET_VERSION:
+    if described["version"] > FLEET_VERSION:
         raise ValueError(
             f"its fleet has format version {described['version']}; upgrade this package"
         )
     tracks = {}
-    for n, (key, clock, seen) in enumerate(described["series"]):
+    for n, (key, *past) in enumerate(described["series"]):
         state = restored(weights, options, {name: x[n, ...] for name, x in arrays.items()})
-        tracks[tuple(key)] = Track(state, LiveClock.from_dict(clock), tuple(seen))
+        tracks[tuple(key)] = Track(state, Past.stored(*past))
     layout = Layout._make(tuple(x) if isinstance(x, list) else x for x in described["layout"])
     return FleetState(tracks, layout, options, weights.fingerprint)
 
@@ -89,7 +89,7 @@ def write_state(
 ) -> None:
     if isinstance(state, FleetState):
         arrays = _stacked(owner_of(weights, state), state)
-        series = [(key, vars(x.clock), x.seen) for key, x in state.tracks.items()]
+        series = [(key, vars(x.past.clock), *x.past[1:]) for key, x in state.tracks.items()]
         fleet = {"version": FLEET_VERSION, "layout": state.layout, "series": series}
         notes = {**notes, "fleet": json.dumps(fleet)}
     else:

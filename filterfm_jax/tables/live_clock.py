@@ -4,7 +4,7 @@ import dataclasses
 import statistics
 from decimal import Decimal
 
-_LATEST = 32  # In usual intervals. A row that is further behind may be the first of a new clock.
+FAR = 32  # In usual intervals. A row that is further behind may be the first of a new clock.
 _RECENT = 15
 _STUCK = 100  # Rows. A coarse clock ticks before this.
 
@@ -35,13 +35,18 @@ class LiveClock:
     def is_stuck(self) -> bool:
         return not self.recent and self.still >= _STUCK
 
+    @property
+    def usual(self) -> float:
+        """Zero until there are two intervals, since a lone one may lead to a wrong stamp."""
+        return statistics.median_low(self.recent) if len(self.recent) > 1 else 0.0
+
     def placed(self, now: Decimal) -> tuple["LiveClock", bool, float | None]:
         """The next clock, whether the row has a place, and its interval (None for one period)."""
         if self.last is None:
             return LiveClock(str(now), str(now)), True, None
         dt = float(now - Decimal(self.last))
         if dt < 0:
-            doubted = self._is_far_behind(now, -dt)
+            doubted = self.is_far_behind(now)
             if not doubted or self.stray is None or now < Decimal(self.stray):
                 return dataclasses.replace(self, stray=str(now) if doubted else None), False, None
             dt = float(now - Decimal(self.stray))
@@ -50,9 +55,9 @@ class LiveClock:
         moved = LiveClock(str(now), self.earliest, None, recent, still)
         return moved, True, None if moved.is_stuck else dt
 
-    def _is_far_behind(self, now: Decimal, behind: float) -> bool:
+    def is_far_behind(self, now: Decimal) -> bool:
         """Also where the clock starts again from its first time, however soon."""
-        if not self.recent or behind > _LATEST * statistics.median(self.recent):
+        if float(Decimal(self.last or now) - now) > FAR * self.usual:
             return True
         back_to = Decimal(self.stray or now)
         return self.earliest is not None and back_to <= Decimal(self.earliest)

@@ -79,7 +79,13 @@ def cells(source: dataset.FileSystemDataset) -> int:
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    return table.to_pandas(date_as_object=False, ignore_metadata=True, use_threads=False)
+    """Whole numbers with a gap stay whole, since floats would merge long ids."""
+    found = table.to_pandas(date_as_object=False, ignore_metadata=True, use_threads=False)
+    for n, column in enumerate(table.columns):
+        if pa.types.is_integer(column.type) and column.null_count:
+            kind = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
+            found.isetitem(n, kind.__from_arrow__(column))
+    return found
 
 
 def from_pandas(table: pd.DataFrame, numeric: Collection[Hashable] = ()) -> pa.Table:

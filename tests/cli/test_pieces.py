@@ -6,10 +6,12 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from fleet_logs import assert_same, log
+from fleet_logs import assert_same, log, with_long_ids
 
+from filterfm_jax.cli.growing import is_whole
 from filterfm_jax.cli.main import main
 from filterfm_jax.model.model import Model
 from filterfm_jax.tables import parquet
@@ -55,6 +57,69 @@ def test_partitions_are_columns_and_text_becomes_numbers(expected, monkeypatch):
         assert_same(pd.read_parquet("out.parquet")[expected.columns], expected, 1e-4)
     assert main(["filter", "in.csv", *GROUP, "--forecast", "2", "-o", "out.parquet"]) == 0
     assert pd.read_parquet("out.parquet")["a_est"][-10:].notna().all()
+
+
+def test_oddities_that_begin_after_the_first_batch_are_treated_as_in_the_whole(monkeypatch):
+    t, noise = np.arange(600), np.random.default_rng(0).standard_normal((3, 600))
+    level = np.where((t >= 300) & (t < 420), -9999, 5 + noise[1])
+    cells = {
+        "t": t,
+        "a": (100 + t + noise[0]) % 360,
+        "b": level,
+        "c": np.where(t > 200, noise[2], np.nan),
+    }
+    pd.DataFrame(cells).to_parquet("in.parquet")
+    assert main(["filter", "in.parquet", "-o", "whole.parquet"]) == 0
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 400)
+    assert main(["filter", "in.parquet", "-o", "out.parquet"]) == 0
+    found = pd.read_parquet("out.parquet")
+    assert np.abs((found["a_est"] - 100 - t + 180) % 360 - 180).max() < 4
+    assert found["b_est"].min() > 0
+    pd.testing.assert_frame_equal(found, pd.read_parquet("whole.parquet"), atol=1e-3)
+
+
+@pytest.mark.parametrize("cells", [400, 10**6])
+def test_long_ids_stay_apart_beside_a_missing_one(expected, monkeypatch, cells):
+    monkeypatch.setattr(parquet, "BATCH_CELLS", cells)
+    folder(frame := with_long_ids(LOG))
+    for output, read in (("out.parquet", pd.read_parquet), ("out.csv", pd.read_csv)):
+        assert main(["filter", "in", *GROUP, "-o", output]) == 0
+        found = read(output, dtype_backend="numpy_nullable")
+        assert found["id"].astype("Int64").equals(frame["id"])
+        np.testing.assert_allclose(found["a_est"].astype(float), expected["a_est"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("source", "encoding"), [("in.csv", "utf-8"), ("in.csv", "utf-16"), ("-", "utf-8")]
+)
+def test_a_half_written_line_waits_for_the_next_run(source, encoding, monkeypatch, capsys):
+    text = LOG[:40].fillna(0).to_csv(index=False, float_format="%.3f")
+    ends, found = np.cumsum([len(x) for x in text.splitlines(True)]), []
+    for end in (ends[10] - 3, ends[15] - 7, ends[20] + 9, ends[30] - 1, ends[40] - 1):
+        Path("in.csv").write_bytes(data := text[:end].encode(encoding))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        assert main(["filter", source, *GROUP, "--state", "state", "--encoding", encoding]) == 0
+        out, said = capsys.readouterr()
+        assert ("half written" in said) == (end + 1 not in ends)
+        found.append(pd.read_csv(io.StringIO(out)))
+    found = pd.concat(found, ignore_index=True)
+    pd.testing.assert_frame_equal(found[list(LOG)], pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize(
+    ("whole", "above"),
+    [
+        ("7,1.25e-05", "6,3.50e-05"),
+        ("7;21,53", "6;21,48"),
+        ("7,120", "6,118"),
+        ('7,"a, b"', '6,"c, d"'),
+        ("7 0.5 tag12", "6 0.5 tag11"),
+        ('{"t": 7, "a": 1.5}', '{"t": 6, "a": 1.25}'),
+    ],
+)
+def test_no_start_of_a_line_passes_for_the_whole(whole, above):
+    found = [is_whole(whole[: n + 1], [above + "\n"] * 4) for n in range(len(whole))]
+    assert found == [False] * (len(whole) - 1) + [True]
 
 
 def test_a_folder_out_of_order_or_damaged_leaves_no_output(expected, monkeypatch, capsys):

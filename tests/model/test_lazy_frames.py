@@ -8,11 +8,12 @@ import time
 
 import dask.dataframe as dd
 import jax
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster
-from fleet_logs import assert_same, log
+from fleet_logs import assert_same, log, with_long_ids
 
 from filterfm_jax.model import lazy_frames
 
@@ -38,6 +39,26 @@ def test_a_lazy_frame_is_filtered_in_batches(model, expected, monkeypatch):
     assert_same(smooth.to_pandas(), model.filter_frame(LOG, group="id", smooth=True))
     with pytest.raises(Exception, match="Time goes backwards in the series"):
         model.filter_frame(pl.from_pandas(SHUFFLED).lazy(), **OPTIONS).collect()
+
+
+def test_long_ids_stay_apart_beside_a_missing_one(model, expected):
+    frame = pl.from_pandas(given := with_long_ids(LOG))
+    for found in (
+        model.filter_frame(frame, **OPTIONS),
+        model.filter_frame(frame.lazy(), **OPTIONS).collect(),
+        model.advance_frame(None, frame, **OPTIONS)[1],
+        model.filter_frame(dd.from_pandas(given, 2), **OPTIONS).compute().sort_index(),
+    ):
+        np.testing.assert_allclose(found["a_est"], expected["a_est"], atol=1e-4)
+
+
+def test_an_error_upstream_is_raised_and_a_polars_that_hides_it_is_refused(model, monkeypatch):
+    frame = pl.from_pandas(LOG).lazy().with_columns(pl.col("note").cast(pl.Float64))
+    with pytest.raises(Exception, match="conversion from `str` to `f64` failed"):
+        model.filter_frame(frame, **OPTIONS).collect()
+    monkeypatch.setattr(pl, "__version__", "1.37.0")
+    with pytest.raises(ImportError, match=r"needs Polars 1\.37\.1 or later"):
+        model.filter_frame(frame, **OPTIONS)
 
 
 def test_mistakes_are_named_before_any_row_is_read(model):
@@ -90,15 +111,29 @@ def test_spark_in_local_mode(model, expected, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # Spark would keep Ctrl-C for good.
-    SHUFFLED.to_parquet("log.parquet", coerce_timestamps="us")
+    names = {"t": "read.at", "id": "tag `id`", "a": "imu.a"}
+    frame = with_long_ids(SHUFFLED).assign(t=SHUFFLED["t"].dt.tz_localize("UTC"), day=SHUFFLED["t"])
+    frame.assign(row=LOG.sample(frac=1, random_state=0).index).rename(columns=names).to_parquet(
+        "log.parquet", coerce_timestamps="us"
+    )
     with (
         SparkSession.builder.master("local[2]")
         .config("spark.ui.enabled", False)
+        .config("spark.sql.session.timeZone", "Europe/Paris")
         .getOrCreate() as spark
     ):
-        found = model.filter_frame(spark.read.parquet("log.parquet").repartition(3), **OPTIONS)
-        assert found.schema["a_fault"].dataType.typeName() == "string"
-        assert_same(found.toPandas(), expected)
+        given = spark.read.parquet("log.parquet").repartition(3)
+        assert [dict(given.dtypes)[x] for x in ("read.at", "day")] == ["timestamp", "timestamp_ntz"]
+        options = OPTIONS | {"time": "read.at", "group": names["id"], "columns": ["imu.a", "b"]}
+        found = model.filter_frame(given, **options)
+        assert found.schema["imu.a_fault"].dataType.typeName() == "string"
+        found.write.parquet("out")
+    found = pd.read_parquet("out", dtype_backend="numpy_nullable").sort_values("row")
+    assert list(found["day"]) == list(LOG["t"])
+    assert list(pd.to_datetime(found["read.at"], utc=True)) == list(LOG["t"].dt.tz_localize("UTC"))
+    assert found[names["id"]].array.equals(with_long_ids(LOG)["id"].array)
+    for name in ("a_est", "a_rate", "a_health"):
+        np.testing.assert_allclose(found[f"imu.{name}"].astype(float), expected[name], atol=1e-4)
 
 
 def test_sparks_batches_are_cut_only_between_series(monkeypatch):

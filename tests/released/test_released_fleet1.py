@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tanks
 from record_fleet1 import HEATER, LOG, OPTIONS, SAVED_AT, Y
 
@@ -14,7 +15,10 @@ ANSWERS = dict(np.load(STORED / "answers.npz"))
 
 def test_a_fleet_carries_on_and_can_be_stored_again(model, tmp_path):
     model.save_state(model.load_state(STORED / "fleet.state"), tmp_path / "state")
-    found = model.advance_frame(model.load_state(tmp_path / "state"), LOG, **OPTIONS)[1]
+    with pytest.warns(RuntimeWarning) as said:
+        found = model.advance_frame(model.load_state(tmp_path / "state"), LOG, **OPTIONS)[1]
+    assert "followed from there, in 'tag1'" in str(said[-1].message)  # Its last stamp was in 2099.
+    assert list(found.index) == list(LOG.index[SAVED_AT:])
     sound = found[found["id"] == "tag0"]
     np.testing.assert_allclose(sound[["a_est", "a_health"]], ANSWERS["fleet"], atol=1e-3)
 
