@@ -124,7 +124,10 @@ class Follower:
             lambda _: spans.rough_checksum(values),
         )
         inside = np.any(spans.covered(covered, clock, arrived, known))
-        return checksum(values) in seen if now == Decimal(clock.last) else bool(inside)
+        if now != Decimal(clock.last):
+            return bool(inside)
+        others = (covered[n] for n in known - {len(covered) - 1})
+        return checksum(values) in seen or any(x.holds(now) for x in others)
 
     def _values(self, row: Row) -> np.ndarray:
         channels = len(self.binding.channels)

@@ -91,7 +91,7 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
 def from_pandas(table: pd.DataFrame, numeric: Collection[Hashable] = ()) -> pa.Table:
     """Cells that were read as text stay text, but for the `numeric` columns that hold no other."""
 
-    def converted(name: Hashable, column: pd.Series) -> pa.Array:
+    def converted(name: Hashable, column: pd.Series) -> pa.Array | pa.ChunkedArray:
         if column.dtype != object:
             return pa.array(column)
         if name in numeric:

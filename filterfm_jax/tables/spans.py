@@ -30,6 +30,9 @@ class Span(NamedTuple):
     last: str
     marks: tuple[Mark, ...] = ()
 
+    def holds(self, time: Decimal) -> bool:
+        return Decimal(self.first) <= time <= Decimal(self.last)
+
 
 Spans = tuple[Span, ...]
 """The clock is at the end of the last one."""
