@@ -20,9 +20,8 @@ def run(options: Namespace) -> None:
         try:
             table = read_table(Path(options.input), flags.spelling(options))
         except SeveralTablesError as several:
-            return print(
-                "tables, of which --table picks one:", *several.names, sep="\n  ", file=file
-            )
+            print("tables, of which --table picks one:", *several.names, sep="\n  ", file=file)
+            return file.writelines(f"left out: {what}\n" for what in several.left_out)
         if len(names := table.attrs.get(TABLES, ())) > 1:
             print(f"table: {names[0]}; --table picks from {reading.some(names, None)}", file=file)
         # This much is worth knowing even if the table turns out to be ambiguous.

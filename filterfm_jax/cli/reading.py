@@ -7,15 +7,10 @@ import numpy as np
 from filterfm_jax.estimate import VERDICTS
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.hints import Hints
+from filterfm_jax.tables.names import some
 from filterfm_jax.tables.selection import Selection
 
 _MOST_LISTED = 24
-
-
-def some(items: Iterable[object], most: int | None = _MOST_LISTED) -> str:
-    texts = list(map(str, items))
-    more = len(texts) - len(texts[:most])
-    return ", ".join(texts[:most]) + (f" and {more} more" if more else "")
 
 
 def described(
@@ -40,6 +35,7 @@ def described(
     if selection.left_alone:
         reasons = (f"{name} ({reason})" for name, reason in selection.left_alone.items())
         yield f"left alone: {some(reasons, most)}"
+    yield from (f"left out: {what}" for what in selection.left_out)
 
 
 def doubts(selection: Selection, hints: Hints) -> Iterator[str]:

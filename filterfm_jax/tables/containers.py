@@ -5,6 +5,7 @@ A few bytes in one can stand for billions of cells, so each is measured before i
 
 import contextlib
 import datetime
+import functools
 import math
 import re
 import zipfile
@@ -15,9 +16,11 @@ import numpy as np
 import pandas as pd
 
 from filterfm_jax.tables import dates, limits
+from filterfm_jax.tables.instruments.contents import Contents
+from filterfm_jax.tables.names import some
 
 
-def read_array(path: Path) -> pd.DataFrame:
+def array(path: Path) -> Contents:
     with path.open("rb") as file:
         old = np.lib.format.read_magic(file) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -26,26 +29,41 @@ def read_array(path: Path) -> pd.DataFrame:
         raise ValueError(f"it has shape {shape}, but [T] or [T, M] is needed.")
     columns = math.prod(shape[1:]) * len(dtype.names or "1")
     limits.check_size(shape[0], columns, math.prod(shape) * dtype.itemsize)
-    array = np.load(path, allow_pickle=False)
-    table = pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
-    return table if array.dtype.names else table.rename(columns=lambda i: f"column{i + 1}")
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded.")
+    values = np.load(path, allow_pickle=False)
+    table = pd.DataFrame(values.astype(dtype.newbyteorder("="), copy=False))
+    table = table if dtype.names else table.rename(columns=lambda i: f"column{i + 1}")
+    return Contents({"array": lambda: table}, {})
 
 
-def read_parquet_folder(path: Path) -> pd.DataFrame:
+def is_parquet_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(8192)
+    named = path.suffix.lower() == ".parquet" and bool(head)
+    return named or (head.startswith(b"PAR1") and b"\0" in head)
+
+
+def parquet_folder(path: Path) -> Contents:
     from filterfm_jax.tables import parquet  # Arrow's datasets are slow to import.
 
     source = parquet.opened(path)
     if parquet.cells(source) > limits.MAX_CELLS:
         raise ValueError(
-            f"{path} has over {limits.MAX_CELLS:,} cells, which can only be filtered in batches: "
+            f"it has over {limits.MAX_CELLS:,} cells, which can only be filtered in batches: "
             "without --sort, --smooth, --every, --forecast or --plot."
         )
-    if not (tables := [parquet.to_pandas(x) for x in parquet.batches(source)]):
-        raise ValueError(f"{path} has no rows of data.")
-    return pd.concat(tables)
+    tables = [parquet.to_pandas(x) for x in parquet.batches(source)] or [pd.DataFrame()]
+    return Contents({"parquet": lambda: pd.concat(tables)}, {})
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
+def parquet_file(path: Path) -> Contents:
+    return Contents({"parquet": lambda: _parquet_table(path)}, {})
+
+
+def _parquet_table(path: Path) -> pd.DataFrame:
     from pyarrow import parquet, types
 
     about, schema = parquet.read_metadata(path), parquet.read_schema(path)
@@ -92,17 +110,22 @@ def _cell_text(value: object, number_format: str | None) -> str:
     return "" if value is None else str(value)
 
 
-def sheet_names(path: Path) -> list[str]:
-    """The hidden ones come last."""
+def workbook(path: Path, chosen: str | None) -> Contents:
+    """Hidden sheets come last. Unless one is `chosen`, sheets that outweigh the first are named."""
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
         limits.check_size(0, 0, sum(member.file_size for member in archive.infolist()))
     with contextlib.closing(openpyxl.load_workbook(path, read_only=True, keep_links=False)) as book:
-        return [x.title for x in sorted(book.worksheets, key=lambda x: x.sheet_state != "visible")]
+        sheets = sorted(book.worksheets, key=lambda x: x.sheet_state != "visible")
+        shown = [x for x in sheets if x.sheet_state == "visible"]
+        first, *sizes = [(x.max_row or 0) * (x.max_column or 0) for x in shown] or [0]
+    tables = {x.title: functools.partial(_sheet, path, x.title) for x in sheets}
+    outweighed = chosen is None and sum(sizes) > first
+    return Contents(tables, {some(x.title for x in shown[1:]): sum(sizes)} if outweighed else {})
 
 
-def read_sheet(path: Path, name: str) -> pd.DataFrame:
+def _sheet(path: Path, name: str) -> pd.DataFrame:
     """Its cells as text, indexed by row from zero."""
     import openpyxl
 
@@ -124,7 +147,7 @@ def read_sheet(path: Path, name: str) -> pd.DataFrame:
     return table.reindex(range(max(rows) + 1), fill_value="") if width == 1 else table
 
 
-def read_track(path: Path, encoding: str) -> pd.DataFrame:
+def track(path: Path, encoding: str) -> Contents:
     """The points of the tracks; or else of the routes; or else the waypoints."""
     import gpxpy.gpx
 
@@ -142,4 +165,10 @@ def read_track(path: Path, encoding: str) -> pd.DataFrame:
         for x in points
     ]
     table = pd.DataFrame(rows, columns=["track", "time", "latitude", "longitude", "elevation"])
-    return table.dropna(axis=1, how="all").iloc[:, int(len(paths) == 1) :]
+    table = table.dropna(axis=1, how="all").iloc[:, int(len(paths) == 1) :]
+    unused = {
+        "the routes": tracks and found.routes,
+        "the waypoints": paths != [found.waypoints] and found.waypoints,
+        "the points' extensions, such as heart rate": any(x.extensions for x in paths[0]),
+    }
+    return Contents({"points": lambda: table}, {what: 0 for what, x in unused.items() if x})

@@ -16,8 +16,8 @@ def words(name: object) -> str:
 
 _TIME_UNIT = r"(?:[mun]?s|[mun]?secs?|(?:milli|micro|nano)?seconds|min|h|utc)"
 CLOCK_NAME = re.compile(
-    r"(?:t|ts|x-axis|x_value|secs?|seconds|millis|epoch|zeit|datum"
-    r"|(?:elapsed[ _]?|unix[ _]?)?time(?:[ _]?stamp)?"
+    r"(?:t|ts|tout|x-axis|x_value|secs?|seconds|millis|epoch|zeit|datum"
+    r"|(?:elapsed[ _]?|unix[ _]?)?time(?:r|s|[ _]?stamps?)?"
     rf"|date(?:[ _/]?time)?)(?:[ _]?[(\[,].*|[ _]{_TIME_UNIT})?",
     re.IGNORECASE,
 )
@@ -40,14 +40,16 @@ TIME_UNITS = {
 """The seconds in each."""
 STAMP_PART = re.compile(r".*stamp(?: n?secs?| nanosecs?)?|.*\b(?:nsecs?|nanosecs?)")
 RATE_NAME = re.compile(
-    r"(?:sampl(?:e|ing) ?|frame |data )?rate(?: hz)?|sampl(?:e|ing) freq(?:uency)?|fs|srate"
+    r"(?:sampl(?:e|ing) ?|frame |data )?rate|sampl(?:e|ing) ?freq(?:uency)?|fs|srate|fsample|sfreq"
     r"|trajectories|model outputs"
 )
 """Beside a number, it states the rows a second. Motion capture puts that under the table's kind."""
 STEP_NAME = re.compile(
-    r"(?:x ?)?increment|delta [xt]|dt|(?:sampl(?:e|ing)|time) (?:interval|period|step)"
+    r"(?:x ?)?increment|delta [xt]|dt|(?:sampl(?:e|ing)|time) ?(?:interval|period|step)"
 )
 START_NAME = re.compile(r"start|x ?0|t ?0|x origin")
+SCALE_NAME = re.compile(r"(?:.* )?(?:gain|scale|scaling|slope|multiplier)(?: factor)?")
+"""An attribute that may stand between a stored number and its unit."""
 RANGE_END = re.compile(r"start|stop")
 """A query's range, which databases repeat on every row."""
 DATE_PARTS = {
@@ -128,7 +130,7 @@ NAMING_ROWS = ("bodyparts", "individuals", "name")
 SKIPPED_ROWS = ("scorer", "id", "type", "parent")
 
 OTHER_FORMATS = {
-    "a NetCDF file": (b"CDF\x01 CDF\x02", ".nc"),
+    "a NetCDF file of the CDF-5 kind": (b"CDF\x05", ""),
     "an Arrow or Feather file": (b"ARROW1 FEA1", ".arrow .feather"),
     "an SQLite database": (b"SQLite", ".db .db3 .sqlite"),
     "a pickle": (b"\x80\x02 \x80\x03 \x80\x04 \x80\x05", ".pkl .pickle"),

@@ -9,10 +9,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from filterfm_jax.tables import clock, conventions, layout, limits, numbers, preamble
+from filterfm_jax.tables import (
+    clock,
+    conventions,
+    date_parts,
+    layout,
+    limits,
+    numbers,
+    omissions,
+    preamble,
+)
 from filterfm_jax.tables.layout import Spelling
+from filterfm_jax.tables.names import some
 
 _DROPPED = "#"  # Stands in for a line that is not data, so that the rest keep their numbers.
+_MOST_SETTINGS = 60  # Rows of them, beside a table.
 
 
 def from_cells(cells: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
@@ -22,8 +33,14 @@ def from_cells(cells: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
     found = layout.find_layout(rows := sample.to_numpy().tolist(), spelling)
     cells = cells.loc[found.first_row :]
     marked = cells[cells[0].str.startswith("#")]
-    comments = [row for row, *texts in marked.itertuples() if found.is_comment(texts)]
-    return _named(cells.drop(comments), found, spelling.decimal or ".", rows)
+    dropped = [row for row, *texts in marked.itertuples() if found.is_comment(texts)]
+    for row in cells.index[::-1]:
+        if row not in dropped and not found.is_setting(
+            cells.loc[row].tolist(), row - 1 not in cells.index
+        ):
+            break
+        dropped.append(row)
+    return _named(cells.drop(dropped), found, spelling, ".", rows, sorted(set(dropped)))
 
 
 def read(path: Path, spelling: Spelling, sample: list[str]) -> pd.DataFrame:
@@ -68,8 +85,9 @@ def read(path: Path, spelling: Spelling, sample: list[str]) -> pd.DataFrame:
     spilled = cells.pop(len(found.names)) != ""
     if spilled.any():
         raise ValueError(f"line {spilled.idxmax() + 1} has more fields than the header.")
-    cells = cells[(cells[0] != _DROPPED) | (cells.iloc[:, 1:] != "").any(axis=1)]
-    return _named(cells, found, spelling.decimal or _decimal_mark(cells, separator), rows)
+    dropped = (cells[0] == _DROPPED) & (cells.iloc[:, 1:] == "").all(axis=1)
+    mark = spelling.decimal or _decimal_mark(cells[~dropped], separator)
+    return _named(cells[~dropped], found, spelling, mark, rows, cells.index[dropped].tolist())
 
 
 def _data_lines(
@@ -92,20 +110,25 @@ def _data_lines(
 
 
 def _without_settings(lines: Iterable[str], found: layout.Layout, separator: str) -> Iterator[str]:
-    """Drops settings that follow the table, or that begin another segment of it."""
+    """Drops settings and legends that follow the table, or that begin another segment of it."""
     held: list[str] = []
+
+    def dropped() -> Iterator[str]:
+        return (_DROPPED + "\n" if line.strip(f"{separator} \r\n") else line for line in held)
+
     for line in lines:
-        cells = layout.split([line], separator)[0] if held or not line[:1].isdigit() else None
+        if not held and line[:1].isdigit():
+            yield line
+            continue
+        cells, after_blank = layout.split([line], separator)[0], bool(held and not held[0].strip())
+        held.append(line)
         if cells and conventions.PREAMBLE_END.fullmatch(cells[0].strip()):
-            yield from [_DROPPED + "\n"] * (len(held) + 1)
+            yield from dropped()
             held = []
-        elif cells is not None and (
-            found.is_setting(cells) or (held and cells in ([_DROPPED], [""] * len(cells)))
-        ):
-            held.append(line)
-        else:
-            yield from (*held, line)
+        elif any(cells) and cells != [_DROPPED] and not found.is_setting(cells, after_blank):
+            yield from held
             held = []
+    yield from dropped()
 
 
 def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
@@ -122,24 +145,58 @@ def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
     return "."
 
 
+def _beside(cells: pd.DataFrame) -> list[int]:
+    """The columns of a block of settings: labels, and then values, in only the first few rows."""
+    few = min(_MOST_SETTINGS, len(cells) // 2)
+    top = cells[:few]
+    ended = (top != "").any() & (cells[few:] == "").all()
+    for short, run in itertools.groupby(cells.columns, ended.get):
+        if short and len(block := list(run)) > 1:
+            labels = top[block[0]][top[block[0]] != ""]
+            if (
+                top[block[0]].iloc[0]
+                and labels.is_unique
+                and not any(map(numbers.is_number, labels))
+            ):
+                return block
+    return []
+
+
 def _named(
-    cells: pd.DataFrame, found: layout.Layout, mark: str, rows: list[list[str]]
+    cells: pd.DataFrame,
+    found: layout.Layout,
+    spelling: Spelling,
+    mark: str,
+    rows: list[list[str]],
+    dropped: list[int],
 ) -> pd.DataFrame:
-    """Names the columns, and drops blank rows and unnamed blank columns. `rows` are the first."""
-    blank = cells == ""
+    """Names the columns, and drops blank rows and unnamed blank columns.
+
+    `rows` are the file's first, and `dropped` the numbers of those that were left out below them.
+    """
+    blank, beside = cells == "", _beside(cells)
     # In a single column, a blank line is a missing reading.
     cells = cells[~blank.all(axis=1) if cells.shape[1] > 1 else ~blank[0][::-1].cummin()[::-1]]
     empty, kept = blank.all().tolist(), dict[str, int]()
     for index, name in enumerate(found.names):
-        if (name and found.has_header) or not empty[index]:
+        if index not in beside and ((name and found.has_header) or not empty[index]):
             name = name or f"column{index + 1}"
             if name in kept and not cells[index].equals(cells[kept[name]]):
                 raise ValueError(f"two columns are named {name!r}; rename one.")
             kept[f"{name}_{index + 1}" if name in kept else name] = index
     table = cells[list(kept.values())].set_axis(list(kept), axis=1).set_axis(cells.index + 1)
-    table.attrs[numbers.MARK] = mark
+    table.attrs[numbers.MARK] = spelling.decimal or mark
     below = rows[found.first_row - 1] if found.has_header else []
     units = {name: below[i] for name, i in kept.items() if i < len(below) and below[i] != name}
     table.attrs[numbers.UNITS] = {k: x for k, x in units.items() if clock.tick_named(x)}
-    table.attrs[preamble.CLOCK] = preamble.stated_clock(rows[: found.first_row])
-    return table
+    aside = cells[beside][:_MOST_SETTINGS].to_numpy().tolist()
+    settings = preamble.settings_in(rows[: found.first_row]) | preamble.settings_in(aside)
+    table.attrs[preamble.CLOCK] = preamble.stated(settings)
+    left_out = {
+        f"{found.titles} line(s) above the first row, such as titles and units": found.titles,
+        f"lines {some(x + 1 for x in dropped)} (comments, headers or a legend)": dropped,
+        f"columns {some(x + 1 for x in beside)} (settings beside the table)": beside,
+    }
+    omissions.added(table, {what: 0 for what, any_lost in left_out.items() if any_lost})
+    table = preamble.without_start(table) if spelling.data_line is None else table
+    return table if found.has_header else table.rename(columns=date_parts.unnamed(table))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from filterfm_jax.tables import limits, numbers
+from filterfm_jax.tables import limits, numbers, omissions
 from filterfm_jax.tables.conventions import NO_READING
+from filterfm_jax.tables.names import some
 
 _PAIR = re.compile(r"[\s,;]*([^\W\d][^:=,;\t]{0,80}?) ?[:=] *([^\s,;:=]+)(?=[\s,;]|$)")
 
@@ -50,6 +51,7 @@ def read(path: Path, encoding: str) -> pd.DataFrame:
     """A capture may start with a greeting or in mid-line, and its last line may be cut short."""
     rows: dict[int, dict[str, str]] = {}
     names: dict[str, None] = {}
+    skipped = []
     with path.open(encoding=encoding) as file:
         for number, line in enumerate(limits.bounded_lines(file), 1):
             if (cells := cells_of(line)) is not None:
@@ -60,5 +62,8 @@ def read(path: Path, encoding: str) -> pd.DataFrame:
                 raise ValueError(
                     f"line {number} is not a JSON object or NAME:VALUE pairs, like those above it."
                 )
+            elif line.strip():
+                skipped.append(number)
     table = [[row.get(name, "") for name in names] for row in rows.values()]
-    return pd.DataFrame(table, list(rows), list(names), dtype=object)
+    left_out = {f"lines {some(skipped)} (greetings, comments or cut lines)": 0.0} if skipped else {}
+    return omissions.added(pd.DataFrame(table, list(rows), list(names), dtype=object), left_out)

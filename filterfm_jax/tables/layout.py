@@ -8,7 +8,7 @@ import re
 from _csv import Reader
 from collections.abc import Sequence
 
-from filterfm_jax.tables import conventions, headers, limits, numbers
+from filterfm_jax.tables import conventions, dates, headers, limits, numbers
 from filterfm_jax.tables.names import flag
 
 SAMPLE_LINES = 400
@@ -35,27 +35,28 @@ class Spelling:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Column names, the index of the first row of data, and the columns that hold values."""
+    """Column names, the index of the first row of data, and the columns that hold values.
+
+    `titles` counts the other rows above the data that hold anything.
+    """
 
     names: list[str]
     first_row: int
     has_header: bool
     valued: list[int]
     indented: bool = False
+    titles: int = 0
 
     def is_data(self, row: Cells) -> bool:
         return _is_data(row, self.valued)
 
-    def is_setting(self, row: Cells) -> bool:
-        """It has a word in the first column, where the table has values or is indented."""
-        word = row and row[0].strip() and not (_is_value(row[0]) or numbers.is_missing(row[0]))
+    def is_setting(self, row: Cells, after_blank: bool = False) -> bool:
+        """It starts with a word where the table has values or is indented, or after a blank row."""
+        first = row[0].strip() if row else ""
+        if _is_value(first) or numbers.is_missing(first) or conventions.NO_READING.fullmatch(first):
+            return False
         apart = len(self.names) > 1 and (0 in self.valued or self.indented)
-        return bool(
-            word
-            and apart
-            and not self.is_data(row)
-            and not conventions.NO_READING.fullmatch(row[0].strip())
-        )
+        return (apart or after_blank) and not self.is_data(row)
 
     def is_comment(self, row: Cells) -> bool:
         """A row of data may start with #, if its first column is text or it is #N/A."""
@@ -94,7 +95,9 @@ def find_separator(lines: Sequence[str]) -> str:
 
 
 def _is_value(cell: str) -> bool:
-    return numbers.is_number(cell) or bool(_DATE.match(cell) or numbers.quantity(cell))
+    return numbers.is_number(cell) or bool(
+        _DATE.match(cell) or numbers.quantity(cell) or dates.fixed_format(cell.strip())
+    )
 
 
 def _filled(row: Cells) -> int:
@@ -150,6 +153,13 @@ def _completed(names: list[str], rows: Sequence[Cells]) -> list[str]:
 def find_layout(rows: Sequence[Cells], spelling: Spelling) -> Layout:
     """Skips titles above the header and units below it, unless `spelling` says which is which."""
     found = _found_layout(rows, spelling)
+    titles = sum(_filled(row) > 0 for row in rows[: found.first_row]) - found.has_header
+    # Settings beside the table make its first rows longer.
+    longer = list(itertools.takewhile(lambda x: len(x) > len(found.names), rows[found.first_row :]))
+    beside = any(x.strip() and not _is_value(x) for row in longer for x in row[len(found.names) :])
+    more = max(map(len, longer)) - len(found.names) if beside else 0
+    blank = ["" if found.has_header else f"column{len(found.names) + n + 1}" for n in range(more)]
+    found = dataclasses.replace(found, names=[*found.names, *blank], titles=titles)
     if spelling.names and len(spelling.names) < max(found.valued, default=0) + 1:
         raise ValueError(f"--names needs {max(found.valued) + 1} names, one for each column.")
     names = [*spelling.names, *[""] * (len(found.names) - len(spelling.names))]
@@ -168,21 +178,33 @@ def _found_layout(rows: Sequence[Cells], spelling: Spelling) -> Layout:
     if not filled:
         raise ValueError("The table is empty.")
     uncommented = [row for row in filled if not row[0].startswith("#")] or filled
-    body = uncommented[len(uncommented) // 2 :]
+    body = uncommented[(half := len(uncommented) // 2) :]
     width = collections.Counter(map(len, body)).most_common(1)[0][0]
     limits.check_size(0, width)
     body = body[: _SAMPLE_CELLS // width]
     columns = [[row[i] for row in body if i < len(row) and row[i].strip()] for i in range(width)]
     valued = [i for i, cells in enumerate(columns) if 2 * sum(map(_is_value, cells)) > len(cells)]
 
+    def is_header(row: Cells) -> bool:
+        cells = {row[i].strip() for i in valued if i < len(row)}
+        odd = (_is_value, numbers.is_missing, conventions.NO_READING.fullmatch)
+        words = len(cells) == len(valued) and not any(test(x) for test in odd for x in cells)
+        return words and row in uncommented[:half] and rows.count(row) == 1
+
     def is_first(index: int) -> bool:
-        """pandas names columns 0, 1, 2. A lone number above rows of words is a setting."""
-        row, after = rows[index], next(filter(_filled, rows[index + 1 : index + 4]), None)
-        if _filled(row) == 1 < len(valued) and after and not any(map(_is_value, after)):
+        """Numbers above a header or fuller rows are settings. pandas names columns 0, 1, 2."""
+        row, after = rows[index], list(filter(_filled, rows[index + 1 : index + 6]))[:3]
+        if not _is_data(row, valued):
+            return False
+        short = _filled(row) == 1 or len(row) < width
+        if short and _filled(row) < len(valued) and any(_filled(x) > _filled(row) for x in after):
+            return False
+        titled = any(x and is_header(x) for x in rows[start:index])
+        if (len(valued) > 1 or not titled) and any(map(is_header, after)):
             return False
         cells = [cell.strip() for cell in row if cell.strip()]
         numbered = row is filled[0] and len(cells) > 1 and cells == [*map(str, range(len(cells)))]
-        return not numbered and _is_data(row, valued)
+        return not numbered
 
     below = range(start if header_row is None else header_row + 1, len(rows))
     first = next(filter(is_first, below), None)

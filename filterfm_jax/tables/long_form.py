@@ -11,6 +11,8 @@ from filterfm_jax.tables import conventions
 Codes = Int[np.ndarray, "rows"]
 Values = Float[np.ndarray, "rows"]
 
+SERIES = "series"
+"""The key under which a table keeps the columns that its format says tell series apart."""
 _MOST_COLUMNS = 4
 _MOST_CANDIDATES = 40
 _OFTEN = 0.1

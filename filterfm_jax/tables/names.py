@@ -15,6 +15,12 @@ def flag(name: str, items: Iterable[object]) -> str:
     return f"--{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
+def some(items: Iterable[object], most: int | None = 24) -> str:
+    texts = list(map(str, items))
+    more = len(texts) - len(texts[:most])
+    return ", ".join(texts[:most]) + (f" and {more} more" if more else "")
+
+
 def _folded(name: Hashable) -> str:
     return ",".join(part.strip() for part in str(name).casefold().split(","))
 

@@ -1,7 +1,9 @@
 """Parquet a batch at a time: a file or a folder of them in, and one file out."""
 
+import collections
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator
 from pathlib import Path
@@ -10,7 +12,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from filterfm_jax.tables import limits, numbers
+from filterfm_jax.tables import limits, numbers, omissions
+from filterfm_jax.tables.containers import is_parquet_file
+from filterfm_jax.tables.names import some
 
 BATCH_CELLS = 3_000_000
 _BUFFER_BYTES = 2**20
@@ -22,18 +26,60 @@ def _in_natural_order(path: Path) -> list[str | int]:
 
 
 def opened(path: Path) -> dataset.FileSystemDataset:
-    """Folders such as `day=3` add a column. Names that begin with a dot or _ are passed over."""
-    files = sorted(path.rglob("*.parquet"), key=_in_natural_order) if path.is_dir() else [path]
-    shown = [
-        str(x)
-        for x in files
-        if x.is_file() and not any(part[0] in "._" for part in x.relative_to(path).parts)
+    """Folders such as `day=3` add a column. Names that begin with a dot or _ hold no data."""
+    found = sorted(path.rglob("*"), key=_in_natural_order) if path.is_dir() else [path]
+    found = [
+        x for x in found if x.is_file() and not any(y[0] in "._" for y in x.relative_to(path).parts)
     ]
-    if not shown:
+    files, others = ([x for x in found if is_parquet_file(x) == kind] for kind in (True, False))
+    if not files:
         raise ValueError(f"{path} holds no Parquet files.")
     base = str(path if path.is_dir() else path.parent)
     with _reading(path):
-        return dataset.dataset(shown, partitioning="hive", partition_base_dir=base)
+        source = dataset.dataset(
+            list(map(str, files)), partitioning="hive", partition_base_dir=base
+        )
+    schema = _unified(source)
+    if others:
+        share = sum(x.stat().st_size for x in others) / sum(x.stat().st_size for x in files)
+        what = f"{some(x.relative_to(path) for x in others)} (not Parquet)"
+        schema = schema.with_metadata(
+            {omissions.LEFT_OUT: json.dumps({what: share * cells(source)})}
+        )
+    return dataset.FileSystemDataset(
+        list(source.get_fragments()), schema, source.format, source.filesystem
+    )
+
+
+def _unified(source: dataset.FileSystemDataset) -> pa.Schema:
+    """Each column gets a type that holds its values in every file. Nulls have no say in that."""
+    schemas = []
+    for fragment in source.get_fragments():
+        with _reading(fragment.path):
+            about, own = parquet.read_metadata(fragment.path), fragment.physical_schema
+        nulls = collections.Counter[str]()
+        for group in map(about.row_group, range(about.num_row_groups)):
+            for x in map(group.column, range(group.num_columns)):
+                nulls[x.path_in_schema] += (x.statistics and x.statistics.null_count) or 0
+        kinds = (
+            pa.null()
+            if nulls[x.name] == about.num_rows
+            else x.type.value_type
+            if pa.types.is_dictionary(x.type)
+            else x.type
+            for x in own
+        )
+        schemas += [pa.schema(zip(own.names, kinds, strict=True))]
+    try:
+        whole = pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"The files of the folder hold unlike columns of one name: {error}"
+        ) from error
+    # The first file's schema also has the folders' columns, and the types of columns of nulls.
+    first = {x.name: x for x in source.schema}
+    fields = [first.get(x.name, x) if pa.types.is_null(x.type) else x for x in whole]
+    return pa.schema([*fields, *(x for name, x in first.items() if name not in whole.names)])
 
 
 @contextlib.contextmanager
@@ -47,18 +93,16 @@ def _reading(path: Path | str) -> Iterator[None]:
 def _pieces(source: dataset.FileSystemDataset, rows: int) -> Iterator[pa.Table]:
     """Without the row numbers that pandas and Dask store."""
     index = [x for x in source.schema if re.fullmatch(r"__\w*index\w*__", x.name)]
-    schema = pa.schema(x for x in source.schema if x not in index or pa.types.is_temporal(x.type))
+    kept = [x for x in source.schema if x not in index or pa.types.is_temporal(x.type)]
+    schema = pa.schema(kept, source.schema.metadata)
     for fragment in source.get_fragments():
         keys = dataset.get_partition_keys(fragment.partition_expression)
         with _reading(fragment.path):
             file = parquet.ParquetFile(fragment.path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-            own = {*file.schema_arrow.names, *keys} - {x.name for x in index}
-            if other := own ^ (set(schema.names) - {x.name for x in index}):
-                raise ValueError(f"{fragment.path} and the first file differ in {min(other)!r}.")
             for batch in file.iter_batches(rows, use_threads=False):
-                columns = [
-                    pa.repeat(keys[x], len(batch)) if x in keys else batch[x] for x in schema.names
-                ]
+                own = {k: batch[k] for k in batch.schema.names if batch[k].null_count < len(batch)}
+                own |= {name: pa.repeat(key, len(batch)) for name, key in keys.items()}
+                columns = [own[x] if x in own else pa.nulls(len(batch)) for x in schema.names]
                 yield pa.table(columns, schema.names).cast(schema)
 
 
@@ -85,7 +129,8 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
         if pa.types.is_integer(column.type) and column.null_count:
             kind = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
             found.isetitem(n, kind.__from_arrow__(column))
-    return found
+    left_out = (table.schema.metadata or {}).get(omissions.LEFT_OUT.encode())
+    return omissions.added(found, json.loads(left_out)) if left_out else found
 
 
 def from_pandas(table: pd.DataFrame, numeric: Collection[Hashable] = ()) -> pa.Table:

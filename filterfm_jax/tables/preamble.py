@@ -1,61 +1,128 @@
-"""A clock that a file states above its table, as a rate or as a start and a step."""
+"""A clock that a file states apart from its table, as a rate or as a start and a step."""
 
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.tables import conventions, numbers, roles
+from filterfm_jax.tables import clock, conventions, numbers, omissions, roles
 
+TIME = "time [s]"
 CLOCK = "stated clock"
-"""The key under which a table keeps its start and step, in `attrs`."""
-_VALUE = re.compile(r"\s*([-+]?[\d.,]*\d(?:[eE][-+]?\d{1,3})?)\s*([kM]?Hz|[mun]?s|)\s*")
-_SCALES = {"kHz": "1e3", "MHz": "1e6", "ms": "1e-3", "us": "1e-6", "ns": "1e-9"}
+"""The key under which a table keeps a `Stated`, in `attrs`."""
+_VALUE = re.compile(r"\s*([-+]?[\d.,]*\d(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*|\w+/s)\s*")
+_HERTZ = {"": 1, "hz": 1, "khz": 1e3, "mhz": 1e6, "fps": 1, "sps": 1, "1/s": 1, "s/s": 1}
 
 
-def _settings(rows: Sequence[Sequence[str]]) -> Iterator[tuple[str, Decimal]]:
+class Stated(NamedTuple):
+    """In seconds, and from the moment `began` if there is one. A step of zero is in doubt."""
+
+    start: float
+    step: float
+    began: pd.Timestamp | None = None
+
+
+def settings_in(rows: Sequence[Sequence[str]]) -> dict[str, str]:
     """A value may follow its label in the same cell, in the next one or in the one below."""
+    found: dict[str, str] = {}
     for row, below in itertools.zip_longest(rows, rows[1:], fillvalue=()):
         for index, cell in enumerate(row):
             label, *own = re.split("[=:]", cell[:200], maxsplit=1)
-            texts = map(
-                _VALUE.fullmatch, (*own, *row[index + 1 : index + 2], *below[index : index + 1])
-            )
-            if found := next(filter(None, texts), None):
-                unit = found[2] or "".join(re.findall(r"[(\[](\w+)[)\]]", label)[:1])
-                if mark := numbers.evident_mark(found[1]) or "." * ("," not in found[1]):
-                    number = numbers.respelled(found[1], mark)
-                    if numbers.is_number(number) and re.fullmatch("[kM]?Hz|[mun]?s|", unit):
-                        yield (
-                            conventions.words(label),
-                            Decimal(number) * Decimal(_SCALES.get(unit, 1)),
-                        )
+            texts = (*own, *row[index + 1 : index + 2], *below[index : index + 1])
+            if text := next(filter(_VALUE.fullmatch, texts), None):
+                found[label] = text
+    return found
 
 
-def stated_clock(rows: Sequence[Sequence[str]]) -> tuple[Decimal, Decimal] | None:
-    settings = dict(_settings(rows))
-    start = next(
-        (x for k, x in settings.items() if conventions.START_NAME.fullmatch(k)), Decimal(0)
-    )
-    for name, value in settings.items():
-        if value > 0 and conventions.STEP_NAME.fullmatch(name):
-            return start, value
-        if value > 0 and conventions.RATE_NAME.fullmatch(name):
-            return Decimal(0), 1 / value
-    return None
+def may_state_a_clock(name: str) -> bool:
+    patterns = conventions.RATE_NAME, conventions.STEP_NAME, conventions.START_NAME
+    return any(x.search(conventions.words(name)) for x in patterns)
 
 
-def with_clock(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Adds the stated clock if the table has none. A frame number that skips shows lost rows."""
-    if not table.attrs.get(CLOCK) or name in table or roles.find_clock(table, list(table)):
+def stated(settings: Mapping[str, str]) -> Stated | None:
+    """The order of the settings does not matter, and a bare `rate` counts only if it is alone."""
+    start, steps = 0.0, {}
+    for label, text in settings.items():
+        name, own = re.fullmatch(
+            r"(.*?)(?: ([km]?hz|[mun]?s|sec))?", conventions.words(label)
+        ).groups()  # type: ignore[union-attr]
+        if not (found := _VALUE.fullmatch(text)) or not numbers.is_number(found[1]):
+            continue
+        mark = numbers.evident_mark(found[1]) or "." * ("," not in found[1])
+        value = float(numbers.respelled(found[1], mark)) if mark else math.nan
+        unit = found[2] or own or "".join(re.findall(r"[(\[]([\w/]+)[)\]]", label)[:1])
+        tick = clock.tick_named(unit or "s")
+        if tick and conventions.START_NAME.fullmatch(name):
+            start = value * tick
+        elif tick and value > 0 and conventions.STEP_NAME.fullmatch(name):
+            steps[name] = value * tick
+        elif unit.lower() in _HERTZ and value > 0 and conventions.RATE_NAME.fullmatch(name):
+            steps[name] = 1 / (value * _HERTZ[unit.lower()])
+    if len(steps) > 1:
+        steps.pop("rate", None)
+    if not steps:
+        return None
+    by_rate = [x for name, x in steps.items() if conventions.RATE_NAME.fullmatch(name)]
+    agree = max(steps.values()) < 1.02 * min(steps.values())
+    return Stated(start, min(by_rate or steps.values()) * agree)
+
+
+def without_start(table: pd.DataFrame) -> pd.DataFrame:
+    """Wristbands write a Unix time, and under it a rate, above each column of readings."""
+    if len(table) < 4:
         return table
-    (start, step), counts = map(float, table.attrs[CLOCK]), np.arange(len(table), dtype=float)
-    if conventions.COUNTER_NAME.fullmatch(conventions.words(table.columns[0])):
-        frames = numbers.parse(table.iloc[:, 0])[0]
-        counts = frames - frames[0] if (np.diff(frames) > 0).all() else counts
-    mark = table.attrs[numbers.MARK]
-    table.insert(0, name, [f"{x:.15g}".replace(".", mark) for x in start + step * counts])
+    top = table.iloc[:50, :50]
+    values = np.stack([numbers.parse(column)[0] for _, column in top.items()], axis=1)
+    rest = np.abs(np.nan_to_num(values[2:])).max(0)
+    starts = [
+        bool(clock.unix_tick(x[:1])) and x[0] > 1e3 * y > 0
+        for x, y in zip(values.T, rest, strict=True)
+    ]
+    if not any(starts):
+        return table
+    alike = len({str(x).strip().partition(".")[2] for x in top.iloc[:2].to_numpy().ravel()}) == 1
+    if all(starts) and alike and "." in top.iloc[1, 0] and values[1].min() == values[1].max() > 0:
+        what = f"lines {table.index[0]} and {table.index[1]} (a start time, and a rate in Hz)"
+        table = omissions.added(table[2:].copy(), {what: 0})
+        table.attrs[CLOCK] = Stated(
+            values[0, 0] * (clock.unix_tick(values[0]) or 1), 1 / values[1, 0]
+        )
+        return table
+    lines = " or ".join(f"--data-line {x}" for x in table.index[1:3])
+    raise ValueError(
+        f"line {table.index[0]} holds a Unix time, unlike the rows below it; "
+        f"to say where the readings begin, pass {lines}."
+    )
+
+
+def with_clock(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds the stated clock if the table has none. A frame number that skips shows lost rows."""
+    if not table.attrs.get(CLOCK) or TIME in table:
+        return table
+    (start, step, began), counts = table.attrs[CLOCK], np.arange(len(table), dtype=float)
+    if own := roles.find_clock(table, list(table)):
+        # The rate shows what a bare clock counts in, unless it is 1, as programs have by default.
+        usual = clock.usual_interval(numbers.parse(table[own[0]])[0]) or math.inf
+        for unit in ("s", "ms", "us", "ns") if step != 1 else ():
+            if math.isclose(usual * (clock.tick_named(unit) or 0), step, rel_tol=0.05):
+                table.attrs[numbers.UNITS] = {own[0]: unit} | table.attrs.get(numbers.UNITS, {})
+        return table
+    if not step:
+        return omissions.added(table, {"the stated rates (they disagree; pass --period)": 0})
+    first, firsts = table.columns[0], numbers.parse(table.iloc[:, 0])[0]
+    if re.fullmatch(r"column\d+", first) and np.allclose(np.diff(firsts), step, 0.1, 0):
+        return table.rename(columns={first: TIME})
+    if conventions.COUNTER_NAME.fullmatch(conventions.words(first)) and (np.diff(firsts) > 0).all():
+        counts = firsts - firsts[0]
+    seconds = start + counts / float(f"{1 / step:.15g}")
+    if began is not None:
+        table.insert(0, "time", began + pd.to_timedelta(np.round(1e9 * seconds), "ns"))
+    elif mark := table.attrs.get(numbers.MARK):
+        table.insert(0, TIME, np.array([f"{x:.15g}".replace(".", mark) for x in seconds], object))
+    else:
+        table.insert(0, TIME, seconds)
     return table

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from filterfm_jax.durations import Unit
-from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, roles
+from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, omissions, roles
 from filterfm_jax.tables.names import flag, matches, resolved
 
 _MOST_WORDS = 12
@@ -61,6 +61,7 @@ class Selection:
     input_columns: list[Hashable]
     inputs: Float[np.ndarray, "rows inputs"]
     unit: Unit
+    left_out: Sequence[str]
 
     def with_period(self, period: object) -> "Selection":
         """Where there is no clock, rows that are one `period` apart."""
@@ -78,7 +79,7 @@ def unit_of(columns: pd.DataFrame, choices: Choices) -> Unit:
 
 
 def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
-    names = list(table.columns)
+    names, stated = list(table.columns), table.attrs.get(long_form.SERIES) or None
     for column, _ in map(_column_and_cell, choices.na_values):
         resolved(names, [column] * bool(column))
     if choices.columns is None and choices.learned:
@@ -91,7 +92,7 @@ def _spelled_as_in(table: pd.DataFrame, choices: Choices) -> Choices:
     return dataclasses.replace(
         choices,
         time=choices.time and resolved(names, choices.time),
-        group=choices.group and resolved(names, choices.group),
+        group=stated if choices.group is None else resolved(names, choices.group),
         columns=choices.columns and resolved(names, choices.columns),
         exclude=resolved(names, choices.exclude),
         inputs=list(dict.fromkeys(resolved(names, choices.inputs))),
@@ -172,7 +173,9 @@ def select(table: pd.DataFrame, choices: Choices) -> Selection:
     readings = np.stack([channels[name] for name in names], axis=1)
     known = np.reshape([inputs[name] for name in choices.inputs], (len(inputs), len(table))).T
     rest = left_alone, [*choices.inputs], known, unit_of(table[time_columns], choices)
-    return Selection(names, readings, time_columns, times, group, series, *rest)
+    return Selection(
+        names, readings, time_columns, times, group, series, *rest, [*omissions.of(table)]
+    )
 
 
 def by_schema(empty: pd.DataFrame, choices: Choices) -> Choices:
@@ -212,7 +215,9 @@ def settled(table: pd.DataFrame, choices: Choices) -> Selection:
         raise ValueError(doubts[0])
     readings, inputs = np.split(np.stack(values, axis=1), [len(channels)], axis=1)
     rest = [*choices.inputs], inputs, unit_of(table[time], choices)
-    return Selection(channels, readings, time, times, group, series, {}, *rest)
+    return Selection(
+        channels, readings, time, times, group, series, {}, *rest, [*omissions.of(table)]
+    )
 
 
 def _codes(table: pd.DataFrame, group: Sequence[Hashable]) -> np.ndarray:

@@ -73,6 +73,11 @@ def warnings_about(selection: Selection, hints: Hints | None = None) -> list[str
                     f"pass {flag('time', [name])} or {flag('exclude', [name])}."
                 )
             found += suspicions(name, values, index in angles)
+            if str(name).startswith("column") and _starts_apart(values):
+                found.append(
+                    f"Column {name!r} starts with a number far from its others; if that is a "
+                    "setting, such as a rate, pass --data-line with the first line of readings."
+                )
         rotating = [n for group in hints.groups("quaternions") for n in _numbers(selection, group)]
         for members in _quaternions(selection, rotating):
             names = [selection.channels[n] for n in members]
@@ -91,6 +96,11 @@ def _quaternions(selection: Selection, taken: Collection[int]) -> Iterator[range
             yield members
             first += 3
         first += 1
+
+
+def _starts_apart(values: Float[np.ndarray, "rows"]) -> bool:
+    rest = values[3:][np.isfinite(values[3:])]
+    return len(rest) > 20 and bool(abs(values[0] - np.median(rest)) > 5 * np.ptp(rest) > 0)
 
 
 def _ticks(values: Float[np.ndarray, "rows"]) -> bool:
@@ -165,7 +175,7 @@ def _wraps(name: Hashable, readings: Float[np.ndarray, "rows"]) -> Iterator[tupl
 def lowest_angle(readings: Float[np.ndarray, "rows"], turn: float) -> float:
     """Zero or minus half a turn, whichever starts the turn that holds the readings; else NaN."""
     known = readings[np.isfinite(readings)] / turn
-    low, high, slack = known.min(initial=0), known.max(initial=0), 1e-3
+    low, high, slack = known.min(initial=0), known.max(initial=0), 5e-3
     if low > -slack and 0.5 + slack < high < 1 + slack:
         return 0.0
     return -turn / 2 if low > -0.5 - slack and high < 0.5 + slack else np.nan

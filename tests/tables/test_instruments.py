@@ -197,7 +197,7 @@ def test_limits_hold_and_damage_is_named(write, name, table, channels, monkeypat
         patch.setattr(limits, "MAX_CELLS", 150)
         with pytest.raises(ValueError, match="limit of 150 cells"):
             read_table(path, Spelling(table=table))
-    if path.is_file() and write not in (wav, tdms, ulog):  # Those give the rows that are left.
+    if path.is_file() and write not in (wav, tdms, ulog):  # Those give what is left.
         path.write_bytes(path.read_bytes()[: min(600, path.stat().st_size // 3)])
         with pytest.raises(ValueError, match=r"Cannot read|no rows"):
             read_table(path, Spelling(table=table))

@@ -284,7 +284,8 @@ def test_a_very_wide_file(read):
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [
-        ("a.dat", b"CDF\x01\0\0", "NetCDF"),
+        ("a.dat", b"CDF\x05\0\0", "CDF-5"),
+        ("a.bin", np.arange(99.0).tobytes(), "binary file"),
         ("a.csv.gz", b"\x1f\x8b\x08\0", "gzip"),
         ("a.xls", b"\xd0\xcf\x11\xe0\0", "old Excel"),
         ("a.ods", b"PK\x03\x04\0", "OpenDocument"),

@@ -64,7 +64,7 @@ def test_binary_formats_give_the_clean_numbers(tmp_path):
 
 def test_pickled_arrays_are_refused(tmp_path):
     np.save(tmp_path / "data.npy", np.array([{}]))
-    with pytest.raises(ValueError, match="allow_pickle"):
+    with pytest.raises(ValueError, match="pickled objects"):
         read_table(tmp_path / "data.npy", Spelling())
 
 

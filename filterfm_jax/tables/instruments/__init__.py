@@ -1,5 +1,4 @@
-"""Instruments' own formats, each through its field's usual library.
+"""Instruments' own formats, each decoded by its field's usual library.
 
-A reader names the file's tables, and loads none until it is asked. A table has its clock in seconds
-as `time [s]`, and each unit after its channel's name.
+A reader lists a file's tables and what it leaves out, and loads a table only when it is asked.
 """

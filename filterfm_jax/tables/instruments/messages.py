@@ -1,49 +1,128 @@
-"""Logs of messages: ROS bags, MCAP, ULog and NMEA. Each topic is a table."""
+"""Logs of messages: ROS bags, MCAP and ULog. Each topic is a table."""
 
+import collections
+import contextlib
 import dataclasses
-import datetime
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.tables import limits
-from filterfm_jax.tables.instruments.columns import TIME, Tables, library
+from filterfm_jax.tables import limits, omissions
+from filterfm_jax.tables.instruments.contents import Contents, library
+from filterfm_jax.tables.long_form import SERIES
+from filterfm_jax.tables.names import some
+from filterfm_jax.tables.preamble import TIME
 
-_LONGEST_ARRAY = 32  # A longer one is an image, a scan or a covariance, and not a few channels.
+_LONGEST_ARRAY = 32  # A longer one is an image or a scan, and not a few channels.
+_LONGEST_TEXT = 200
 _STAMP = "header.stamp.sec", "header.stamp.nanosec"
-_NMEA_COLUMNS = {"altitude": "altitude [m]", "spd_over_grnd": "speed [kn]"}
+
+Decoder = Callable[[bytes], object]
+Messages = Callable[[], Iterator[tuple[int, bytes]]]
+"""Gives a topic's messages, each with the nanoseconds at which it was logged."""
 
 
-def _numbers(value: object, name: str = "") -> Iterator[tuple[str, float]]:
-    if dataclasses.is_dataclass(value):  # ROS spells its constants in capitals.
-        value = {k: x for k, x in vars(value).items() if not k.isupper()}
-    if isinstance(value, list | np.ndarray) and len(value) <= _LONGEST_ARRAY:
-        value = {} if name.endswith("covariance") else dict(enumerate(value))
-    if isinstance(value, dict):
+def _fields(message: object) -> object:
+    """Without the constants, which alone have a default."""
+    if not dataclasses.is_dataclass(message):
+        return message
+    own = (x.name for x in dataclasses.fields(message) if x.default is dataclasses.MISSING)
+    return {name: getattr(message, name) for name in own}
+
+
+def _leaves(value: object, name: str, skipped: collections.Counter) -> Iterator[tuple[str, object]]:
+    """Arrays that lie beside a list of names, as joints' do, go by those names."""
+    if isinstance(value := _fields(value), dict):
+        labels = value.get("name", value.get("joint_names"))
+        labels = (
+            labels if isinstance(labels, list) and len(set(map(str, labels))) == len(labels) else []
+        )
         for key, part in value.items():
-            yield from _numbers(part, f"{name}.{key}".lstrip("."))
-    elif isinstance(value, int | float | np.number):
-        yield name, value  # type: ignore[misc]
+            if labels and isinstance(part, list | np.ndarray) and len(part) == len(labels):
+                part = {} if part is labels else dict(zip(map(str, labels), part, strict=True))
+            yield from _leaves(part, f"{name}.{key}".lstrip("."), skipped)
+    elif isinstance(value, list | np.ndarray):
+        if name.endswith("covariance") or len(value) > _LONGEST_ARRAY:
+            skipped[name] += 0 if name.endswith("covariance") else len(value)
+        else:
+            yield from _leaves(dict(enumerate(value)), name, skipped)
+    elif value is not None:
+        yield name, value[:_LONGEST_TEXT] if isinstance(value, str) else value
 
 
-def _topic(messages: Iterable[tuple[int, object]], count: int) -> pd.DataFrame:
+def _rows(message: object, skipped: collections.Counter) -> Iterator[dict[str, object]]:
+    """A message of `/tf` is a list of transforms, and each is a row of its own frame's series."""
+    fields = _fields(message)
+    listed = isinstance(fields, dict) and list(fields) == ["transforms"]
+    for part in fields["transforms"] if listed else [fields]:  # type: ignore[index]
+        row = dict(_leaves(part, "", skipped))
+        if row.get("status.status") in (-1, -2) and "latitude" in row:  # A receiver with no fix.
+            row |= dict.fromkeys(("latitude", "longitude", "altitude"), np.nan)
+        yield row
+
+
+def _topic(messages: Messages, decode: Decoder) -> pd.DataFrame:
     """The clock is the stamp in the messages' header, or else the time when they were logged."""
-    rows, logged = [], []
-    for nanoseconds, message in messages:
-        rows.append(dict(_numbers(message)))
-        logged.append(nanoseconds / 1e9)
-        limits.check_size(max(count, len(rows)), len(rows[-1]))
-    table = pd.DataFrame(rows)
-    stamps = table.pop(_STAMP[0]) + table.pop(_STAMP[1]) / 1e9 if {*_STAMP} <= {*table} else None
-    table.insert(0, TIME, stamps if stamps is not None and (stamps > 0).all() else logged)
-    return table
+    rows, logged, names, skipped = [], [], set[str](), collections.Counter[str]()
+    for nanoseconds, data in messages():
+        for row in _rows(decode(data), skipped):
+            rows.append(row)
+            logged.append(nanoseconds / 1e9)
+            names |= row.keys()
+            limits.check_size(len(rows), len(names))
+    table, times = pd.DataFrame(rows), np.array(logged)
+    left_out = (
+        {f"{some(skipped)} (covariances or long arrays)": float(skipped.total())} if skipped else {}
+    )
+    if {*_STAMP} <= names:
+        stamps = (table.pop(_STAMP[0]) + table.pop(_STAMP[1]) / 1e9).to_numpy()
+        if 2 * (known := stamps > 0).sum() > len(times):
+            order = np.argsort(times[known])
+            delays = np.interp(times, times[known][order], (times - stamps)[known][order])
+            times = np.where(known, stamps, times - delays)
+        if not known.all():
+            zeros = f"{(~known).sum():,} stamps of zero (the time of logging stands in)"
+            left_out[zeros] = 0
+    table.insert(0, TIME, times)
+    frames = ("header.frame_id", "child_frame_id") if "child_frame_id" in names else ()
+    table.attrs[SERIES] = [x for x in frames if x in names and table[x].nunique() > 1]
+    return omissions.added(table, left_out)
 
 
-def bag(path: Path) -> Tables:
+def _topics(topics: Mapping[str, tuple[Messages, Iterable[Decoder]]]) -> Contents:
+    """A topic is offered if one of its decoders finds numbers in its first message."""
+    tables, faults = {}, collections.defaultdict(list)
+    for name, (messages, decoders) in topics.items():
+        fault = "of a type that the file does not define, or not in ROS's encoding or JSON"
+        with contextlib.closing(messages()) as found:  # type: ignore[type-var]
+            if (first := next(found, None)) is None:
+                continue
+        for decode in decoders:
+            with contextlib.suppress(Exception):  # A wrong definition fails in any way.
+                rows = list(_rows(decode(first[1]), collections.Counter()))
+                values = [x for row in rows for k, x in row.items() if not k.startswith("header.")]
+                fault = "no numbers" * bool(rows and all(isinstance(x, str | bool) for x in values))
+                break
+        if fault:
+            faults[fault].append(name)
+        else:
+            tables[name] = functools.partial(_topic, messages, decode)
+    return Contents(tables, {f"{some(names)} ({fault})": 0 for fault, names in faults.items()})
+
+
+def _standard_decoders(kind: str) -> Iterator[Decoder]:
+    """Older ROS 2 bags define no types, and the standard ones differ between releases."""
+    types = library("rosbags.typesys")
+    for release in reversed([x for x in types.Stores if x.name.startswith("ROS2")]):
+        yield functools.partial(types.get_typestore(release).deserialize_cdr, typename=kind)
+
+
+def bag(path: Path) -> Contents:
     """A ROS 1 bag, or a ROS 2 one's folder or database."""
     types = library("rosbags.typesys")
     store = types.get_typestore(types.Stores.LATEST)
@@ -51,93 +130,86 @@ def bag(path: Path) -> Tables:
         library("rosbags.highlevel").AnyReader, [path], default_typestore=store
     )
 
-    def load(name: str) -> pd.DataFrame:
-        with reader() as file:
-            found = file.messages(file.topics[name].connections)
-            decoded = ((time, file.deserialize(data, x.msgtype)) for x, time, data in found)
-            return _topic(decoded, file.topics[name].msgcount)
+    def messages(name: str) -> Iterator[tuple[int, bytes]]:
+        with contextlib.nullcontext(file) if file.stack else reader() as source:
+            yield from (x[1:] for x in source.messages(source.topics[name].connections))
+
+    def decoders(kind: str) -> Iterator[Decoder]:
+        store = file.typestore
+        yield functools.partial(
+            store.deserialize_cdr if file.is2 else store.deserialize_ros1, typename=kind
+        )
+        yield from _standard_decoders(kind) if file.is2 else ()
 
     with reader() as file:
-        return {
-            name: functools.partial(load, name) for name, x in file.topics.items() if x.msgcount
-        }
+        return _topics(
+            {
+                k: (functools.partial(messages, k), decoders(x.msgtype))
+                for k, x in file.topics.items()
+            }
+        )
 
 
-def _decoder(encoding: str, schema_name: str, schema: bytes) -> Callable[[bytes], object]:
-    if encoding == "json":
-        return json.loads
-    if encoding not in ("cdr", "ros1"):
-        raise ValueError(f"its messages are in {encoding}; only ROS and JSON ones can be read.")
+def _defined_decoders(encoding: str, kind: str, definition: str) -> Iterator[Decoder]:
     types = library("rosbags.typesys")
-    store = types.get_typestore(
-        types.Stores.EMPTY if encoding == "cdr" else types.Stores.ROS1_NOETIC
-    )
-    parsed = types.get_types_from_msg(schema.decode(), schema_name)
-    store.register({k: x for k, x in parsed.items() if k not in store.types})
-    decode = store.deserialize_cdr if encoding == "cdr" else store.deserialize_ros1
-    return lambda data: decode(data, next(iter(parsed)))
+    if encoding == "json":
+        yield json.loads
+    elif encoding in ("cdr", "ros1") and definition:
+        store = types.get_typestore(
+            types.Stores.EMPTY if encoding == "cdr" else types.Stores.ROS1_NOETIC
+        )
+        idl = re.split(r"={80}\nIDL: .*\n", definition)[1:]
+        parts = list(map(types.get_types_from_idl, idl)) or [
+            types.get_types_from_msg(definition, kind)
+        ]
+        store.register({k: x for part in parts for k, x in part.items() if k not in store.types})
+        decode = store.deserialize_cdr if encoding == "cdr" else store.deserialize_ros1
+        yield functools.partial(decode, typename=kind if idl else next(iter(parts[0])))
+    elif encoding == "cdr":
+        yield from _standard_decoders(kind)
 
 
-def mcap(path: Path) -> Tables:
+def mcap(path: Path) -> Contents:
     reader = library("mcap.reader").make_reader
 
-    def load(number: int) -> pd.DataFrame:
-        channel = summary.channels[number]
-        schema = summary.schemas.get(channel.schema_id)
-        decode = _decoder(
-            channel.message_encoding, *((schema.name, schema.data) if schema else ("", b""))
-        )
+    def messages(topic: str) -> Iterator[tuple[int, bytes]]:
         with path.open("rb") as file:
-            found = reader(file).iter_messages([channel.topic])
-            count = (
-                summary.statistics.channel_message_counts.get(number, 0)
-                if summary.statistics
-                else 0
-            )
-            return _topic(((x.log_time, decode(x.data)) for _, _, x in found), count)
+            yield from ((x.log_time, x.data) for _, _, x in reader(file).iter_messages([topic]))
 
     with path.open("rb") as file:
-        if (summary := reader(file).get_summary()) is None:
-            raise ValueError("it has no summary, as when a recording was cut off; recover it.")
+        file.seek(-8, 2)
+        whole = file.read().startswith(b"\x89MCAP")
+        file.seek(0)
+        if not whole or (summary := reader(file).get_summary()) is None:
+            raise ValueError("it is cut short, or has no index; `mcap recover` writes one.")
     limits.check_size(0, 0, sum(x.uncompressed_size for x in summary.chunk_indexes))
-    return {x.topic: functools.partial(load, number) for number, x in summary.channels.items()}
+    topics = {}
+    for x in summary.channels.values():
+        schema = summary.schemas.get(x.schema_id)
+        defined = (schema.name, schema.data.decode(errors="replace")) if schema else ("", "")
+        topics[x.topic] = (
+            functools.partial(messages, x.topic),
+            _defined_decoders(x.message_encoding, *defined),
+        )
+    return _topics(topics)
 
 
-def ulog(path: Path) -> Tables:
+def ulog(path: Path) -> Contents:
     def load(data: dict[str, np.ndarray]) -> pd.DataFrame:
         limits.check_size(len(data["timestamp"]), len(data))
         kept = {k: x for k, x in data.items() if k != "timestamp" and "_padding" not in k}
         return pd.DataFrame({TIME: data["timestamp"] / 1e6, **kept})
 
-    return {
-        x.name + (f"/{x.multi_id}" if x.multi_id else ""): functools.partial(load, x.data)
-        for x in library("pyulog").ULog(str(path)).data_list
-    }
-
-
-def nmea(path: Path) -> Tables:
-    """A row for each time of fix, from GGA, RMC and GLL. A wrong checksum skips its line."""
-    parser, rows, day = library("pynmea2"), list[dict](), None
-    with path.open(encoding="ascii", errors="replace") as file:
-        for line in limits.bounded_lines(file):
-            try:
-                fix = parser.parse(line[line.find("$") :])
-                if not isinstance(fix, parser.GGA | parser.RMC | parser.GLL):
-                    continue
-                clock, valid = fix.timestamp.replace(tzinfo=None), fix.is_valid and fix.lat
-                found = {"latitude": fix.latitude, "longitude": fix.longitude} if valid else {}
-                extras = ((name, getattr(fix, k, None)) for k, name in _NMEA_COLUMNS.items())
-                found |= {name: float(x) for name, x in extras if valid and x is not None}
-            except (ValueError, TypeError, AttributeError):
-                continue
-            if not rows or rows[-1]["time"] != clock.isoformat("milliseconds"):
-                rows.append({"date": None, "time": clock.isoformat("milliseconds")})
-                limits.check_size(len(rows), 2 + 2 + len(_NMEA_COLUMNS))
-            day = getattr(fix, "datestamp", None)
-            rows[-1] |= found | (
-                {"date": day.isoformat()} if isinstance(day, datetime.date) else {}
-            )
-    table = pd.DataFrame(rows).dropna(axis=1, how="all")
-    # With a date missing, the times of day do alone, since they may pass midnight.
-    dated = "date" in table and table["date"].notna().all()
-    return {"fixes": (table if dated else table.drop(columns="date", errors="ignore")).copy}
+    log = library("pyulog").ULog(str(path))
+    with path.open("rb") as file:  # The library stops at a cut without a word.
+        end = file.seek(16)
+        while start := file.read(3):
+            end = file.seek(end + 3 + int.from_bytes(start[:2], "little"))
+    damaged = log.file_corruption or end > path.stat().st_size
+    return Contents(
+        {
+            x.name + (f"/{x.multi_id}" if x.multi_id else ""): functools.partial(load, x.data)
+            for x in log.data_list
+        },
+        {"one or more messages (the file is cut short or garbled)": 0} if damaged else {},
+    )
