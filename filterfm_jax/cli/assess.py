@@ -23,7 +23,7 @@ def run(options: Namespace) -> None:
     binding = frames.Binding.of(model, selection.channels, hints)
     flags.say(*reading.described(selection, "assessed"), *notes)
     recordings = [binding.recording(selection, rows) for rows in selection.series]
-    report = assessment.report(recordings, selection.channels, options.smooth)
+    report = assessment.report(recordings, selection.channels, options.smooth, hints.unit.per)
     sized = ["noise", "error", "next_by_model", "next_by_kalman", "next_by_last"]
     report[sized] = report[sized].div(binding.factor, axis=0)
 

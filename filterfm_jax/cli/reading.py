@@ -20,12 +20,10 @@ def described(
     turned = any(len(rows) > 1 and (np.diff(rows) < 0).all() for rows in selection.series)
     yield f"time: {time or 'none; rows are taken as evenly spaced'}{' (newest first)' * turned}"
     times, unit = selection.times, selection.unit
-    if unit.per != 1 or unit.name in ("day", "month", "year"):
-        yield (
-            f"the clock counts in units of {unit.tick:g} s, and rates are per {unit.name}"
-            if unit.per != 1
-            else f"the clock counts in {unit.name}s, and so do rates"
-        )
+    if unit.per != 1:
+        yield f"the clock counts in units of {unit.tick:g} s, and rates are per second"
+    elif unit.name in ("day", "month", "year"):
+        yield f"the clock counts in {unit.name}s, and rates are per {unit.name}"
     if times is not None and any(clock.in_bursts(times[rows]) for rows in selection.series):
         yield "rows come in bursts, and count as evenly spaced unless the readings show otherwise"
     series = f" in {len(selection.series)} series" if len(selection.series) > 1 else ""

@@ -48,9 +48,12 @@ def assess(
 
 
 def report(
-    recordings: Sequence[Recording], names: Sequence[Hashable], smooth: bool = False
+    recordings: Sequence[Recording],
+    names: Sequence[Hashable],
+    smooth: bool = False,
+    per: float = 1.0,
 ) -> pd.DataFrame:
-    """Pools all the series of all the recordings."""
+    """Pools all the series of all the recordings. Times are given in units of `per` ticks."""
     chain.check(recordings[0].weights, "assess")
     answers = []
     for recording in recordings:
@@ -78,10 +81,11 @@ def report(
         y, dt, _, at = max(signals, key=lambda one: one[0].shape[1])
         warnings = [
             row["warnings"],
-            diagnostics.about_tone(y[at], dt[at[0]], "tones=[{}], or --tones {}"),
+            diagnostics.about_tone(y[at], dt[at[0]] / per, "tones=[{}], or --tones {}"),
         ]
         rows.append(row | {"warnings": "; ".join(map(str, filter(None, warnings)))})
-    return pd.DataFrame(rows, pd.Index(names, name="channel", tupleize_cols=False))
+    table = pd.DataFrame(rows, pd.Index(names, name="channel", tupleize_cols=False))
+    return table.assign(noise_time=table["noise_time"] / per)
 
 
 def _rms(parts: Sequence[npt.ArrayLike]) -> float:

@@ -122,7 +122,9 @@ def workbook(path: Path, chosen: str | None) -> Contents:
         first, *sizes = [(x.max_row or 0) * (x.max_column or 0) for x in shown] or [0]
     tables = {x.title: functools.partial(_sheet, path, x.title) for x in sheets}
     outweighed = chosen is None and sum(sizes) > first
-    return Contents(tables, {some(x.title for x in shown[1:]): sum(sizes)} if outweighed else {})
+    return Contents(
+        tables, {f"the sheets {some(x.title for x in shown[1:])}": sum(sizes)} if outweighed else {}
+    )
 
 
 def _sheet(path: Path, name: str) -> pd.DataFrame:

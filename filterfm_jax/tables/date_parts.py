@@ -77,7 +77,7 @@ def find(table: pd.DataFrame, free: Sequence[Hashable]) -> dict[str, Hashable]:
 def unnamed(table: pd.DataFrame) -> dict[Hashable, str]:
     """Names for the fewest adjacent columns, starting with years, whose time rises evenly."""
     for first in range(min(table.shape[1], 4) if len(table) > 2 else 0):
-        years = numbers.parse(table.iloc[:, first])[0]
+        years = numbers.parse(table.iloc[:50, first])[0]
         for size in range(2, 7) if ((years >= 1900) & (years <= 2100)).all() else ():
             for chain in _CHAINS[:4]:
                 parts = dict(zip(chain[:size], table.columns[first:], strict=False))

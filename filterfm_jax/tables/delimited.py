@@ -35,9 +35,8 @@ def from_cells(cells: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
     marked = cells[cells[0].str.startswith("#")]
     dropped = [row for row, *texts in marked.itertuples() if found.is_comment(texts)]
     for row in cells.index[::-1]:
-        if row not in dropped and not found.is_setting(
-            cells.loc[row].tolist(), row - 1 not in cells.index
-        ):
+        after_blank = row - 1 not in cells.index or not any(cells.loc[row - 1])
+        if row not in dropped and not found.is_setting(cells.loc[row].tolist(), after_blank):
             break
         dropped.append(row)
     return _named(cells.drop(dropped), found, spelling, ".", rows, sorted(set(dropped)))
@@ -145,11 +144,11 @@ def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
     return "."
 
 
-def _beside(cells: pd.DataFrame) -> list[int]:
+def _beside(cells: pd.DataFrame, blank: pd.DataFrame) -> list[int]:
     """The columns of a block of settings: labels, and then values, in only the first few rows."""
     few = min(_MOST_SETTINGS, len(cells) // 2)
     top = cells[:few]
-    ended = (top != "").any() & (cells[few:] == "").all()
+    ended = ~blank[:few].all() & blank[few:].all()
     for short, run in itertools.groupby(cells.columns, ended.get):
         if short and len(block := list(run)) > 1:
             labels = top[block[0]][top[block[0]] != ""]
@@ -174,7 +173,7 @@ def _named(
 
     `rows` are the file's first, and `dropped` the numbers of those that were left out below them.
     """
-    blank, beside = cells == "", _beside(cells)
+    beside = _beside(cells, blank := cells == "")
     # In a single column, a blank line is a missing reading.
     cells = cells[~blank.all(axis=1) if cells.shape[1] > 1 else ~blank[0][::-1].cummin()[::-1]]
     empty, kept = blank.all().tolist(), dict[str, int]()
@@ -194,9 +193,9 @@ def _named(
     table.attrs[preamble.CLOCK] = preamble.stated(settings)
     left_out = {
         f"{found.titles} line(s) above the first row, such as titles and units": found.titles,
-        f"lines {some(x + 1 for x in dropped)} (comments, headers or a legend)": dropped,
+        f"line(s) {some(x + 1 for x in dropped)} (comments, headers or a legend)": dropped,
         f"columns {some(x + 1 for x in beside)} (settings beside the table)": beside,
     }
     omissions.added(table, {what: 0 for what, any_lost in left_out.items() if any_lost})
-    table = preamble.without_start(table) if spelling.data_line is None else table
+    table = preamble.without_start(table, found.has_header) if spelling.data_line is None else table
     return table if found.has_header else table.rename(columns=date_parts.unnamed(table))

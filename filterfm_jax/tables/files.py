@@ -108,7 +108,7 @@ def _picked(path: Path, found: Contents, name: str | None, first: bool = False) 
     if name is None and sum(omissions.of(table).values()) > table.size > 0:
         raise ValueError(
             f"more of it would be left out than read.{_also(omissions.of(table))} To read the "
-            f"{len(table):,} rows of {some(table, 6)} even so, pass {flag('table', chosen[:1])}."
+            f"{len(table):,} rows that remain, pass {flag('table', chosen[:1])}."
         )
     others = [x for x in names if x != chosen[0]]
     table.attrs[TABLES] = [chosen[0], *others]

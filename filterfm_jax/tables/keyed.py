@@ -65,5 +65,7 @@ def read(path: Path, encoding: str) -> pd.DataFrame:
             elif line.strip():
                 skipped.append(number)
     table = [[row.get(name, "") for name in names] for row in rows.values()]
-    left_out = {f"lines {some(skipped)} (greetings, comments or cut lines)": 0.0} if skipped else {}
+    left_out = (
+        {f"line(s) {some(skipped)} (greetings, comments or cut lines)": 0.0} if skipped else {}
+    )
     return omissions.added(pd.DataFrame(table, list(rows), list(names), dtype=object), left_out)

@@ -71,32 +71,34 @@ def stated(settings: Mapping[str, str]) -> Stated | None:
     return Stated(start, min(by_rate or steps.values()) * agree)
 
 
-def without_start(table: pd.DataFrame) -> pd.DataFrame:
-    """Wristbands write a Unix time, and under it a rate, above each column of readings."""
+def without_start(table: pd.DataFrame, has_header: bool) -> pd.DataFrame:
+    """Takes off the Unix time and the rate that wristbands write above each column of readings.
+
+    Other first numbers that look like settings are refused.
+    """
     if len(table) < 4:
         return table
-    top = table.iloc[:50, :50]
+    top = table.iloc[:1000, :8]
     values = np.stack([numbers.parse(column)[0] for _, column in top.items()], axis=1)
-    rest = np.abs(np.nan_to_num(values[2:])).max(0)
+    first, least, most = values[0], np.fmin.reduce(values[2:]), np.fmax.reduce(values[2:])
     starts = [
-        bool(clock.unix_tick(x[:1])) and x[0] > 1e3 * y > 0
-        for x, y in zip(values.T, rest, strict=True)
+        clock.unix_tick(x) and x > 1e3 * y > 0
+        for x, y in zip(first[:, None], np.fmax(most, -least), strict=True)
     ]
-    if not any(starts):
-        return table
     alike = len({str(x).strip().partition(".")[2] for x in top.iloc[:2].to_numpy().ravel()}) == 1
     if all(starts) and alike and "." in top.iloc[1, 0] and values[1].min() == values[1].max() > 0:
         what = f"lines {table.index[0]} and {table.index[1]} (a start time, and a rate in Hz)"
         table = omissions.added(table[2:].copy(), {what: 0})
-        table.attrs[CLOCK] = Stated(
-            values[0, 0] * (clock.unix_tick(values[0]) or 1), 1 / values[1, 0]
-        )
+        table.attrs[CLOCK] = Stated(first[0] * (clock.unix_tick(first) or 1), 1 / values[1, 0])
         return table
-    lines = " or ".join(f"--data-line {x}" for x in table.index[1:3])
-    raise ValueError(
-        f"line {table.index[0]} holds a Unix time, unlike the rows below it; "
-        f"to say where the readings begin, pass {lines}."
-    )
+    apart = (first % 1 == 0) & (first > 0) & (first > most + 5 * (most - least)) & (most > least)
+    if any(starts) or (apart.all() and len(top) > 20 and not has_header):
+        lines = " or ".join(f"--data-line {x}" for x in table.index[[1, 2, 0]])
+        raise ValueError(
+            f"line {table.index[0]} is far from the rows below it, as a start time or a rate is; "
+            f"to say where the readings begin, pass {lines}."
+        )
+    return table
 
 
 def with_clock(table: pd.DataFrame) -> pd.DataFrame:

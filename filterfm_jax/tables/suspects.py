@@ -73,11 +73,6 @@ def warnings_about(selection: Selection, hints: Hints | None = None) -> list[str
                     f"pass {flag('time', [name])} or {flag('exclude', [name])}."
                 )
             found += suspicions(name, values, index in angles)
-            if str(name).startswith("column") and _starts_apart(values):
-                found.append(
-                    f"Column {name!r} starts with a number far from its others; if that is a "
-                    "setting, such as a rate, pass --data-line with the first line of readings."
-                )
         rotating = [n for group in hints.groups("quaternions") for n in _numbers(selection, group)]
         for members in _quaternions(selection, rotating):
             names = [selection.channels[n] for n in members]
@@ -96,11 +91,6 @@ def _quaternions(selection: Selection, taken: Collection[int]) -> Iterator[range
             yield members
             first += 3
         first += 1
-
-
-def _starts_apart(values: Float[np.ndarray, "rows"]) -> bool:
-    rest = values[3:][np.isfinite(values[3:])]
-    return len(rest) > 20 and bool(abs(values[0] - np.median(rest)) > 5 * np.ptp(rest) > 0)
 
 
 def _ticks(values: Float[np.ndarray, "rows"]) -> bool:
@@ -159,6 +149,8 @@ def _wraps(name: Hashable, readings: Float[np.ndarray, "rows"]) -> Iterator[tupl
     for unit, turn in _TURNS.items() if len(np.unique(values)) >= (3 if named else 6) else ():
         low, high, steps = values.min(), values.max(), np.abs(np.diff(values))
         leaps = steps > 0.75 * turn
+        if unit == "rad" and (values % 1 == 0).all():
+            continue
         if high - low > 1.1 * turn or low < -0.6 * turn or high > 1.1 * turn or not leaps.any():
             continue
         start = lowest_angle(values, turn)

@@ -72,6 +72,15 @@ def test_frequencies_are_in_hertz_whatever_the_clock_counts(run, live):
         np.testing.assert_allclose(found[["x_est", "x_rate"]], expected.iloc[:, [2, 5]], atol=0.05)
 
 
+@pytest.mark.parametrize("command", ["filter", "assess"])
+def test_a_tone_is_named_in_hertz(tmp_path, capsys, command):
+    rows, noise = np.arange(2000), np.random.default_rng(0).normal(size=2000)
+    hum = np.sin(rows / 300) + 0.3 * np.sin(2 * np.pi * rows / 20) + 0.02 * noise
+    pd.DataFrame({"t_ms": rows, "x": hum}).to_csv(tmp_path / "in.csv", index=False)
+    assert main([command, str(tmp_path / "in.csv")]) == 0
+    assert re.search(r"--tones (49\.\d|50)", capsys.readouterr().err)
+
+
 @pytest.mark.parametrize("flags", ["--tones 50", "--bandwidth 5", "--tones 7D", "--every 1s"])
 def test_a_file_with_no_clock_counts_rows_and_says_so(run, flags):
     assert re.search("no clock.*period", run({"x": RAMP}, *flags.split()))

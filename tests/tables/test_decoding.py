@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyedflib
 import pytest
 import scipy.io
+import scipy.sparse
 import soundfile
 import xarray
 from pyarrow import parquet
@@ -177,6 +178,11 @@ AT_50_HZ = {
         "a",
         "",
     ),
+    "structs that hold vectors": (
+        lambda: mat({"log": np.rec.fromarrays([cells(*TIMES), cells(*np.c_[A, A])], names="t,a")}),
+        "a1",
+        "",
+    ),
     "Simulink's structure": (lambda: mat({"s": {"time": TIMES, "y": {"a": A}}}), "a", ""),
     "a timetable": (lambda: timetable("v7"), "a", ""),
     "a timetable in 7.3": (lambda: timetable("v7.3"), "a", ""),
@@ -242,7 +248,9 @@ def folder(*tables):
         (lambda: hdf5({"a": A, "z": np.ones(900, complex)}), "z (not real numbers)"),
         (lambda: soundfile.write("in", A / 99, 50, format="WAV") or cut(0.4), "of 100 rows"),
         (lambda: folder({"a": A}) or Path("in/b.csv").write_text("1\n" * 9999), "b.csv (not"),
-        (lambda: text("1700000000\n64\n"), "line 1 holds a Unix time"),
+        (lambda: text("1700000000\n64\n"), "line 1 is far from"),
+        (lambda: text("250\n"), "line 1 is far from"),
+        (lambda: mat({"m": scipy.sparse.eye(9, format="csc"), "lim": [1.5, 9, 3]}), "m (a "),
     ],
 )
 def test_it_stops_where_most_is_left_out_and_its_flag_works(write, named, capsys):
@@ -275,6 +283,23 @@ def test_a_cut_file_gives_its_first_rows_and_says_so(write, share, given, capsys
     np.testing.assert_array_equal(found.times, whole.times[:rows])
     assert main(["inspect", "in", *given]) == 0
     assert re.search("left out: .*cut short", capsys.readouterr().out)
+
+
+def test_other_sheets_waypoints_and_cut_lines_are_named():
+    for rows, name in ((2, "small.xlsx"), (100, "large.xlsx")):
+        with pd.ExcelWriter(name) as book:
+            pd.DataFrame({"a": [*A[:9], None, "a: volts"]}).to_excel(
+                book, sheet_name="one", index=False
+            )
+            pd.DataFrame({"b": A[:rows]}).to_excel(book, sheet_name="two", index=False)
+    assert re.search(r"line.s. 12 .*two \(other", " ".join(read("small.xlsx").left_out))
+    with pytest.raises(ValueError, match=r"the sheets two.*--table one"):
+        read("large.xlsx")
+    walk = (LOOKALIKES.with_name("cases") / "walk.gpx").read_text()
+    Path("in").write_text(walk.replace("<trk>", '<wpt lat="1" lon="2"/><trk>', 1))
+    assert read().left_out == ["the waypoints"]
+    text("", '{{"a": {a}}}', '{"a": 2')
+    assert "101" in read().left_out[0]
 
 
 def test_rates_that_disagree_give_no_clock():
@@ -400,10 +425,10 @@ def test_nmea_among_other_text_across_midnight_and_cut(around):
     found = pd.read_csv("out.csv")
     assert list(found["date"]) == ["2024-02-29", "2024-03-01", "2024-03-01"]
     assert (list(found["altitude [m]"].dropna()), found["speed [kn]"][2]) == ([550, 550], 8)
-    assert re.search("GSV.*lines 5", " ".join(read().left_out))
+    assert re.search("GSV.*line.s. 5", " ".join(read().left_out))
 
 
-def test_a_folders_files_get_one_schema():
+def test_a_folders_files_get_one_schema(monkeypatch, capsys):
     nulls = {"t": TIMES[:2], "a": [20, 21], "note": pa.nulls(2, pa.float64()), "b": pa.nulls(2)}
     rest = {"t": TIMES[2:], "a": A[2:], "note": ["x"] * 98, "b": A[2:], "c": A[2:]}
     folder({"t": pa.array([], pa.string())}, nulls, rest)
@@ -411,6 +436,10 @@ def test_a_folders_files_get_one_schema():
     found = read()
     assert (found.channels, found.left_out) == (["a", "b", "c"], ["empty.parquet (not Parquet)"])
     np.testing.assert_array_equal(found.readings[:, 0], [20, 21, *A[2:]])
+    monkeypatch.setattr("filterfm_jax.tables.parquet.BATCH_CELLS", 200)
+    assert main(["filter", "in", "-o", "out.parquet"]) == 0
+    assert "left out: empty.parquet" in capsys.readouterr().err
+    np.testing.assert_array_equal(pd.read_parquet("out.parquet")["a"], found.readings[:, 0])
     parquet.write_table(pa.table({"t": [9.0], "a": ["x"]}), "in/last")
     with pytest.raises(ValueError, match=r"unlike columns.*Field a"):
         read()

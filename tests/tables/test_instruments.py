@@ -203,6 +203,15 @@ def test_limits_hold_and_damage_is_named(write, name, table, channels, monkeypat
             read_table(path, Spelling(table=table))
 
 
+def test_a_cut_log_of_messages_is_named():
+    for write, path in ((ulog, Path("a.ulg")), (json_mcap, Path("a.mcap"))):
+        write(path)
+        path.write_bytes(path.read_bytes()[:-30])
+    assert "cut short" in select(read_table(Path("a.ulg"), Spelling()), Choices()).left_out[0]
+    with pytest.raises(ValueError, match="it is cut short"):
+        read_table(Path("a.mcap"), Spelling())
+
+
 def test_analog_channels_have_their_own_rate():
     markers(Path("a.c3d"))
     found = select(read_table(Path("a.c3d"), Spelling(table="ANALOG")), Choices())

@@ -14,6 +14,7 @@ from filterfm_jax.tables.instruments import hdf5
 from filterfm_jax.tables.instruments.contents import Contents, library
 from filterfm_jax.tables.instruments.variables import Variable, contents
 
+_OBJECT_SIZE = 100
 _COMPRESSED = 15  # The type of such an element of a MAT file.
 
 
@@ -38,49 +39,55 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OV"
 
 
+def _of_table(path: str, table: pd.DataFrame) -> Iterator[Variable]:
+    stated = table.attrs.get("VariableUnits") or table.attrs.get("varUnits") or ()
+    units = dict(zip(table, stated, strict=True)) if len(stated) == table.shape[1] else {}
+    for key, column in table.reset_index(drop=table.index.dtype.kind not in "Mm").items():
+        yield _array(path, str(key), column.to_numpy(), units.get(key, ""))
+
+
+def _of_structs(path: str, structs: np.ndarray) -> Iterator[Variable]:
+    """Many small structs are the rows of a log. Others, such as trials, are a group each."""
+    small = (_is_plain(x) and x.size < structs.size for item in structs.flat for x in item)
+    whole = structs.size == 1 or all(small)
+    for n, part in enumerate([structs] if whole else np.split(structs.ravel(), structs.size), 1):
+        for field in structs.dtype.names or ():
+            yield from _variables(path if whole else f"{path}/{n}", field, part[field])
+
+
+def _of_cells(group: str, name: str, cells: np.ndarray) -> Iterator[Variable]:
+    """Many small cells are rows, a few long vectors are channels, and others are a group each."""
+    sizes = {x.size if _is_plain(x) and x.size in (*x.shape, 1) else -1 for x in cells.flat}
+    if sizes <= {0, 1}:
+        lone = pd.Series([x.ravel()[0] if x.size else np.nan for x in cells.flat])
+        yield _array(group, name, lone.to_numpy().reshape(cells.shape))
+    elif len(sizes) == 1 and 0 < min(sizes) < cells.size:
+        yield _array(group, name, np.stack([x.ravel() for x in cells.flat]))
+    else:
+        alike = len(sizes) == 1 and min(sizes) > 0 and not conventions.CLOCK_NAME.fullmatch(name)
+        for n, cell in enumerate(cells.T.flat, 1):
+            place = (group, f"{name}{n}") if alike else (f"{group}/{n}".lstrip("/"), name)
+            yield from _variables(*place, cell)
+
+
 def _variables(group: str, name: str, value: object) -> Iterator[Variable]:
-    """Cells of lone values make one array, and others a group each, so that trials stay apart."""
-    inner = f"{group}/{name}".lstrip("/")
+    path = f"{group}/{name}".lstrip("/")
     if isinstance(value, pd.DataFrame):
-        units = dict(
-            zip(
-                value,
-                value.attrs.get("VariableUnits") or value.attrs.get("varUnits") or (),
-                strict=False,
-            )
-        )
-        units = units if len(units) == value.shape[1] else {}
-        for key, column in value.reset_index(drop=value.index.dtype.kind not in "Mm").items():
-            yield _array(inner, str(key), column.to_numpy(), units.get(key, ""))
+        yield from _of_table(path, value)
     elif not isinstance(value, np.ndarray):
-        # The size of an object is not known, and it may be the recording.
-        shape, kind = (
-            getattr(value, "shape", (2,)),
-            getattr(value, "classname", type(value).__name__),
+        # An object is not looked into, and may be the recording, so it outweighs a few numbers.
+        kind = getattr(value, "classname", type(value).__name__)
+        yield Variable(
+            group, name, (_OBJECT_SIZE,), "V", lambda: (np.zeros(0), ""), fault=f"a {kind}"
         )
-        yield _array(group, name, np.zeros(2))._replace(shape=shape, fault=f"a {kind} object")
     elif _is_plain(value) or not value.size:
         yield _array(group, name, value)
     elif value.dtype.names:
-        lone = all(np.size(x) <= 1 and _is_plain(x) for item in value.flat for x in item)
-        for n, part in enumerate(
-            [value] if lone or value.size == 1 else np.split(value.ravel(), value.size), 1
-        ):
-            for field in value.dtype.names:
-                yield from _variables(
-                    inner if part is value else f"{inner}/{n}", field, part[field]
-                )
+        yield from _of_structs(path, value)
     elif value.size == 1:
         yield from _variables(group, name, value.item())
-    elif all(_is_plain(x) and x.size <= 1 for x in value.flat):
-        cells = [x.ravel()[0] if x.size else np.nan for x in value.flat]
-        yield _array(group, name, pd.Series(cells).to_numpy().reshape(value.shape))
     else:
-        vectors = {x.size if _is_plain(x) and x.size == max(x.shape) else 0 for x in value.flat}
-        alike = len(vectors) == 1 and min(vectors) and not conventions.CLOCK_NAME.fullmatch(name)
-        for n, cell in enumerate(value.T.flat, 1):
-            place = (group, f"{name}{n}") if alike else (f"{group}/{n}".lstrip("/"), name)
-            yield from _variables(*place, cell)
+        yield from _of_cells(group, name, value)
 
 
 def matlab(path: Path) -> Contents:

@@ -19,7 +19,6 @@ from filterfm_jax.tables.names import some
 from filterfm_jax.tables.preamble import TIME
 
 _LONGEST_ARRAY = 32  # A longer one is an image or a scan, and not a few channels.
-_LONGEST_TEXT = 200
 _STAMP = "header.stamp.sec", "header.stamp.nanosec"
 
 Decoder = Callable[[bytes], object]
@@ -39,9 +38,8 @@ def _leaves(value: object, name: str, skipped: collections.Counter) -> Iterator[
     """Arrays that lie beside a list of names, as joints' do, go by those names."""
     if isinstance(value := _fields(value), dict):
         labels = value.get("name", value.get("joint_names"))
-        labels = (
-            labels if isinstance(labels, list) and len(set(map(str, labels))) == len(labels) else []
-        )
+        if not isinstance(labels, list) or len(set(map(str, labels))) < len(labels):
+            labels = []
         for key, part in value.items():
             if labels and isinstance(part, list | np.ndarray) and len(part) == len(labels):
                 part = {} if part is labels else dict(zip(map(str, labels), part, strict=True))
@@ -52,7 +50,7 @@ def _leaves(value: object, name: str, skipped: collections.Counter) -> Iterator[
         else:
             yield from _leaves(dict(enumerate(value)), name, skipped)
     elif value is not None:
-        yield name, value[:_LONGEST_TEXT] if isinstance(value, str) else value
+        yield name, value
 
 
 def _rows(message: object, skipped: collections.Counter) -> Iterator[dict[str, object]]:
@@ -61,7 +59,9 @@ def _rows(message: object, skipped: collections.Counter) -> Iterator[dict[str, o
     listed = isinstance(fields, dict) and list(fields) == ["transforms"]
     for part in fields["transforms"] if listed else [fields]:  # type: ignore[index]
         row = dict(_leaves(part, "", skipped))
-        if row.get("status.status") in (-1, -2) and "latitude" in row:  # A receiver with no fix.
+        # A receiver has no fix, or has set neither a status nor a place.
+        status = row.get("status.status") if "latitude" in row else 0
+        if status == -1 or (status == -2 and row["latitude"] == 0):
             row |= dict.fromkeys(("latitude", "longitude", "altitude"), np.nan)
         yield row
 
@@ -76,9 +76,8 @@ def _topic(messages: Messages, decode: Decoder) -> pd.DataFrame:
             names |= row.keys()
             limits.check_size(len(rows), len(names))
     table, times = pd.DataFrame(rows), np.array(logged)
-    left_out = (
-        {f"{some(skipped)} (covariances or long arrays)": float(skipped.total())} if skipped else {}
-    )
+    arrays = f"{some(skipped)} (covariances or long arrays)"
+    left_out = {arrays: float(skipped.total())} if skipped else {}
     if {*_STAMP} <= names:
         stamps = (table.pop(_STAMP[0]) + table.pop(_STAMP[1]) / 1e9).to_numpy()
         if 2 * (known := stamps > 0).sum() > len(times):
@@ -94,22 +93,29 @@ def _topic(messages: Messages, decode: Decoder) -> pd.DataFrame:
     return omissions.added(table, left_out)
 
 
+def _decoder(data: bytes, decoders: Iterable[Decoder]) -> Decoder | None:
+    """The first that can read this message. A wrong definition fails in any way."""
+    with contextlib.suppress(Exception):
+        for decode in decoders:
+            with contextlib.suppress(Exception):
+                decode(data)
+                return decode
+    return None
+
+
 def _topics(topics: Mapping[str, tuple[Messages, Iterable[Decoder]]]) -> Contents:
-    """A topic is offered if one of its decoders finds numbers in its first message."""
+    """A topic is offered only if its first message can be decoded, and holds a number."""
     tables, faults = {}, collections.defaultdict(list)
     for name, (messages, decoders) in topics.items():
-        fault = "of a type that the file does not define, or not in ROS's encoding or JSON"
-        with contextlib.closing(messages()) as found:  # type: ignore[type-var]
-            if (first := next(found, None)) is None:
-                continue
-        for decode in decoders:
-            with contextlib.suppress(Exception):  # A wrong definition fails in any way.
-                rows = list(_rows(decode(first[1]), collections.Counter()))
-                values = [x for row in rows for k, x in row.items() if not k.startswith("header.")]
-                fault = "no numbers" * bool(rows and all(isinstance(x, str | bool) for x in values))
-                break
-        if fault:
-            faults[fault].append(name)
+        if (first := next(messages(), None)) is None:
+            continue
+        if (decode := _decoder(first[1], decoders)) is None:
+            faults["of a type that the file does not define, or neither ROS nor JSON"].append(name)
+            continue
+        rows = list(_rows(decode(first[1]), collections.Counter()))
+        values = [x for row in rows for k, x in row.items() if not k.startswith("header.")]
+        if rows and all(isinstance(x, str | bool) for x in values):
+            faults["no numbers"].append(name)
         else:
             tables[name] = functools.partial(_topic, messages, decode)
     return Contents(tables, {f"{some(names)} ({fault})": 0 for fault, names in faults.items()})
@@ -135,19 +141,13 @@ def bag(path: Path) -> Contents:
             yield from (x[1:] for x in source.messages(source.topics[name].connections))
 
     def decoders(kind: str) -> Iterator[Decoder]:
-        store = file.typestore
-        yield functools.partial(
-            store.deserialize_cdr if file.is2 else store.deserialize_ros1, typename=kind
-        )
+        own = file.typestore.deserialize_cdr if file.is2 else file.typestore.deserialize_ros1
+        yield functools.partial(own, typename=kind)
         yield from _standard_decoders(kind) if file.is2 else ()
 
     with reader() as file:
-        return _topics(
-            {
-                k: (functools.partial(messages, k), decoders(x.msgtype))
-                for k, x in file.topics.items()
-            }
-        )
+        kinds = {name: x.connections[0].msgtype for name, x in file.topics.items()}
+        return _topics({k: (functools.partial(messages, k), decoders(x)) for k, x in kinds.items()})
 
 
 def _defined_decoders(encoding: str, kind: str, definition: str) -> Iterator[Decoder]:
@@ -206,10 +206,6 @@ def ulog(path: Path) -> Contents:
         while start := file.read(3):
             end = file.seek(end + 3 + int.from_bytes(start[:2], "little"))
     damaged = log.file_corruption or end > path.stat().st_size
-    return Contents(
-        {
-            x.name + (f"/{x.multi_id}" if x.multi_id else ""): functools.partial(load, x.data)
-            for x in log.data_list
-        },
-        {"one or more messages (the file is cut short or garbled)": 0} if damaged else {},
-    )
+    topics = {x.name + (f"/{x.multi_id}" if x.multi_id else ""): x.data for x in log.data_list}
+    cut = {"one or more messages (the file is cut short or garbled)": 0.0} if damaged else {}
+    return Contents({name: functools.partial(load, x) for name, x in topics.items()}, cut)

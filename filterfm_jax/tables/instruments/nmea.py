@@ -74,6 +74,6 @@ def nmea(path: Path) -> Contents:
     if others:
         left_out[f"sentences of the kinds {some(others)}"] = 0
     if broken:
-        what = f"the sentences on lines {some(broken)} (cut, garbled or with no time)"
+        what = f"the sentences on line(s) {some(broken)} (cut, garbled or with no time)"
         left_out[what] = len(broken)
     return Contents({"fixes": table.copy} if "latitude" in table else {}, left_out)
