@@ -54,7 +54,7 @@ _FORMATS: list[tuple[str, bytes, Callable[[Path], Contents]]] = [
     ("ULog file", rb"ULog\x01", messages.ulog),
     (".npy file", rb"\x93NUMPY", containers.array),
     ("Parquet file", rb"PAR1.*\0", containers.parquet_file),
-    ("NMEA log", rb"(?:.*?\$(?:G[A-Z]|II|BD)[A-Z]{3},[^$]*){2}", nmea.nmea),
+    ("NMEA log", rb"(?>.*?\$(?:G[A-Z]{4},|[A-Z]{4,6},[^\n$]*\*\w\w)){2}", nmea.nmea),
     ("C3D file", rb"[\x02-\x1f]P.*\0", waveforms.c3d),
 ]
 
@@ -81,10 +81,8 @@ def _parsing(kind: str) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        ours = isinstance(error, ValueError) and place.filename.startswith(
-            str(Path(__file__).parent)
-        )
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        ours = isinstance(error, ValueError) and raised_in.is_relative_to(Path(__file__).parent)
         if ours or isinstance(error, ImportError):
             raise
         raise ValueError(
@@ -112,9 +110,8 @@ def _picked(path: Path, found: Contents, name: str | None, first: bool = False) 
         )
     others = [x for x in names if x != chosen[0]]
     table.attrs[TABLES] = [chosen[0], *others]
-    return omissions.added(
-        table, {f"{some(others)} (other tables, which --table picks)": 0} if others else {}
-    )
+    unread = f"{some(others)} (other tables, which --table picks)"
+    return omissions.added(table, {unread: 0} if others else {})
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:

@@ -61,15 +61,11 @@ def _unified(source: dataset.FileSystemDataset) -> pa.Schema:
         for group in map(about.row_group, range(about.num_row_groups)):
             for x in map(group.column, range(group.num_columns)):
                 nulls[x.path_in_schema] += (x.statistics and x.statistics.null_count) or 0
-        kinds = (
-            pa.null()
-            if nulls[x.name] == about.num_rows
-            else x.type.value_type
-            if pa.types.is_dictionary(x.type)
-            else x.type
-            for x in own
-        )
-        schemas += [pa.schema(zip(own.names, kinds, strict=True))]
+        kinds = {
+            x.name: x.type.value_type if pa.types.is_dictionary(x.type) else x.type for x in own
+        }
+        empty = {name: pa.null() for name in kinds if nulls[name] == about.num_rows}
+        schemas.append(pa.schema(kinds | empty))
     try:
         whole = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:

@@ -292,7 +292,7 @@ def test_other_sheets_waypoints_and_cut_lines_are_named():
                 book, sheet_name="one", index=False
             )
             pd.DataFrame({"b": A[:rows]}).to_excel(book, sheet_name="two", index=False)
-    assert re.search(r"line.s. 12 .*two \(other", " ".join(read("small.xlsx").left_out))
+    assert re.search(r"two \(other.*line.s. 12 ", " ".join(read("small.xlsx").left_out))
     with pytest.raises(ValueError, match=r"the sheets two.*--table one"):
         read("large.xlsx")
     walk = (LOOKALIKES.with_name("cases") / "walk.gpx").read_text()

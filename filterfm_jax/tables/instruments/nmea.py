@@ -22,12 +22,10 @@ _DAY = pd.Timedelta(1, "D")
 def _row(sentence: str, kind: str) -> dict:
     fix = library("pynmea2").parse(sentence)
     row = {"time": fix.timestamp.replace(tzinfo=None).isoformat("milliseconds")}
-    # The library takes version 4.10's status V, which says only that integrity is unknown, as void.
-    valid = kind == "ZDA" or (
-        fix.is_valid
-        if kind == "GGA"
-        else fix.status == "A" and "N" not in fix.data[_FIELDS[kind] :]
-    )
+    valid = fix.is_valid if kind == "GGA" else True
+    if kind in ("RMC", "GLL"):
+        # The library voids version 4.10's last field, V, which only says that integrity is unknown.
+        valid = fix.status == "A" and "N" not in fix.data[_FIELDS[kind] :]
     if valid and isinstance(day := getattr(fix, "datestamp", None), datetime.date):
         row["date"] = day.isoformat()
     if valid and kind != "ZDA" and fix.lat and fix.lon:
@@ -70,7 +68,7 @@ def nmea(path: Path) -> Contents:
     table = pd.DataFrame(rows, columns=names).dropna(axis=1, how="all")
     if "date" in table:
         table["date"] = _dated(table)
-    left_out = {"the fixes' other fields": 0.0}
+    left_out = {"all else on the lines of the fixes": 0.0}
     if others:
         left_out[f"sentences of the kinds {some(others)}"] = 0
     if broken:
