@@ -1,18 +1,20 @@
-"""Table 1: every method on the 14 systems. Variants: `:cpu`, `:smoke`."""
+"""Table 1: every method on the 14 systems. Variants: `:cpu`, `:smoke`.
+
+`:shipped` has only the methods that need no training or tuning, and takes minutes.
+"""
 
 from ml_collections import ConfigDict
 
 from configs import studies
 
 METHODS = (
-    *("raw", "trend", "autoregression", "filterfm"),
+    *("raw", "trend", "autoregression"),
     *(name + suffix for name in studies.EQUATIONS for suffix in ("", "_paper")),
-    *("paper_oracle", "paper_causal", *studies.LEARNED, "llmfilter_windows"),
+    *(*studies.PAPERS, *studies.LEARNED, "llmfilter_windows"),
 )
-_SMOKE = ("raw", "trend", "filterfm", "ekf", "enkf_paper", "paper_oracle", "mestimator")
+_SMOKE = ("raw", "trend", "ekf", "enkf_paper", "paper_oracle", "mestimator")
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return studies.variants(
-        variant, lambda size: {"methods": _SMOKE if size == "smoke" else METHODS}
-    )
+    methods = {"smoke": _SMOKE, "shipped": ("raw", "trend", *studies.PAPERS, "ekf_paper")}
+    return studies.variants(variant, lambda size: {"methods": methods.get(size, METHODS)})

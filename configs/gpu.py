@@ -11,7 +11,7 @@ from pathlib import Path
 from configs import main
 from configs.recipe import variant_of
 from experiments.gpu.settings import GpuStudy
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.paper.config import PaperConfig
 
 
 def full() -> GpuStudy:

@@ -10,7 +10,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from configs.recipe import choose
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems.corpus import CorpusSize
 

@@ -1,13 +1,13 @@
-"""Table 6: more noise than the methods assume. Variants: `:cpu`, `:smoke`."""
+"""Table 6: more noise than the methods assume. Variants: `:cpu`, `:shipped`, `:smoke`."""
 
 from ml_collections import ConfigDict
 
 from configs import studies
 
 _METHODS = (
-    "filterfm",
     "trend",
     "paper_oracle",
+    "paper_causal",
     "enkf_paper",
     "enkfs_paper",
     "hubenkf_paper",
@@ -22,6 +22,8 @@ _SYSTEMS = (
 def _changes(size: str) -> dict:
     if size == "smoke":
         return {"methods": _METHODS[:4]}
+    if size == "shipped":
+        return {"methods": _METHODS[:3], "systems": _SYSTEMS}
     return {"methods": (*_METHODS, "llmfilter_windows"), "systems": _SYSTEMS}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from filterfm_jax.network.config import LayerConfig, settings_of
+from filterfm_jax.paper.config import PaperConfig
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -26,7 +27,7 @@ def choose(variants: Mapping[str, Callable[[], object]], name: str) -> "ConfigDi
 
 
 def _plain(config: object) -> object:
-    if isinstance(config, LayerConfig):
+    if isinstance(config, LayerConfig | PaperConfig):
         return settings_of(config, whole=True)
     if not dataclasses.is_dataclass(config):
         return config

@@ -1,6 +1,6 @@
 """Speed, memory and Table 5. Variants: `:cpu`, which is the default, and `:smoke`.
 
-Learned methods are timed with untrained weights, which cost the same.
+The baselines, and the paper's model at full size, are timed untrained, which costs the same.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from configs import main, pretrain, studies
 from configs.recipe import choose
-from experiments.studies.settings import Runtime
+from experiments.studies.settings import TRAIN, Runtime
 
 _PARTS = (
     "step",
@@ -24,12 +24,17 @@ _PARTS = (
     "main",
     "gpu-memory",
 )
-_METHODS = ("filterfm", "trend", "autoregression", *(f"{name}_paper" for name in studies.EQUATIONS))
+_METHODS = (
+    "streaming",
+    "trend",
+    "autoregression",
+    *(f"{name}_paper" for name in studies.EQUATIONS),
+)
 
 
 def full() -> Runtime:
     methods = (*_METHODS, "paper_oracle", *studies.LEARNED[:-1], "llmfilter_windows")
-    study = dataclasses.replace(studies.full(), methods=methods, untrained=True)
+    study = dataclasses.replace(studies.full(), methods=methods, untrained=True, checkpoint=TRAIN)
     return Runtime(
         parts=(*_PARTS, "table5"),
         study=study,
@@ -53,7 +58,7 @@ def cpu() -> Runtime:
 
 
 def smoke() -> Runtime:
-    methods = ("filterfm", "ekf_paper", "enkf_paper", "mestimator")
+    methods = ("streaming", "ekf_paper", "enkf_paper", "mestimator")
     study = dataclasses.replace(studies.smoke(), methods=methods, untrained=True)
     return dataclasses.replace(full(), parts=("step", "table5"), study=study)
 

@@ -1,4 +1,4 @@
-"""What the experiments' recipes share: one comparison at each of the three sizes."""
+"""What the experiments' recipes share: one comparison at each size."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from configs.recipe import choose
 from experiments.studies.settings import Learning, Study
 
 EQUATIONS = ("ekf", "ukf", "enkf", "enkfi", "enkfs", "hubenkf", "sqrt_enkf", "particle")
+PAPERS = ("paper_oracle", "paper_causal", "paper_fixed")
 LEARNED = ("mestimator", "rstatenet", "protran", "kalmannet", "rnnyyf", "fmukf", "llmfilter")
 
 
@@ -43,7 +44,7 @@ def smoke() -> Study:
 
 def variants(variant: str, changes: Callable[[str], dict]) -> ConfigDict:
     """`changes` gives an experiment's own settings for a variant."""
-    sizes = {"": full, "cpu": cpu, "smoke": smoke}
+    sizes = {"": full, "cpu": cpu, "shipped": cpu, "smoke": smoke}
     recipes = {
         name: lambda name=name: dataclasses.replace(sizes[name](), **changes(name))
         for name in sizes

@@ -1,8 +1,12 @@
-"""Figure 6, Tables 7 and 12: python -m experiments.ablation --config=configs/ablation.py[:cpu]."""
+"""Figures 6, 7A and 9, and Tables 7 and 12. It trains one model for each variant.
+
+python -m experiments.ablation --config=configs/ablation.py[:cpu]
+"""
 
 import dataclasses
 import functools
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from experiments import launch
@@ -25,7 +29,9 @@ SWITCHES = {
     "own_channel": "no own-channel bias",
     "channel_sample": "no channel sample",
 }
-_MEASURES = [f"{part}_{kind}_mean" for part in ("seen", "unseen") for kind in ("raw", "normalised")]
+_ARCHITECTURES = ("full", *list(SWITCHES.values())[:4])
+_PARTS = {"seen": "benchmark systems", "unseen": "unseen flows"}
+_MEASURES = [f"{part}_{kind}_mean" for part in _PARTS for kind in ("raw", "normalised")]
 
 
 def _without(base: TrainConfig, switch: str) -> TrainConfig:
@@ -48,28 +54,56 @@ def _variants(ablation: Ablation) -> dict[str, TrainConfig]:
 
 
 def _measure(config: TrainConfig, trajectories: int) -> Cell:
-    ready, size = paper_model.ready(config), config.data
+    (network, params, notes), size = paper_model.trained(config), config.data
+    estimate = paper_model.estimator(network, params)
     assert isinstance(size, corpus.CorpusSize)
     sets: dict[str, list[corpus.Pair]] = {"seen": [], "unseen": corpus.zero_shot_corpus(size)}
     for system in size.systems:
         y, x = cells.test_set(system, trajectories)
         sets["seen"] += map(corpus.Pair, x, y)
-    cell = {**ready.notes, "losses": runs.trained(config).losses}
+    cell = {**notes, "losses": runs.trained(config).losses}
     for part, pairs in sets.items():
-        cell |= {f"{part}_{k}": x for k, x in scored_pairs(ready.estimate, pairs).items()}
+        cell |= {f"{part}_{k}": x for k, x in scored_pairs(estimate, pairs).items()}
+        cell[f"{part}_curves"] = cells.curves_on(estimate, pairs[-1])
+        cell[f"{part}_truth"] = pairs[-1].states[:, 0].astype(float).round(4).tolist()
     return cell
+
+
+def _trajectories(found: dict[str, Cell], protocol: str) -> Figure:
+    """Figure 9."""
+    figure, panels = figures.grid(len(found), 2, f"One state under each ablation ({protocol})")
+    for (name, cell), line in zip(found.items(), panels, strict=True):
+        for part, axes in zip(_PARTS, line, strict=True):
+            truth, curves = np.array(cell[f"{part}_truth"]), np.array(cell[f"{part}_curves"])
+            figures.trajectory(axes, f"{name}, {part} system", truth, curves[..., 0])
+    figures.legend(figure)
+    return figure
+
+
+def _prior_sweep(found: dict[str, Cell], weights: dict[str, float], protocol: str) -> Figure:
+    """Figure 7A."""
+    figure, panels = figures.grid(1, 2, f"The weight of the prior's loss ({protocol})", size=4)
+    names, direct = sorted(weights, key=weights.__getitem__), SWITCHES["prior_to_posterior"]
+    for (part, title), axes in zip(_PARTS.items(), panels[0], strict=True):
+        key = f"{part}_raw_mean"
+        errors = [found[name].get(key, np.nan) for name in names]
+        axes.plot([weights[name] for name in names], errors, "o-", label="prior, then posterior")
+        if key in found.get(direct, {}):
+            axes.axhline(found[direct][key], color="0.4", linestyle="--", label=direct)
+        axes.set(title=title, xlabel="weight", ylabel="mean raw RMSE")
+    figures.legend(figure)
+    return figure
 
 
 def _figure(found: dict[str, Cell], protocol: str) -> Figure:
     figure, panels = figures.grid(1, 3, f"Ablations of the paper's model ({protocol})", size=5)
-    titles = {"seen": "benchmark systems", "unseen": "unseen flows"}
-    for (part, title), axes in zip(titles.items(), panels[0], strict=False):
+    for (part, title), axes in zip(_PARTS.items(), panels[0], strict=False):
         key = f"{part}_normalised_percentiles"
         figures.boxes(axes, {name: cell.get(key) for name, cell in found.items()})
         axes.set_title(f"normalised RMSE, {title}")
     panels[0, 1].set_yticklabels([])
     for name, cell in found.items():
-        if name in ("full", *list(SWITCHES.values())[:4]) and "losses" in cell:
+        if name in _ARCHITECTURES and "losses" in cell:
             panels[0, 2].plot(*zip(*cell["losses"], strict=True), linewidth=1, label=name)
     panels[0, 2].set(title="training loss", xlabel="step", yscale="log")
     figures.legend(figure)
@@ -89,6 +123,11 @@ def main() -> None:
         for name, config in variants.items()
     }
     ledger.figure("ablation", _figure(found, labels["protocol"]))
+    swept = {k: x.prior_weight for k, x in variants.items() if k.startswith(("full", "prior w"))}
+    if len(swept) > 1:
+        ledger.figure("prior_weight", _prior_sweep(found, swept, labels["protocol"]))
+    if drawn := {k: x for k, x in found.items() if k in _ARCHITECTURES and "seen_curves" in x}:
+        ledger.figure("trajectories", _trajectories(drawn, labels["protocol"]))
     header = ["variant", *(key.replace("_", " ") for key in _MEASURES), "minutes", "steps"]
     rows = [
         [name, *(shown(cell, key) for key in [*_MEASURES, "minutes"]), cell.get("steps", "")]

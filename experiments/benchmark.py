@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from experiments import launch
 from experiments.studies import catalogue, cells, figures
-from experiments.studies.ledger import Cell, Ledger, shown
+from experiments.studies.ledger import Cell, Ledger, average_and_wins, shown
 from experiments.studies.method import Method
 from experiments.studies.settings import Study
 from filterfm_jax.evaluation.metrics import geometric_mean
@@ -40,6 +40,7 @@ def _report(study: Study, methods: list[Method], table: Table) -> list[str]:
         [
             method.title,
             *(shown(cell, "rmse", "standard_error") for cell in table[method.name].values()),
+            *average_and_wins(table, method.name),
             *(_against(table[method.name], reference) for reference in references.values()),
         ]
         for method in methods
@@ -50,9 +51,13 @@ def _report(study: Study, methods: list[Method], table: Table) -> list[str]:
         if any(cell.get("coverage") is not None for cell in table[method.name].values())
     ]
     return [
-        f"Pooled RMSE ± its standard error, on {study.trajectories} test trajectories. The last "
-        "columns are geometric means of ratios, with the number of systems in brackets.\n",
-        markdown_table(["method", *study.systems, "/ trend", "/ equations"], errors),
+        f"Pooled RMSE ± its standard error, on {study.trajectories} test trajectories. The Average "
+        "leaves out systems that a method lacks, and the 1st Count is its wins among these rows. "
+        "The last two columns are geometric means of ratios, with the number of systems in "
+        "brackets.\n",
+        markdown_table(
+            ["method", *study.systems, "Average", "1st Count", "/ trend", "/ equations"], errors
+        ),
         "Share of the truth inside the 80% band.\n",
         markdown_table(["method", *study.systems], covered),
     ]
@@ -65,11 +70,7 @@ def _trajectories(study: Study, method: Method, row: dict[str, Cell]) -> Figure:
         x = cells.test_set(system, study.trajectories)[1][0]
         states, curves = cells.drawn_states(x.shape[1]), np.array(row[system]["curves"], float)
         for index, (state, axes) in enumerate(zip(states, line, strict=False)):
-            lower, value, upper = curves[..., index]
-            axes.fill_between(range(len(x)), lower, upper, alpha=0.25, lw=0, label="80% band")
-            axes.plot(value, linewidth=1, label="estimate")
-            axes.plot(x[:, state], "k", linewidth=0.8, label="truth")
-            axes.set_title(figures.plain(f"{system}, state {state}"), fontsize=9, loc="left")
+            figures.trajectory(axes, f"{system}, state {state}", x[:, state], curves[..., index])
         for axes in line[len(states) :]:
             axes.set_axis_off()
     figures.legend(figure)

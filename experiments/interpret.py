@@ -9,30 +9,33 @@ from matplotlib.colors import CenteredNorm, PowerNorm
 from matplotlib.figure import Figure
 
 from experiments import launch
-from experiments.studies import catalogue, cells, figures, paper_model, runs
+from experiments.studies import cells, figures, paper_model
 from experiments.studies.ledger import Cell, Ledger
+from experiments.studies.method import source_of
 from experiments.studies.settings import Study
 from filterfm_jax.contract import Params
-from filterfm_jax.model.storage import read_model
-from filterfm_jax.research.paper.network import PaperNetwork
-from filterfm_jax.research.paper.normalisation import scalings
+from filterfm_jax.paper.config import STATISTICS
+from filterfm_jax.paper.network import PaperNetwork
+from filterfm_jax.paper.normalisation import scalings
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.research.training import workdir
 from filterfm_jax.settings import from_dict
 
 
-def _maps(study: Study, system: str) -> Cell:
+def _maps(study: Study, weights: paper_model.Chosen, system: str) -> Cell:
     """Of the last patch-level block, on the first test trajectory."""
-    network = paper_model.network_of(study.paper)
+    network, params, _ = weights.opened()
+    if not (network.cross_scale and network.variable_interaction):
+        raise ValueError("These maps need a model with cross_scale and variable_interaction.")
+    kind = STATISTICS.index("running")  # Only mixed weights ask, and these then have no oracle's.
 
     @jax.jit
     def inside(params: Params, y: jax.Array, x: jax.Array) -> Params:
         inputs = scalings(network, y, x)[0].apply(y), jnp.ones(y.shape[1], bool), x.shape[1]
-        kept = PaperNetwork(network).apply({"params": params}, *inputs, mutable=True)[1]
+        kept = PaperNetwork(network).apply({"params": params}, *inputs, kind=kind, mutable=True)[1]
         return kept["intermediates"]["encoder"][f"patch{network.patch_blocks - 1}"]
 
     y, x = cells.test_set(system, study.trajectories)
-    block = inside(read_model(runs.trained(study.paper).model).params, y[0], x[0])
+    block = inside(params, y[0], x[0])
     attention = np.asarray(block["temporal"]["attention"][0][0], float)
     routing = np.asarray(block["variables"]["routing"][0], float)
     patches = sorted({0, (len(routing) - 1) // 2, max(len(routing) - 2, 0)})
@@ -74,15 +77,16 @@ def _prototypes(found: dict[str, Cell], protocol: str) -> Figure:
 
 def main() -> None:
     study = from_dict(Study, launch.CONFIG.value.to_dict())
-    network, labels = paper_model.network_of(study.paper), paper_model.labels(study.paper)
-    if not (network.cross_scale and network.variable_interaction):
-        raise ValueError("These maps need a model with cross_scale and variable_interaction.")
-    ledger, settings = Ledger(launch.workdir()), [workdir.identity(study.paper), study.trajectories]
+    oracle = paper_model.chosen(study, "oracle")
+    if (weights := oracle or paper_model.chosen(study, "running")) is None:
+        raise ValueError("These maps need weights that take oracle or running statistics.")
+    labels = {"protocol": "oracle" if oracle else "causal", "setting": weights.setting}
+    ledger, settings = Ledger(launch.workdir()), [weights.settings, study.trajectories]
     found = {
         system: ledger.cell(
             {"system": system, **labels},
-            [*settings, catalogue.source_of(system)],
-            functools.partial(_maps, study, system),
+            [*settings, source_of(system)],
+            functools.partial(_maps, study, weights, system),
         )
         for system in study.systems
     }
@@ -90,7 +94,10 @@ def main() -> None:
         raise FloatingPointError("The model diverged in training, so there is nothing to draw.")
     ledger.figure("attention", _attention(found, labels["protocol"]))
     ledger.figure("prototypes", _prototypes(found, labels["protocol"]))
-    header = ["system", *(f"head {head + 1}" for head in range(network.heads))]
+    header = [
+        "system",
+        *(f"head {head + 1}" for head in range(len(found[study.systems[0]]["mean_lags"]))),
+    ]
     ledger.finish(
         f"How many patches back each head looks from the last ({', '.join(labels.values())}).\n",
         markdown_table(header, [[system, *cell["mean_lags"]] for system, cell in found.items()]),

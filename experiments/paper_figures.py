@@ -62,6 +62,9 @@ TABLE_1 = {
     },
 }
 """RMSE, by method and system."""
+TABLE_1_AVERAGE = {"paper_oracle": "0.232", "enkf_paper": "0.686"}
+INCOMPARABLE = ("rossler96", "duffing64", "burgers64", "fhn64")
+"""The paper's data for these seem not to follow its Table 3; see docs/data.md."""
 TABLE_5 = {
     "all 14": {"paper_oracle": "0.145", "enkf_paper": "7.61", "particle_paper": "4.03"},
     "the four with learned baselines": {

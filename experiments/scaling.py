@@ -42,8 +42,9 @@ def _sweeps(scaling: Scaling) -> dict[str, list[TrainConfig]]:
 
 
 def _measure(config: TrainConfig, size: corpus.CorpusSize) -> Cell:
-    ready = paper_model.ready(config)
-    return {**scored_pairs(ready.estimate, corpus.zero_shot_corpus(size)), **ready.notes}
+    network, params, notes = paper_model.trained(config)
+    estimate = paper_model.estimator(network, params)
+    return {**scored_pairs(estimate, corpus.zero_shot_corpus(size)), **notes}
 
 
 def _fits(axis: str, found: list[Cell], axes: Axes) -> list[list[object]]:

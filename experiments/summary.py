@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from experiments import paper_figures
-from experiments.studies.ledger import Cell, read_cells, shown
+from experiments.studies.ledger import Cell, average_and_wins, read_cells, shown
 from filterfm_jax.evaluation.metrics import geometric_mean
 from filterfm_jax.research.report import markdown_table
 
 _NAMES = {
     "raw": "readings",
     "trend": "fitted trend",
-    "filterfm": "`v3`",
     "paper_oracle": "oracle",
-    "paper_causal": "causal",
+    "paper_causal": "causal, running",
+    "paper_fixed": "causal, fixed",
     "ekf": "EKF, tuned",
     "enkf": "EnKF, tuned",
     "ekf_paper": "EKF",
@@ -53,15 +53,26 @@ def _against_trend(cells: list[Cell], method: str, ratio: int = 1, without: str 
     return f"{geometric_mean(ours[s]['rmse'] / trend[s]['rmse'] for s in ours if s != without):.3f}"
 
 
+def _against_paper(row: dict[str, Cell]) -> str:
+    papers = paper_figures.TABLE_1["paper_oracle"]
+    comparable = (system for system in papers if system not in paper_figures.INCOMPARABLE)
+    return f"{geometric_mean(row[s]['rmse'] / float(papers[s]) for s in comparable):.3f}"
+
+
 def _table_1(cells: list[Cell]) -> Iterator[str]:
     def entry(method: str, system: str) -> str:
         papers = paper_figures.TABLE_1.get(method, {}).get(system)
         return _beside(shown(_by_system(cells, method)[system], "rmse"), papers)
 
-    methods = "paper_oracle", "paper_causal", "filterfm", "trend", "enkf_paper", "enkf"
+    methods = "paper_oracle", "paper_causal", "paper_fixed", "trend", "enkf_paper", "enkf"
     rows = [[f"`{s}`", *(entry(m, s) for m in methods)] for s in _by_system(cells, "trend")]
     means = [_against_trend(cells, method, without="cubic100") for method in methods]
+    table = {method: _by_system(cells, method) for method in methods}
+    averages, wins = zip(*(average_and_wins(table, method) for method in methods), strict=True)
+    papers = (paper_figures.TABLE_1_AVERAGE.get(method) for method in methods)
+    rows += [["Average", *map(_beside, averages, papers)], ["1st Count", *map(str, wins)]]
     rows.append(["÷ trend, without `cubic100`", *means])
+    rows.append(["÷ the paper's FilterFM, on ten", *(_against_paper(table[m]) for m in methods)])
     yield markdown_table(["system", *map(_NAMES.__getitem__, methods)], rows)
     systems = [system for system, cell in _by_system(cells, "mestimator").items() if "rmse" in cell]
     learned = list(_NAMES)[list(_NAMES).index("mestimator") :]
@@ -78,7 +89,6 @@ def _table_5(cells: list[Cell]) -> Iterator[str]:
         }
         for method in (
             "paper_oracle",
-            "filterfm",
             "ekf_paper",
             "enkf_paper",
             "particle_paper",
@@ -93,21 +103,21 @@ def _table_5(cells: list[Cell]) -> Iterator[str]:
         mean = np.mean([times[method][system] for system in systems])
         return _beside(f"{mean:#.3g}", paper_figures.TABLE_5[label].get(method))
 
-    groups = zip(paper_figures.TABLE_5, (times["filterfm"], times["fmukf"]), strict=True)
+    groups = zip(paper_figures.TABLE_5, (times["paper_oracle"], times["fmukf"]), strict=True)
     rows = [[label, *(entry(m, label, list(systems)) for m in times)] for label, systems in groups]
     yield markdown_table(["systems", *map(_NAMES.__getitem__, times)], rows)
 
 
 def _table_6(cells: list[Cell]) -> Iterator[str]:
     ratios = sorted({cell["ratio"] for cell in cells})
-    methods = "paper_oracle", "filterfm", "enkf_paper", "enkfs_paper", "hubenkf_paper", "ekf"
+    methods = "paper_oracle", "paper_causal", "enkf_paper", "enkfs_paper", "hubenkf_paper", "ekf"
     rows = [[_NAMES[m], *(_against_trend(cells, m, ratio) for ratio in ratios)] for m in methods]
     yield markdown_table(["method", *(f"{ratio} times" for ratio in ratios)], rows)
 
 
 def _zero_shot(cells: list[Cell]) -> Iterator[str]:
     found = {cell.get("method"): cell for cell in cells}
-    methods = "raw", "trend", "paper_oracle", "paper_causal", "filterfm"
+    methods = "raw", "trend", "paper_oracle", "paper_causal"
     rows = [[x, *(found[m][f"normalised_{x}"] for m in methods)] for x in ("mean", "median")]
     yield markdown_table(["error", *map(_NAMES.__getitem__, methods)], rows)
 

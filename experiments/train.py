@@ -9,6 +9,7 @@ import jax
 from absl import flags
 
 from experiments import launch, workers
+from experiments.timing.forecast import forecast
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.workdir import check_settings
@@ -54,7 +55,10 @@ def main() -> None:
     plan.starting_params(config)  # Refuses a wrong init_from before any work.
     if DRY_RUN.value:
         print(json.dumps({**plan.describe(config, task), "devices": devices}, indent=2))
-    elif processes > 1:
+        return
+    if not COORDINATOR.value and jax.process_index() == 0:  # Not again in every worker.
+        logging.getLogger("filterfm_jax").info(forecast(config, task))
+    if processes > 1:
         check_settings(folder, config)
         task.prepare()  # Once, on every core, and not in each worker.
         del task

@@ -5,11 +5,12 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import filterfm_jax as ffm
 from experiments import launch
 from experiments.scores import recorded
-from experiments.studies import catalogue, figures
+from experiments.studies import catalogue, cells, figures, paper_model
 from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import Method, scored_pairs
 from experiments.studies.settings import Study
@@ -17,13 +18,36 @@ from filterfm_jax.research.report import markdown_table
 from filterfm_jax.settings import from_dict
 from filterfm_jax.systems import corpus
 
+_DRAWN = 5
 _MEASURES = ("raw_mean", "raw_median", "normalised_mean", "normalised_median")
 
 
 def _flows(method: Method, size: corpus.CorpusSize) -> Cell:
     if (ready := method.prepare("")) is None:
         return {}
-    return {**scored_pairs(ready.estimate, corpus.zero_shot_corpus(size)), **ready.notes}
+    pairs = corpus.zero_shot_corpus(size)
+    cell = {**scored_pairs(ready.estimate, pairs), **ready.notes}
+    if method.name in paper_model.METHODS:
+        cell["curves"] = [cells.curves_on(ready.estimate, pair) for pair in _drawn(pairs)]
+    return cell
+
+
+def _drawn(pairs: list[corpus.Pair]) -> list[corpus.Pair]:
+    """Evenly spaced, and so of different base flows."""
+    return pairs[:: -(-len(pairs) // _DRAWN)]
+
+
+def _trajectories(method: Method, cell: Cell, size: corpus.CorpusSize) -> Figure:
+    pairs = _drawn(corpus.zero_shot_corpus(size))
+    figure, panels = figures.grid(len(pairs), 3, f"{method.title}: unseen flows")
+    for number, (pair, line) in enumerate(zip(pairs, panels, strict=True)):
+        states, curves = cells.drawn_states(pair.states.shape[1]), np.array(cell["curves"][number])
+        for index, (state, axes) in enumerate(zip(states, line, strict=False)):
+            axes.plot(pair.observations[:, state], ".", c="0.6", markersize=2, label="reading")
+            title = f"flow {number + 1}, state {state}"
+            figures.trajectory(axes, title, pair.states[:, state], curves[..., index])
+    figures.legend(figure)
+    return figure
 
 
 def _recordings(ledger: Ledger, model: ffm.Model, paths: list[Path]) -> str:
@@ -34,7 +58,7 @@ def _recordings(ledger: Ledger, model: ffm.Model, paths: list[Path]) -> str:
         compute = functools.partial(lambda p: {"scores": dict(recorded.scores(model, p))}, path)
         found = ledger.cell(labels, settings, compute)["scores"]
         rows += [(path.stem, name, value) for name, value in found.items()]
-    return markdown_table(("recording", "measure of the shipped weights", "value"), rows)
+    return markdown_table(("recording", "measure of the streaming model", "value"), rows)
 
 
 def main() -> None:
@@ -54,6 +78,9 @@ def main() -> None:
     boxes = {figures.plain(title): c.get("normalised_percentiles") for title, c in found.items()}
     figures.boxes(panels[0, 0], boxes)
     ledger.figure("zero_shot", figure)
+    for method in methods:
+        if "curves" in found[method.title]:
+            ledger.figure(method.name, _trajectories(method, found[method.title], size))
     rows = [[title, *(shown(cell, key) for key in _MEASURES)] for title, cell in found.items()]
     ledger.finish(
         "RMSE per trajectory, on flows whose base flows never appear in training.\n",

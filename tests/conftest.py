@@ -10,7 +10,7 @@ from hypothesis import settings
 
 SLOW = """gpu adapt runs gradients agreement docs notebooks finetune tasks released paper baselines
 embedding contract studies lazy_frames revision_2 equation_filters fit corpus chains benchmarks
-predictors loop"""
+predictors loop inference mixture"""
 
 typechecker.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -10,7 +10,7 @@ import pytest
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
 LAYERS = (
     *("tables", "evaluation", "filters", "systems", "predictors", "guard", "postfilter"),
-    *("network", "store", "native", "stages", "model", "learn", "research", "cli"),
+    *("paper", "network", "store", "native", "stages", "model", "learn", "research", "cli"),
 )
 COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemExit: pass"
 

@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.contract import Params
 from filterfm_jax.estimate import Estimate, of_levels
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.research.paper import network as paper
-from filterfm_jax.research.paper.normalisation import scalings
+from filterfm_jax.paper import network as paper
+from filterfm_jax.paper.config import PaperConfig
+from filterfm_jax.paper.normalisation import scalings
 
 Runs = Float[Array, "runs steps width"]
 

@@ -12,7 +12,7 @@ from experiments.studies import cells
 from experiments.studies.ledger import Cell
 from experiments.studies.method import scored, scored_pairs
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network.config import PaperConfig
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.systems import corpus
 
 

@@ -16,8 +16,8 @@ from experiments.studies import cells
 from experiments.studies.ledger import Cell
 from experiments.timing.flops import matmul_flops, peak_flops
 from experiments.timing.stopwatch import seconds
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.research.paper import network as paper
+from filterfm_jax.paper import network as paper
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.research.training.step import Trainer
 from filterfm_jax.systems import benchmarks
 

@@ -3,20 +3,20 @@
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 import filterfm_jax as ffm
 from experiments.studies import classical, learned, paper_model
-from experiments.studies.method import Estimator, Method, Ready, bare, source_of
+from experiments.studies.method import Method, Ready, bare, on_readings, source_of
 from experiments.studies.settings import Study
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import benchmarks, corpus
 
-ZERO_SHOT = ("raw", "trend", "autoregression", "filterfm", "paper_oracle", "paper_causal")
+ZERO_SHOT = ("raw", "trend", "autoregression", "streaming", "paper_oracle", "paper_causal")
 """The methods that can be prepared with "" for a system."""
 
 
@@ -30,20 +30,6 @@ def _autoregression(y: np.ndarray, x: np.ndarray) -> Estimate:
     return jax.tree.map(lambda z: z * noise, ffm.filters.autoregression(1.0).filter(y / noise))
 
 
-def _on_readings(estimate: Estimator) -> Callable[[str], Ready | None]:
-    """For a method that estimates what the sensors would read: their map is undone first."""
-
-    def prepare(name: str) -> Ready | None:
-        if not name:
-            return Ready(estimate, {})
-        system = benchmarks.get(name)
-        if np.shape(system.invert(np.ones(system.model.num_channels))) != system.initial_mean.shape:
-            return None
-        return Ready(lambda y, x: estimate(system.invert(y), x), {})
-
-    return prepare
-
-
 def _finetuned(model: ffm.Model, study: Study, system: str) -> Ready | None:
     if system not in (study.learning.systems or study.systems):
         return None
@@ -55,14 +41,14 @@ def _finetuned(model: ffm.Model, study: Study, system: str) -> Ready | None:
 
 def _built_in(study: Study) -> Iterator[Method]:
     model = ffm.load(study.weights)
-    yield Method("raw", "causal", "paper", None, _on_readings(lambda y, _: bare(y)))
-    yield Method("trend", "oracle", "tuned", None, _on_readings(_trend))
-    yield Method("autoregression", "oracle", "tuned", None, _on_readings(_autoregression))
-    shipped = _on_readings(lambda y, _: model.filter(y))
-    yield Method("filterfm", "causal", "tuned", model.fingerprint, shipped)
+    yield Method("raw", "causal", "paper", None, on_readings(lambda y, _: bare(y)))
+    yield Method("trend", "oracle", "tuned", None, on_readings(_trend))
+    yield Method("autoregression", "oracle", "tuned", None, on_readings(_autoregression))
+    shipped = on_readings(lambda y, _: model.filter(y))
+    yield Method("streaming", "causal", "tuned", model.fingerprint, shipped)
     tuning = functools.partial(_finetuned, model, study)
     yield Method(
-        "filterfm_finetuned", "causal", "tuned", [model.fingerprint, study.learning], tuning
+        "streaming_finetuned", "causal", "tuned", [model.fingerprint, study.learning], tuning
     )
     for family in (paper_model, classical, learned):
         yield from family.methods(study)
@@ -82,8 +68,9 @@ def _own(name: str) -> Method:
 def chosen(study: Study) -> list[Method]:
     """The study's methods. Each remembers the last system that it was prepared for."""
     known = {method.name: method for method in _built_in(study)}
+    names = dict.fromkeys([*paper_model.METHODS, *known])
     for name in study.methods:
         if name not in known and ":" not in name:
-            raise ValueError(f"There is no method {name!r}; choose from {', '.join(known)}.")
+            raise ValueError(f"There is no method {name!r}; choose from {', '.join(names)}.")
     methods = (known.get(name) or _own(name) for name in study.methods)
     return [dataclasses.replace(m, prepare=functools.lru_cache(1)(m.prepare)) for m in methods]

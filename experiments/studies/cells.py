@@ -4,11 +4,12 @@ import jax
 import numpy as np
 
 from experiments.studies.ledger import Cell, Ledger
-from experiments.studies.method import Method, scored, source_of
+from experiments.studies.method import Estimator, Method, scored, source_of
 from experiments.studies.settings import Study
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.systems import benchmarks, corpus
 
-DRAWN = ("filterfm", "paper_oracle")
+DRAWN = ("streaming", "paper_oracle", "paper_fixed")
 """The methods whose first trajectory is kept for figures."""
 
 
@@ -24,6 +25,16 @@ def drawn_states(states: int) -> list[int]:
     return sorted({0, states // 2, states - 1})
 
 
+def curves(found: Estimate) -> list:
+    """The band and the estimate of the first trajectory's drawn states."""
+    kept = np.array([found.lower[0], found.value[0], found.upper[0]], float)
+    return kept[..., drawn_states(kept.shape[2])].round(4).tolist()
+
+
+def curves_on(estimate: Estimator, pair: corpus.Pair) -> list:
+    return curves(estimate(pair.observations[None], pair.states[None]))
+
+
 def measure(ledger: Ledger, study: Study, method: Method, system: str, ratio: int = 1) -> Cell:
     def compute() -> Cell:
         if (ready := method.prepare(system)) is None:
@@ -32,8 +43,7 @@ def measure(ledger: Ledger, study: Study, method: Method, system: str, ratio: in
         found = ready.estimate(y, x)
         cell = {**scored(found, x), **ready.notes}
         if method.name in DRAWN and ratio == 1:
-            curves = np.array([found.lower[0], found.value[0], found.upper[0]], float)
-            cell["curves"] = curves[..., drawn_states(x.shape[2])].round(4).tolist()
+            cell["curves"] = curves(found)
         return cell
 
     settings = [method.settings, study.trajectories, source_of(system)]

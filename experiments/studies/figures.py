@@ -43,6 +43,15 @@ def legend(figure: Figure) -> None:
         )
 
 
+def trajectory(axes: Axes, title: str, truth: np.ndarray, curves: np.ndarray) -> None:
+    """One state, and its lower quantile, estimate and upper quantile."""
+    lower, value, upper = curves
+    axes.fill_between(range(len(truth)), lower, upper, alpha=0.25, lw=0, label="80% band")
+    axes.plot(value, linewidth=1, label="estimate")
+    axes.plot(truth, "k", linewidth=0.8, label="truth")
+    axes.set_title(plain(title), fontsize=9, loc="left")
+
+
 def boxes(axes: Axes, percentiles: Mapping[str, Sequence[float] | None]) -> None:
     """Quartile boxes with whiskers at 5% and 95%. A row with no numbers keeps its name."""
     keys = ("whislo", "q1", "med", "q3", "whishi")

@@ -103,3 +103,12 @@ def shown(cell: Cell, key: str, spread: str = "") -> str:
     if cell.get(key) is None:
         return "n/a"
     return f"{cell[key]:#.3g}".rstrip(".") + (f" ± {cell[spread]:.2g}" if spread in cell else "")
+
+
+def average_and_wins(table: dict[str, dict[str, Cell]], method: str) -> tuple[str, int]:
+    """Table 1's Average and 1st Count, from cells by method and then by system."""
+    own = {system: cell["rmse"] for system, cell in table[method].items() if "rmse" in cell}
+    best = {s: min(row[s].get("rmse", math.inf) for row in table.values()) for s in own}
+    diverged = any(cell.get("diverged") for cell in table[method].values())
+    mean = {"rmse": sum(own.values()) / len(own) if own else None, "diverged": diverged}
+    return shown(mean, "rmse"), sum(own[system] == best[system] for system in own)

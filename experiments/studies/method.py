@@ -12,6 +12,7 @@ import numpy as np
 from experiments.studies.ledger import Cell
 from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
+from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import Pair
 
 Estimator = Callable[[np.ndarray, np.ndarray], Estimate]
@@ -58,6 +59,20 @@ def source_of(name: str) -> str:
 def bare(value: np.ndarray) -> Estimate:
     """An estimate with no band."""
     return of_levels(value, *[np.full(value.shape, np.nan)] * 4)
+
+
+def on_readings(estimate: Estimator) -> Callable[[str], Ready | None]:
+    """For a method that estimates what the sensors would read: their map is undone first."""
+
+    def prepare(name: str) -> Ready | None:
+        if not name:
+            return Ready(estimate, {})
+        system = benchmarks.get(name)
+        if np.shape(system.invert(np.ones(system.model.num_channels))) != system.initial_mean.shape:
+            return None
+        return Ready(lambda y, x: estimate(system.invert(y), x), {})
+
+    return prepare
 
 
 def scored(found: Estimate, x: np.ndarray) -> Cell:

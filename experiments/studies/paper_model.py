@@ -1,26 +1,43 @@
-"""The paper's model under either protocol. Only experiments may show it the truth."""
+"""The paper's model on each kind of statistics. Only experiments may show it the truth."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from experiments.studies import runs
-from experiments.studies.method import Estimator, Method, Ready
-from experiments.studies.settings import Study
+from experiments.studies.ledger import Cell
+from experiments.studies.method import Estimator, Method, Ready, on_readings
+from experiments.studies.settings import TRAIN, Study
+from filterfm_jax import paper
 from filterfm_jax.contract import Params
-from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.research.paper import network as paper
-from filterfm_jax.research.paper.normalisation import scalings
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.research.training import workdir
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.settings import replaced
-from filterfm_jax.systems import benchmarks
+from filterfm_jax.systems import benchmarks, corpus, sources
+
+METHODS = {"paper_oracle": "oracle", "paper_causal": "running", "paper_fixed": "fixed"}
+"""Each one's kind of statistics."""
+_SIMULATED = 200
+
+
+class Checkpoint(NamedTuple):
+    network: PaperConfig
+    params: Params
+    notes: Cell
+
+
+class Chosen(NamedTuple):
+    """Weights that are opened, or trained, only when a cell needs them."""
+
+    setting: str
+    settings: object
+    opened: Callable[[], Checkpoint]
 
 
 def changed(config: TrainConfig, **model: object) -> TrainConfig:
@@ -40,49 +57,81 @@ def labels(config: TrainConfig) -> dict[str, str]:
     return {"protocol": protocol, "setting": "paper" if as_published else "tuned"}
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _quantiles(network: PaperConfig, params: Params, y: jax.Array, x: jax.Array) -> jax.Array:
-    inputs, outputs = scalings(network, y, x)
-    found = paper.apply(network, params, inputs.apply(y), jnp.ones(y.shape[1], bool), x.shape[1])
-    return outputs.undo(found.posterior)
-
-
-def estimator(network: PaperConfig, params: Params) -> Estimator:
-    params = jax.device_put(params)
-
-    def estimate(y: np.ndarray, x: np.ndarray) -> Estimate:
-        found = [_quantiles(network, params, *pair) for pair in zip(y, x, strict=True)]
-        lower, value, upper = np.swapaxes(found, 0, 1)
-        return of_levels(value, lower, upper, np.nan * value, np.nan * y)
-
-    return estimate
-
-
-def ready(config: TrainConfig) -> Ready:
-    run = runs.trained(config)
-    params = read_model(run.model).params
+def _checkpoint(network: PaperConfig, params: Params, notes: Cell) -> Checkpoint:
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
-    return Ready(estimator(network_of(config), params), {**run.budget, "parameters": size})
+    return Checkpoint(network, jax.device_put(params), {**notes, "parameters": size})
 
 
-def _method(name: str, config: TrainConfig, untrained: bool) -> Method:
-    network, tags = network_of(config), labels(config)
+def trained(config: TrainConfig, untrained: bool = False) -> Checkpoint:
+    network = network_of(config)
+    if untrained:
+        return _checkpoint(network, paper.init_params(network, jax.random.key(0)), {})
+    run = runs.trained(config)
+    return _checkpoint(network, read_model(run.model).params, run.budget)
 
-    @functools.cache
-    def once() -> Ready:
-        if untrained:
-            return Ready(estimator(network, paper.init_params(network, jax.random.key(0))), {})
-        return ready(config)
 
-    def prepare(system: str) -> Ready | None:
-        model = benchmarks.get(system).model if system else None
-        mismatched = model is not None and model.num_states != model.num_channels
-        return None if mismatched and network.normalisation == "running" else once()
+def chosen(study: Study, kind: str) -> Chosen | None:
+    """The study's weights for that kind of statistics, or None if they were not trained on it."""
+    if study.checkpoint == TRAIN:
+        if kind == "fixed":
+            return None
+        config = changed(study.paper, normalisation=kind)
+        opened = functools.cache(lambda: trained(config, study.untrained))
+        return Chosen(
+            labels(config)["setting"], [workdir.identity(config), study.untrained], opened
+        )
+    stored = read_model(study.checkpoint or ("paper-oracle" if kind == "oracle" else "paper"))
+    if not isinstance(network := stored.config, PaperConfig):
+        raise ValueError(f"checkpoint must be the paper's model, but {study.checkpoint} is not.")
+    if network.normalisation != kind and (network.normalisation != "mixed" or kind == "oracle"):
+        return None
+    notes = {"checkpoint": stored.fingerprint}
+    return Chosen("tuned", notes, lambda: _checkpoint(network, stored.params, notes))
 
-    settings = [workdir.identity(config), untrained]
-    return Method(name, tags["protocol"], tags["setting"], settings, prepare)
+
+def estimator(network: PaperConfig, params: Params, **fixed: np.ndarray) -> Estimator:
+    """Only an oracle's weights are shown the truth."""
+    if network.normalisation == "oracle":
+        return lambda y, x: paper.filter(
+            network, params, y, state_mean=x.mean(1), state_std=x.std(1)
+        )
+    return lambda y, _: paper.filter(network, params, y, **fixed)
+
+
+def _statistics(network: PaperConfig, system: str) -> dict[str, np.ndarray] | None:
+    """A simulator's. On a benchmark only the state's are given, even behind the cubic sensor."""
+    model = benchmarks.get(system).model
+    if network.state_mean:
+        learned = len(network.reading_mean), len(network.state_mean)
+        return {} if learned == (model.num_channels, model.num_states) else None
+    run = corpus.benchmark_runs(system, "train", _SIMULATED)
+    found = dict(zip(("state_mean", "state_std"), sources.moments(run["states"]), strict=True))
+    if system not in benchmarks.names():
+        found["reading_mean"], found["reading_std"] = sources.moments(run["observations"])
+    return found
+
+
+def _prepare(weights: Chosen | None, kind: str, system: str) -> Ready | None:
+    if weights is None or (kind == "fixed" and not system):
+        return None
+    model = benchmarks.get(system).model if system else None
+    if kind == "running" and model and model.num_states != model.num_channels:
+        return None
+    network, params, notes = weights.opened()
+    if (fixed := _statistics(network, system) if kind == "fixed" else {}) is None:
+        return None
+    estimate = estimator(network, params, **fixed)
+    if kind != "running":
+        return Ready(estimate, notes)
+    ready = on_readings(estimate)(system)
+    return ready and ready._replace(notes=notes)
 
 
 def methods(study: Study) -> Iterator[Method]:
-    for name, normalisation in (("paper_oracle", "oracle"), ("paper_causal", "running")):
-        yield _method(name, changed(study.paper, normalisation=normalisation), study.untrained)
+    for name, kind in METHODS.items():
+        if name in study.methods:
+            weights, protocol = chosen(study, kind), "oracle" if kind == "oracle" else "causal"
+            setting, settings = weights[:2] if weights else ("tuned", None)
+            settings = [settings, "on readings"] if kind == "running" else settings
+            prepare = functools.partial(_prepare, weights, kind)
+            yield Method(name, protocol, setting, settings, prepare)

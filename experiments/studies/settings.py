@@ -8,6 +8,8 @@ from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
 
+TRAIN = "train"
+
 _PREDICTORS = "Autoregression LongMemory LaggedRegression LearnedPlant LearnedDynamics"
 CHANGES: dict[str, dict[str, object]] = {
     "none": {},
@@ -38,10 +40,16 @@ class Learning:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Study:
-    """A comparison of methods on systems."""
+    """A comparison of methods on systems.
+
+    Attributes:
+        checkpoint: The paper's model: a folder, "" for the shipped ones, or "train" for `paper`.
+        weights: The streaming model, for the methods of that name.
+    """
 
     paper: TrainConfig
     methods: tuple[str, ...]
+    checkpoint: str = ""
     systems: tuple[str, ...] = benchmarks.names()
     trajectories: int = 20
     tuning_trajectories: int = 20

@@ -100,7 +100,7 @@ def filtering(
             smooth=direction < 0,
         )
     if "paper" in weights.kinds:
-        paper = importlib.import_module("filterfm_jax.research.paper.stage")
+        paper = importlib.import_module("filterfm_jax.model.paper")
         return paper.Window(weights.config, weights.params, len(channels))
     stage: Stage
     stage = core = Core(weights.network, traits, options.inputs)

@@ -306,7 +306,10 @@ def load(
     if transition or observe:
         raise ValueError("Only a model from ffm.fit is loaded with its functions.")
     given = stored.params, stored.description, stored.fingerprint
-    model = Model(*given, jax_only=backend == "jax", is_default=source is None)
+    kind = Model
+    if stored.description.preset == "paper":
+        from filterfm_jax.model.paper import PaperModel as kind  # It loads JAX.
+    model = kind(*given, jax_only=backend == "jax", is_default=source is None)
     if backend not in (None, model.backend):
         cause = "was not compiled" if model.network.parameters else "cannot run this model"
         raise ValueError(f"The native core {cause}.")

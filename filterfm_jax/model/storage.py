@@ -15,6 +15,8 @@ from filterfm_jax.store.tensors import digest, flattened, nested, read_arrays, w
 
 SHIPPED = ("v1", "v2", "v3")
 """The weights inside the package, oldest first. A name is never removed or reused."""
+PAPERS = ("paper", "paper-oracle")
+"""The paper's model. A user's own model folder of such a name comes first."""
 
 
 def fingerprint(config: "Description | ModelConfig", params: dict) -> str:
@@ -54,9 +56,12 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
     """Opens shipped weights by name (None is the newest), or a model folder."""
     source = SHIPPED[-1] if source is None else source
     folder = Path(__file__).parent / "weights" / source if source in SHIPPED else Path(source)
+    if source in PAPERS and not (folder / "config.json").is_file():
+        folder = Path(__file__).parents[1] / "paper" / "weights" / source
     if not folder.is_dir():
+        names = ", ".join(SHIPPED + PAPERS)
         raise FileNotFoundError(
-            f"{source} is neither a model folder nor shipped weights ({', '.join(SHIPPED)})."
+            f"{source} is neither a model folder nor shipped weights ({names})."
         )
     path = folder / "config.json"
     if not path.is_file():

@@ -4,6 +4,7 @@ import dataclasses
 
 from filterfm_jax.legacy import v1
 from filterfm_jax.network.streaming.finishing import Finishing
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.postfilter.network import Postfilter
 from filterfm_jax.predictors.config import FrontEndConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
@@ -51,39 +52,6 @@ class LayerConfig:
         require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1", self.dropout)
         require_one_of(self, "activation", ACTIVATIONS)
         require_one_of(self, "precision", PRECISIONS)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PaperConfig(LayerConfig):
-    """The paper's model. Setting a switch to False gives the ablation of that name (C.3).
-
-    Attributes:
-        normalisation: "oracle" trains on whole-window statistics of the readings and of the true
-            state, as the paper does. "running" uses only the readings so far.
-        own_channel: The log odds with which every Retrieve starts by reading the channel of its
-            query's own number. The paper has 0, and learns that match, which short runs cannot.
-    """
-
-    window: int = 200
-    max_channels: int = 100
-    max_states: int = 100
-    summary_layers: int = 2
-    intra_blocks: int = 2
-    reconstruction_blocks: int = 1
-    intra_embeddings: bool = True
-    intra_interaction: bool = True
-    prior_to_posterior: bool = True
-    normalisation: str = "oracle"
-    own_channel: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(self, 1, "window", "max_channels", "max_states", "intra_blocks")
-        require_at_least(self, 1, "reconstruction_blocks", "summary_layers")
-        require_at_least(self, 0, "own_channel")
-        rule = f"a divisor of window={self.window}"
-        require(self.window % self.patch_length == 0, "patch_length", rule, self.patch_length)
-        require_one_of(self, "normalisation", ("oracle", "running"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -196,5 +164,5 @@ class AdaptedConfig(StreamingConfig):
 ModelConfig = PaperConfig | StreamingConfig
 
 
-def settings_of(config: LayerConfig, whole: bool = False) -> dict[str, object]:
+def settings_of(config: LayerConfig | PaperConfig, whole: bool = False) -> dict[str, object]:
     return {k: v for k, v in to_dict(config, whole).items() if k not in EXECUTION}

@@ -162,7 +162,7 @@ def paper_corpus(size: CorpusSize, split: str) -> list[Pair]:
         run = benchmark_runs(name, split, per_system, size.seed)
         pairs += map(Pair, run["states"], run["observations"])
 
-    flows = _flows_of(size, split)
+    flows = flows_of(size, split)
     rng = np.random.default_rng(seed_for("noise", split, size.seed))
     pairs += noisy_flows(flows, rng)
     for index in range(num_composites):
@@ -179,7 +179,7 @@ def zero_shot_corpus(size: CorpusSize) -> list[Pair]:
     return noisy_flows(flows, rng)[: size.zero_shot]
 
 
-def _flows_of(size: CorpusSize, split: str) -> skew.Flows:
+def flows_of(size: CorpusSize, split: str) -> skew.Flows:
     """A split's share of the in-domain flows. Composites mix only their own split's share."""
     edges = np.cumsum([0, size.flow_train, size.flow_held_out, size.flow_held_out])
     flows = flow_runs(*size.flow_requests[0])

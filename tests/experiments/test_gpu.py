@@ -18,7 +18,7 @@ from configs import gpu
 from experiments.gpu.padded import Padded
 from experiments.gpu.resident import ResidentTask
 from experiments.studies import paper_model
-from filterfm_jax.research.paper import network as paper
+from filterfm_jax.paper import network as paper
 from filterfm_jax.research.training import plan
 
 ABSENT = ("grain", "ml_collections", "dysts", "openpyxl", "matplotlib")

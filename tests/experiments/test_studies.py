@@ -1,14 +1,20 @@
 """The experiments' entry points, in this process, on their smoke settings or smaller ones."""
 
+import dataclasses
 import importlib
 import json
 import types
 
+import jax
 import pytest
 
+import filterfm_jax as ffm
+from configs import main
+from configs.studies import PAPERS
 from experiments import launch
 from experiments.studies import cells
-from experiments.studies.ledger import Ledger, shown
+from experiments.studies.ledger import Ledger, average_and_wins, shown
+from filterfm_jax import paper
 from filterfm_jax.settings import from_dict
 
 PLUGIN = """
@@ -81,14 +87,28 @@ def test_ocer_scales_the_noise_but_not_what_the_filter_assumes(run):
 def test_the_paper_model_experiments_share_one_run(run, tmp_path):
     data = {"paper.data.systems": ("hopf",)}
     (full,) = run("ablation", switches=(), **data)
-    trend, oracle = run("zero_shot", methods=("trend", "paper_oracle"), **data)
+    trend, oracle = run("zero_shot", methods=("trend", "paper_oracle"), checkpoint="train", **data)
     assert oracle["raw_mean"] == full["unseen_raw_mean"]
     assert oracle["minutes"] == full["minutes"]
     assert trend["normalised_mean"] < 0.5
-    (maps,) = run("interpret", systems=("hopf",), **data)
+    (maps,) = run("interpret", systems=("hopf",), checkpoint="train", **data)
     assert [sum(row) for row in maps["attention"][0]] == pytest.approx([1] * 4, abs=1e-3)
     assert maps["attention"][0][0][1:] == [0, 0, 0]
-    assert len(list(tmp_path.glob("*/*.png"))) == 4
+    assert len(list(tmp_path.glob("*/*.png"))) == 6
+
+
+def test_a_checkpoint_is_scored_only_on_the_statistics_that_it_was_trained_on(run, tmp_path):
+    network = dataclasses.replace(main.smoke().model, **TINY, normalisation="running")
+    ffm.Model(paper.init_params(network, jax.random.key(0)), network, "").save(tmp_path / "mine")
+    changes = {"methods": PAPERS, "systems": ("hopf",), "checkpoint": str(tmp_path / "mine")}
+    oracle, causal, fixed = run("benchmark", **changes)
+    assert "rmse" not in oracle | fixed
+    assert causal["checkpoint"] == ffm.load(tmp_path / "mine").fingerprint
+
+
+def test_the_average_skips_missing_systems_and_wins_are_by_system():
+    table = {"a": {"x": {"rmse": 1.0}, "y": {"rmse": 4.0}}, "b": {"x": {}, "y": {"rmse": 3.0}}}
+    assert [average_and_wins(table, name) for name in "ab"] == [("2.50", 1), ("3.00", 1)]
 
 
 def test_changed_settings_are_worked_out_anew_and_the_old_cell_is_kept(tmp_path):

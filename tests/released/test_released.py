@@ -47,7 +47,7 @@ def test_v1_keeps_its_answers(v1, call, channels):
     assert_pinned(calls.answer(v1, call, channels), ANSWERS[f"{call}{channels}"])
 
 
-@pytest.mark.parametrize("name", ["streaming", "paper", "tuned"])
+@pytest.mark.parametrize("name", ["streaming", "tuned"])
 def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tmp_path):
     model, expected = ffm.load(STORED / name), ANSWERS[name]
     model.save_state(model.load_state(STORED / f"{name}.state"), tmp_path / "state")
@@ -56,6 +56,21 @@ def test_a_stored_model_and_its_stream_carry_on_and_can_be_stored_again(name, tm
     state = ffm.load(tmp_path / "model").load_state(tmp_path / "state")
     for row in range(len(expected) // 2, len(expected)):
         state, estimate = model.step(state, Y[row])
+        assert_pinned(calls.stacked(estimate), expected[row])
+
+
+def test_a_stored_oracle_and_its_stream_open_but_run_causally_only_if_relabelled(tmp_path):
+    model, expected = ffm.load(STORED / "paper"), ANSWERS["paper"]
+    model.save_state(model.load_state(STORED / "paper.state"), tmp_path / "state")
+    model.save(tmp_path / "model")
+    assert ffm.load(tmp_path / "model").config == model.config
+    state = ffm.load(tmp_path / "model").load_state(tmp_path / "state")
+    with pytest.raises(ValueError, match="not causal"):
+        model.step(state, Y[10])
+    config = dataclasses.replace(model.config, normalisation="running")
+    running = ffm.Model(model.params, config, model.fingerprint)
+    for row in range(len(expected) // 2, len(expected)):
+        state, estimate = running.step(state, Y[row])
         assert_pinned(calls.stacked(estimate), expected[row])
 
 

@@ -4,24 +4,27 @@ import dataclasses
 import itertools
 from collections.abc import Mapping
 
-from filterfm_jax.network.config import PaperConfig, StreamingConfig
+from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.settings import added, from_dict
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
+from filterfm_jax.systems.mixture import Mixture
 from filterfm_jax.systems.streams import PoolSize
 
 _PRESETS: dict[str, tuple[type, type]] = {
     "paper": (PaperConfig, CorpusSize),
     "scaling": (PaperConfig, LongSize),
+    "mixture": (PaperConfig, Mixture),
     "streaming": (StreamingConfig, PoolSize),
     "postfilter": (StreamingConfig, PoolSize),
     "baseline": (BaselineConfig, CorpusSize),
 }
 OPERATIONAL = frozenset(
     {"accumulation", "checkpoint_every", "cpu_workers", "log_every", "max_skipped", "remat"}
-    | {"gpu_bfloat16", "fused_attention", "shard_threads"}
+    | {"cpu_bfloat16", "gpu_bfloat16", "fused_attention", "shard_threads"}
 )
 """Settings that change how a run is carried out but not what it computes; a resume may differ."""
 
@@ -32,7 +35,7 @@ class TrainConfig:
 
     preset: str
     model: PaperConfig | StreamingConfig | BaselineConfig
-    data: CorpusSize | LongSize | PoolSize
+    data: CorpusSize | LongSize | Mixture | PoolSize
     buckets: tuple = ()
     channel_sample: int = 0
     window: int = added(192)
@@ -70,6 +73,7 @@ class TrainConfig:
 
     accumulation: int = 1
     remat: bool = False
+    cpu_bfloat16: bool = False
     gpu_bfloat16: bool = True
     fused_attention: bool = True
     cpu_workers: int = 1
@@ -88,9 +92,9 @@ class TrainConfig:
         require_at_least(self, 0, "prior_weight", "huber_weight", "orthogonality_weight")
         for name in ("learning_rate", "clip_norm", "huber_delta"):
             require(0 < getattr(self, name) < float("inf"), name, "positive", getattr(self, name))
-        require_one_of(self, "optimizer", ("adamw", "muon"))
+        require_one_of(self, "optimizer", ("adamw", "muon", "stacked_muon"))
         require_one_of(self, "schedule", ("cosine", "linear"))
-        needless = isinstance(self.model, BaselineConfig)
+        needless = self.preset in ("baseline", "mixture")
         require(needless or len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
 
     @classmethod

@@ -12,19 +12,18 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.contract import Params
 from filterfm_jax.model.storage import write_model
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.losses import masked_mean, pinball, smooth_l1
-from filterfm_jax.network.prototypes import orthogonality_penalty
+from filterfm_jax.paper import losses
+from filterfm_jax.paper import network as paper
+from filterfm_jax.paper.config import PaperConfig
+from filterfm_jax.paper.losses import masked_mean, orthogonality_penalty
+from filterfm_jax.paper.normalisation import Scaling, scalings
+from filterfm_jax.paper.objective import LARGEST_TARGET
 from filterfm_jax.requirements import require
-from filterfm_jax.research.paper import network as paper
-from filterfm_jax.research.paper.normalisation import Scaling, scalings
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Batch, Metrics, stack
+from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import WINDOW, CorpusSize, Pair
 from filterfm_jax.systems.long_flows import LongSize
-
-# Running statistics of the first few readings can put the state absurdly many deviations away.
-_LARGEST_TARGET = 10.0
 
 
 def _sampled(pair: Pair, most: int, seed: np.ndarray) -> tuple[Pair, np.ndarray]:
@@ -53,6 +52,16 @@ class PaperTask:
         sample = self.config.channel_sample
         require(sample <= max(buckets), "channel_sample", f"at most {max(buckets)}", sample)
         require(network.window <= WINDOW, "window", f"at most {WINDOW}", network.window)
+        kind, rule = network.normalisation, "oracle or running (configs/shipped.py has the others)"
+        require(kind in ("oracle", "running"), "model.normalisation", rule, kind)
+        for name in getattr(self.size, "systems", ()) if kind == "running" else ():
+            model = benchmarks.get(name).model
+            if model.num_states != model.num_channels:
+                raise ValueError(
+                    f"{name} has {model.num_states} states and {model.num_channels} channels, and "
+                    "running statistics of the readings cannot scale a state that has no channel. "
+                    "configs/finetune.py trains causally on fixed ones."
+                )
 
     @property
     def _steps_per_epoch(self) -> int:
@@ -158,12 +167,9 @@ class PaperTask:
             quantiles, scaling = self._predict(params, row)
             truth = scaling.apply(row["states"])
             if self.network.normalisation == "running":
-                truth = truth.clip(-_LARGEST_TARGET, _LARGEST_TARGET)
-            terms = {
-                "posterior": pinball(quantiles.posterior, truth),
-                "prior": pinball(quantiles.prior, truth) * self.network.prior_to_posterior,
-                "huber": smooth_l1(truth - quantiles.posterior[1], config.huber_delta),
-            }
+                truth = truth.clip(-LARGEST_TARGET, LARGEST_TARGET)
+            terms = losses.terms(quantiles, truth, config.huber_delta)
+            terms["prior"] *= self.network.prior_to_posterior
             return {name: masked_mean(term, row["states_valid"]) for name, term in terms.items()}
 
         terms = jax.tree.map(jnp.mean, jax.vmap(one)(batch))

@@ -8,16 +8,20 @@ import jax
 from filterfm_jax.contract import Params
 from filterfm_jax.legacy.training import FirstRevisionTask
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network.config import PaperConfig, StreamingConfig, settings_of
+from filterfm_jax.network.config import StreamingConfig, settings_of
+from filterfm_jax.paper.config import KEPT_STATISTICS, PaperConfig
+from filterfm_jax.paper.network import converted
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.research.training.baseline_task import BaselineTask
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.mixture_task import MixtureTask
 from filterfm_jax.research.training.paper_task import PaperTask
 from filterfm_jax.research.training.postfilter_task import PostfilterTask
 from filterfm_jax.research.training.task import Task
 from filterfm_jax.research.training.windows_task import WindowsTask
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
+from filterfm_jax.systems.mixture import Mixture
 from filterfm_jax.systems.streams import PoolSize
 
 _log = logging.getLogger(__name__)
@@ -41,10 +45,11 @@ def fit_to_devices(config: TrainConfig, devices: int, bfloat16: bool) -> TrainCo
     if isinstance(config.model, BaselineConfig):
         return dataclasses.replace(config, batch_size=batch_size)
     half = bfloat16 and config.gpu_bfloat16
+    rounded = config.cpu_bfloat16 and jax.default_backend() == "cpu"
     head_size = config.model.width // config.model.heads
     model = dataclasses.replace(
         config.model,
-        precision="bfloat16" if half else "float32",
+        precision="bfloat16" if half else "bfloat16_products" if rounded else "float32",
         # cuDNN's kernel takes 16-bit heads whose size is a multiple of 8, up to 128.
         fused_attention=half and config.fused_attention and head_size % 8 == 0 and head_size <= 128,
         remat=config.remat,
@@ -56,6 +61,8 @@ def make_task(config: TrainConfig) -> Task:
     match config.model, config.data:
         case PaperConfig() as network, CorpusSize() | LongSize() as size:
             return PaperTask(config, network, size)
+        case PaperConfig() as network, Mixture() as mixture:
+            return MixtureTask(config, network, mixture)
         case BaselineConfig() as baseline, CorpusSize() as size:
             return BaselineTask(config, baseline, size)
         case StreamingConfig() as network, PoolSize() as pool if config.preset == "postfilter":
@@ -75,10 +82,12 @@ def starting_params(config: TrainConfig) -> Params | None:
     if isinstance(config.model, BaselineConfig):
         raise ValueError("init_from takes a model, and so is not for a baseline.")
     theirs, ours = settings_of(stored.config), settings_of(config.model)
-    free = "dropout", "postfilter"
+    free = "dropout", "postfilter", "normalisation", "sinusoids", *KEPT_STATISTICS
     changes = [f"model.{key}" for key in ours if key not in free and theirs.get(key) != ours[key]]
     if changes:
         raise ValueError(f"init_from={config.init_from} differs in {', '.join(changes)}.")
+    if isinstance(config.model, PaperConfig):
+        return converted(stored.params, config.model.normalisation)
     if config.preset != "postfilter":
         return {name: x for name, x in stored.params.items() if name != "postfilter"}
     same = theirs.get("postfilter") == ours.get("postfilter")

@@ -1,22 +1,18 @@
-"""The prior-to-posterior update (Eqs. 8 and 9) and the quantile heads (D.5)."""
+"""The prior-to-posterior update (Eqs. 8 and 9)."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.layers import Layer
-from filterfm_jax.network.quantiles import ordered_quantiles
-from filterfm_jax.network.retrieve import Retrieve, own_channel
+from filterfm_jax.paper.layers import Layer
+from filterfm_jax.paper.retrieve import Retrieve, own_channel
 
 States = Float[Array, "steps states width"]
 
 
 class Reconstruction(Layer):
     """Returns the prior and posterior tokens. The direct variant has no prior of its own."""
-
-    config: PaperConfig
 
     @nn.compact
     def __call__(
@@ -39,10 +35,3 @@ class Reconstruction(Layer):
         both = jnp.concatenate([start, evidence, evidence - start], axis=-1)
         gate = jax.nn.sigmoid(self.mlp(both, "gate", bias=config.gate_bias))
         return prior, start + gate * self.mlp(both, "update")
-
-
-class QuantileHead(Layer):
-    @nn.compact
-    def __call__(self, tokens: States) -> Float[Array, "3 steps states"]:
-        outputs = nn.Dense(3, name="project")(self.norm(tokens, "norm").astype(jnp.float32))
-        return ordered_quantiles(*jnp.unstack(outputs, axis=-1))

@@ -7,12 +7,12 @@ import optax
 import pytest
 
 from filterfm_jax.network.attention import WindowedBlock
-from filterfm_jax.network.config import PaperConfig, StreamingConfig
-from filterfm_jax.network.losses import pinball, smooth_l1
-from filterfm_jax.network.prototypes import orthogonality_penalty
-from filterfm_jax.network.retrieve import own_channel
-from filterfm_jax.research.paper import network as paper
-from filterfm_jax.research.paper.normalisation import running
+from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.paper import network as paper
+from filterfm_jax.paper.config import PaperConfig
+from filterfm_jax.paper.losses import orthogonality_penalty, pinball, smooth_l1
+from filterfm_jax.paper.normalisation import running
+from filterfm_jax.paper.retrieve import own_channel
 
 TINY = PaperConfig(
     width=16,

@@ -2,25 +2,24 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from filterfm_jax.network.attention import AttentionBlock
-from filterfm_jax.network.config import PaperConfig
-from filterfm_jax.network.layers import Layer, rematerialised, softmax
-from filterfm_jax.network.prototypes import PrototypeInteraction
-from filterfm_jax.network.retrieve import Retrieve, own_channel
+from filterfm_jax.paper.attention import AttentionBlock
+from filterfm_jax.paper.layers import EMBEDDING_INIT, Layer, rematerialised, softmax
+from filterfm_jax.paper.prototypes import PrototypeInteraction
+from filterfm_jax.paper.retrieve import Retrieve, own_channel
 
 Steps = Float[Array, "patches channels positions width"]
 Patches = Float[Array, "patches channels width"]
 Valid = Bool[Array, "channels"]
 
-EMBEDDING_INIT = nn.initializers.normal(0.02)
+CHANNEL_FREQUENCIES = np.concatenate([np.zeros(8), np.pi * np.linspace(0.08, 0.97, 12) ** 1.5])
+"""In radians per channel. The zeros leave room for the positions' sinusoids."""
 
 
 class PatchSummary(Layer):
     """D.2: raw features, attentive pooling and the last token, summed and normalised."""
-
-    config: PaperConfig
 
     @nn.compact
     def __call__(self, tokens: Steps, raw: Float[Array, "patches channels positions 4"]) -> Patches:
@@ -28,7 +27,8 @@ class PatchSummary(Layer):
         for index in range(config.summary_layers):
             tokens = rematerialised(AttentionBlock, config)(config, name=f"layer{index}")(tokens)
         query = self.param("pool_query", EMBEDDING_INIT, (config.width,)).astype(tokens.dtype)
-        weights = softmax(self.dense(tokens, "pool_key") @ query * config.width**-0.5)
+        kernel, _ = self.weights("pool_key")  # Its bias moves every logit alike.
+        weights = softmax((tokens * (kernel @ query)).sum(-1) * config.width**-0.5)
         # The weights sum to one, so projecting after pooling equals pooling the projections.
         pooled = self.dense((weights[..., None] * tokens).sum(2), "pool_value")
         flat = self.dense(raw.reshape(*raw.shape[:2], -1), "raw")
@@ -49,8 +49,6 @@ class PatchBlock(Layer):
 class IntraBlock(Layer):
     """Temporal interaction within a patch, a read of the history (Eq. 7), variable interaction."""
 
-    config: PaperConfig
-
     @nn.compact
     def __call__(self, x: Steps, history: Patches, valid: Valid) -> Steps:
         config = self.config
@@ -68,8 +66,6 @@ class IntraBlock(Layer):
 
 class Encoder(Layer):
     """Normalised readings to local memory, one vector per step and channel."""
-
-    config: PaperConfig
 
     @nn.compact
     def __call__(
@@ -90,9 +86,8 @@ class Encoder(Layer):
             time / max(config.window - 1, 1),
         )
         raw = jnp.stack(features, -1).reshape(-1, length, channels, 4).swapaxes(1, 2)
-        table = (config.max_channels, config.width)
-        identity = self.param("channel", EMBEDDING_INIT, table)[numbers, None]
-        tokens = self.mlp(raw, "embed") + (identity + when[:, None]).astype(config.precision)
+        identity = self.table("channel", config.max_channels, CHANNEL_FREQUENCIES)[numbers, None]
+        tokens = self.mlp(raw, "embed") + (identity + when[:, None]).astype(config.dtype)
 
         history = jnp.zeros_like(tokens[:, :, 0])
         if config.cross_scale or not config.intra_embeddings:
@@ -101,7 +96,7 @@ class Encoder(Layer):
                 block = rematerialised(PatchBlock, config)(config, name=f"patch{index}")
                 history = block(history, valid)
             # A summary includes its patch's later steps, so only the next patch may read it.
-            start = self.param("start", EMBEDDING_INIT, table)[None, numbers]
+            start = self.table("start", config.max_channels)[None, numbers]
             history = jnp.concatenate([start.astype(history.dtype), history[:-1]])
 
         if config.intra_embeddings:

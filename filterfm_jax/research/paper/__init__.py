@@ -1,1 +1,0 @@
-"""The paper's model, from Section 4 and Appendix D."""

@@ -1,0 +1,127 @@
+"""Where training trajectories come from: one system's runs, flows, or random walks."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from filterfm_jax.systems import composites, corpus
+from filterfm_jax.systems.corpus import WINDOW, Pair
+from filterfm_jax.systems.skew import Flows
+
+Moments = tuple[Float[np.ndarray, "_"], Float[np.ndarray, "_"]]
+Runs = Float[np.ndarray, "trajectories steps _"]
+
+_WIDE_NOISE, _WIDE_NOISE_SHARE = (0.02, 1.5), 0.2
+_HELD_OUT_SHARE = 0.1
+_POOLED = 200  # So many trajectories give a system's statistics.
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Trajectories of one shape.
+
+    Attributes:
+        weight: Its share of the training steps, before the shares are scaled to sum to one.
+        direct: Whether each channel reads the state of its own number, in that state's units.
+        pooled: The moments of its readings and of its states, if it is one system.
+    """
+
+    name: str
+    weight: float
+    channels: int
+    states: int
+    draw: Callable[[np.random.Generator], Pair]
+    direct: bool = True
+    pooled: tuple[Moments, Moments] | None = None
+
+
+def moments(x: Float[np.ndarray, "... size"]) -> Moments:
+    """The mean and deviation of the finite values in each column. A constant's deviation is 1."""
+    columns = np.ma.masked_invalid(x.reshape(-1, x.shape[-1]))
+    mean, std = columns.mean(0, dtype=float).filled(0), columns.std(0, dtype=float).filled(0)
+    return mean, np.where(std > 0, std, 1)
+
+
+def reads_directly(readings: Runs, states: Runs) -> bool:
+    """Whether the readings are the states plus noise that neither is biased nor follows them."""
+    if readings.shape != states.shape:
+        return False
+    (centre, spread), (bias, noise) = moments(states), moments(readings - states)
+    following, _ = moments((readings - states - bias) * (states - centre) / spread)
+    count = np.isfinite(readings - states).reshape(-1, len(bias)).sum(0)
+    allowed = noise * (0.2 + 5 / np.sqrt(np.maximum(count, 1)))
+    return bool(np.all(np.maximum(np.abs(bias), np.abs(following)) <= allowed))
+
+
+def recorded(name: str, weight: float, readings: Runs, states: Runs) -> Source:
+    """One system's trajectories. Those longer than a window give one from a random start."""
+
+    def draw(rng: np.random.Generator) -> Pair:
+        row, first = rng.integers(len(states)), rng.integers(max(states.shape[1] - WINDOW, 0) + 1)
+        steps = slice(first, first + WINDOW)
+        return Pair(np.asarray(states[row, steps]), np.asarray(readings[row, steps]))
+
+    y, x = readings[:_POOLED], states[:_POOLED]
+    sizes = readings.shape[-1], states.shape[-1]
+    return Source(name, weight, *sizes, draw, reads_directly(y, x), (moments(y), moments(x)))
+
+
+def stored(path: str, split: str) -> Source:
+    """A user's .npz file. The last tenth of its trajectories validates or, if few, of its steps."""
+    with open(path, "rb") as file:
+        found = np.load(file, allow_pickle=False)
+        if not {"readings", "states"} <= set(getattr(found, "files", ())):
+            raise ValueError(f"{path} must be an .npz file of the arrays readings and states.")
+        y, x = (np.asarray(found[name], float) for name in ("readings", "states"))
+    if not (y.ndim in (2, 3) and y.shape[:-1] == x.shape[:-1] and y.size and x.size):
+        raise ValueError(
+            f"{path} must hold readings of shape [B, T, M] or [T, M], and states with the same B "
+            f"and T, but their shapes are {y.shape} and {x.shape}."
+        )
+    y, x = (np.where(np.isfinite(z), z, np.nan).reshape(-1, *z.shape[-2:]) for z in (y, x))
+    if not (np.isfinite(y).any((0, 1)).all() and np.isfinite(x).any((0, 1)).all()):
+        raise ValueError(f"{path} has a channel or a state with no finite value.")
+    axis = 0 if len(y) * _HELD_OUT_SHARE >= 1 else 1
+    if not (held_out := int(y.shape[axis] * _HELD_OUT_SHARE)):
+        raise ValueError(f"{path} is too short to hold a tenth out: its shape is {y.shape}.")
+    y, x = (np.split(z, [-held_out], axis)[split != "train"] for z in (y, x))
+    return recorded(path, 1.0, y, x)
+
+
+def _noisy(states: np.ndarray, levels: tuple[float, float], rng: np.random.Generator) -> Pair:
+    levels = _WIDE_NOISE if rng.random() < _WIDE_NOISE_SHARE else levels
+    return corpus.with_relative_noise(states.astype(np.float32), levels, rng)
+
+
+def flow(flows: Flows, rows: Int[np.ndarray, "rows"], rng: np.random.Generator) -> Pair:
+    """In a random order and with random signs, so that no base flow is learned by its layout."""
+    row = rng.choice(rows)
+    dim = flows.dims[row]
+    states = flows.states[row][:, rng.permutation(dim)] * rng.choice([-1, 1], dim)
+    return _noisy(states, corpus.FLOW_NOISE, rng)
+
+
+def composite(flows: Flows, dim: int, rng: np.random.Generator) -> Pair:
+    """Eq. 23, and half the time without its mixing: unrelated flows, side by side."""
+    states = composites.composite(flows, dim, WINDOW, rng)
+    if rng.random() < 0.5:
+        states = states @ composites.mixing_matrix(dim)
+    return _noisy(states, corpus.COMPOSITE_NOISE, rng)
+
+
+def walk(dim: int, rng: np.random.Generator) -> Pair:
+    """What no flow looks like: random walks, their integrals, level shifts and constants."""
+
+    def one() -> tuple[np.ndarray, float]:
+        kicks, kind = rng.standard_normal(WINDOW), rng.integers(4)
+        if kind >= 2:
+            kicks *= rng.random(WINDOW) < rng.uniform(0, 0.03)
+        path = kicks.cumsum().cumsum() if kind % 2 else kicks.cumsum()
+        return path, (path.std() or 1) * np.exp(rng.uniform(np.log(0.02), np.log(2)))
+
+    paths, noise = zip(*(one() for _ in range(dim)), strict=True)
+    states = np.stack(paths, 1)
+    readings = states + np.array(noise) * rng.standard_normal(states.shape)
+    return Pair(states.astype(np.float32), readings.astype(np.float32))

@@ -1,0 +1,102 @@
+"""Training on a mixture, and fine-tuning on one system."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import filterfm_jax as ffm
+from configs import finetune, main, shipped
+from experiments.timing import forecast
+from filterfm_jax.paper.config import STATISTICS
+from filterfm_jax.research.training import loop, plan
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.systems import sources
+from filterfm_jax.systems.mixture import Mixture
+
+TINY = dataclasses.replace(
+    shipped.NETWORK,
+    width=16,
+    ffn_width=16,
+    window=20,
+    patch_length=10,
+    intra_blocks=1,
+    cross_scale=False,
+    variable_interaction=False,
+)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "variant"),
+    [(shipped, name) for name in ("", "samples", "whole", "oracle")] + [(finetune, "scratch")],
+)
+def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
+    assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
+
+
+def test_running_statistics_are_refused_where_a_state_has_no_channel():
+    config, systems = main.smoke(), ("configs.finetune:two_masses",)
+    config = dataclasses.replace(
+        config,
+        model=dataclasses.replace(config.model, normalisation="running"),
+        data=dataclasses.replace(config.data, systems=systems),
+    )
+    with pytest.raises(ValueError, match="4 states and 1 channels"):
+        plan.make_task(config)
+    data = Mixture(systems=systems, trajectories=1, running_share=1.0)
+    with pytest.raises(ValueError, match="not all read directly"):
+        plan.make_task(dataclasses.replace(finetune.scratch(), data=data)).prepare()
+
+
+def test_only_a_direct_sensor_counts_as_one():
+    x, noise = np.random.default_rng(0).normal(size=(2, 5, 200, 2))
+    assert sources.reads_directly(x + 3 * noise, x)
+    for y in (x**3, 2 * x, x + 1, x[..., ::-1]):
+        assert not sources.reads_directly(y + 0.3 * noise, x)
+
+
+def test_a_batch_depends_only_on_its_step_and_row_and_has_every_kind():
+    data = dataclasses.replace(
+        Mixture(walk_weight=1.0, widths=(3,), channels_per_row=300),
+        oracle_share=0.3,
+        running_share=0.3,
+        hidden_share=0.5,
+    )
+    task = plan.make_task(dataclasses.replace(finetune.scratch(), data=data))
+    second = jax.tree.map(lambda x: x[1], task.batch(7, range(2))["examples"])
+    alone = jax.tree.map(lambda x: x[0], task.batch(7, range(1, 2))["examples"])
+    jax.tree.map(np.testing.assert_array_equal, second, alone)
+    kinds = np.array(STATISTICS)[second.kind]
+    assert set(kinds) == set(STATISTICS)
+    assert set(kinds[(second.states_valid & ~second.readings_valid).any(1)]) == {"fixed"}
+    assert set(kinds[np.isnan(second.readings).any((1, 2))]) == {"fixed", "running"}
+    np.testing.assert_allclose(second.states[kinds == "oracle"].mean(1), 0, atol=1e-4)
+
+
+def test_arrays_teach_a_hidden_state_and_the_model_keeps_their_statistics(tmp_path):
+    seen = np.random.default_rng(0).normal(size=(60, 20, 1))
+    y, x = 1e3 * seen + 1e6, np.concatenate([seen, 50 - 3 * seen], -1)
+    np.savez(tmp_path / "runs.npz", readings=y[:50], states=x[:50])
+    config = dataclasses.replace(
+        finetune.scratch(),
+        model=TINY,
+        data=Mixture(arrays=str(tmp_path / "runs.npz"), gap_share=0.0),
+        steps=150,
+        learning_rate=2e-2,
+    )
+    loop.train(config, plan.make_task(config), tmp_path / "run")
+    model = ffm.load(tmp_path / "run/model")
+    error = (model.filter(y[50:]).value - x[50:]) / x.std((0, 1))
+    assert np.sqrt(np.mean(error**2, (0, 1))).max() < 0.25
+    with pytest.raises(ValueError, match="fine-tuned on 1 channels and 2 states"):
+        model.filter(x[0])
+    again = dataclasses.replace(config, init_from=str(tmp_path / "run/model"))
+    assert set(plan.starting_params(again)) == {*model.params, "statistics"}
+
+
+def test_the_forecast_warns_of_the_full_recipe_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(forecast, "peak_flops", lambda _: 3e11)
+    said = forecast.forecast(main.full(), plan.make_task(main.full()))
+    days = int(said.split("about ")[1].split(" days")[0])
+    assert 8 < days < 32 and "configs/main.py:cpu" in said
