@@ -228,7 +228,7 @@ class Tracker:
 
         seen = Watch(*track.watch)
         seen = seen._replace(silence=seen.silence + dt)
-        seen = Watch(*jnp.where(anew | (seen.silence > _PAUSE * own.longest), 0, jnp.stack(seen)))
+        seen = seen.restarted(anew | (seen.silence > _PAUSE * own.longest))
         if self.fitting:
             believed = (seen.heard == 0) & (jnp.abs(surprise) > OUTLIER)
             seen = seen._replace(

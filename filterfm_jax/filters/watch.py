@@ -16,7 +16,7 @@ _ODD = 2.0  # The same, for a reading that an untested estimate must give way to
 _STREAK = 3  # So many outliers in succession, all on one side, are believed.
 _FORGETTING, _CLIPPED, _BIASED = 0.1, 2.5, 1.0  # By chance, the bias has a deviation of 0.23.
 _FADING, _SILENT = 0.9, 0.1
-_TESTED = 2
+_TESTS = 2
 _FORGIVING, _MOST_LAPSES = 0.995, 3.0
 
 Channels = Float[Array, "channels"]
@@ -24,12 +24,12 @@ Marks = Bool[Array, "channels"]
 
 
 class Watch(NamedTuple):
-    """All zeros at the start of a run, and after a pause.
+    """What each channel's latest readings say of the estimate. Zeros say that all is well.
 
     Attributes:
         streak: How many outliers have come in succession, with their sign.
         bias: The running mean of the surprises.
-        tested: How far readings have borne the estimate out since it was last found wrong.
+        untested: The readings that must still bear it out, since it began or was found wrong.
         lapses: A fading count of the times that a tested estimate was found wrong.
         heard: One at a reading, and then less with each reading of another channel.
         silence: The time since any channel was read.
@@ -37,10 +37,14 @@ class Watch(NamedTuple):
 
     streak: Channels
     bias: Channels
-    tested: Channels
+    untested: Channels
     lapses: Channels
     heard: Channels
     silence: Channels
+
+    def restarted(self, where: Bool[Array, "_"]) -> "Watch":
+        blank = Watch(*jnp.where(where, 0, jnp.stack(self)))
+        return blank._replace(untested=jnp.where(where, _TESTS, self.untested))
 
     @property
     def slack(self) -> Channels:
@@ -71,17 +75,17 @@ def judged(
     streak = jnp.where(present, streak, watch.streak)
     bias = watch.bias + present * _FORGETTING * (surprise.clip(-_CLIPPED, _CLIPPED) - watch.bias)
     heard = jnp.where(present, 1, watch.heard * jnp.where(present.any(), _FADING, 1))
-    untested = (watch.tested < _TESTED) & (size > _ODD)
-    claims = untested | (jnp.abs(streak) >= _STREAK) | (bias * side > _BIASED)
+    untested = (watch.untested > 0) & (size > _ODD)
+    claims = untested | (jnp.abs(streak) >= _STREAK) | (~outlier & (bias * side > _BIASED))
     against = untested | (streak != 0) | (jnp.abs(bias) > _BIASED / 2)
     votes = (likeness * (heard > _SILENT) * jnp.where(against, 1, -1)).sum(1)
     believed = present & ((claims & (votes > 0.01)) | (outlier & forced))
-    tested = jnp.minimum(watch.tested + (present & ~outlier) * (1 + sharp), _TESTED)
+    owed = (watch.untested - (present & ~outlier) * (1 + sharp)).clip(0)
     kept = (jnp.where(believed, 0, x) for x in (streak, bias))
-    tested = jnp.where(believed & outlier, 0, tested)
+    owed = jnp.where(believed & outlier, _TESTS, owed)
     lapses = watch.lapses * jnp.where(present, _FORGIVING, 1) + (believed & ~untested)
     return Watch(
-        *kept, tested, lapses.clip(max=_MOST_LAPSES), heard, ~present.any() * watch.silence
+        *kept, owed, lapses.clip(max=_MOST_LAPSES), heard, ~present.any() * watch.silence
     ), believed
 
 

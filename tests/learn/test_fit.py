@@ -72,7 +72,8 @@ def test_its_band_is_honest_and_a_lost_track_is_found_again(fitted):
     y[300] = 1e4
     misses = np.abs(fitted.filter(y, inputs=U).value[:, 0] - kicked)
     assert misses[:600].max() < 2.5
-    assert misses[602:].max() < 2.5
+    third = 600 + np.flatnonzero(np.isfinite(y[600:]))[2]
+    assert misses[third:].max() < 2.5
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +112,7 @@ def test_where_the_equations_fail_it_is_as_good_as_the_sensor(tank):
 
 def test_one_sensor_cannot_outvote_another_that_sees_the_same():
     slope, present = jnp.array([[1.0, 0], [2, 0], [0, 1]]), jnp.ones(3, bool)
-    seen = watch.Watch(*jnp.zeros((6, 3)))._replace(tested=jnp.full(3, 2.0))
+    seen = watch.Watch(*jnp.zeros((6, 3)))
     for _ in range(3):
         given = jnp.array([9.0, 0, 9]), present, present, watch.likeness(slope, jnp.ones(2))
         seen, believed = watch.judged(seen, *given, ~present)
@@ -135,7 +136,7 @@ def test_guesses_that_are_far_off_still_lead_to_the_truth():
         assert not found.description.settings["doubts"]
 
 
-def test_transients_are_not_taken_for_outliers_while_the_guesses_are_bad():
+def test_bad_guesses_do_not_turn_transients_into_outliers():
     rng, truth = np.random.default_rng(0), np.array([[2e4, 6e4], [0.005, 0.015]])
     heater, names = rng.integers(2, size=18).repeat(50) * 1.0, ("capacities", "resistances")
 

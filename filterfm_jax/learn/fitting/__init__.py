@@ -1,25 +1,21 @@
 """Fits what the caller's equations leave open, from noisy readings alone, by their likelihood."""
 
-import dataclasses
-import functools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from filterfm_jax.arrays import as_floats
-from filterfm_jax.filters.physics import Functions, Row, Tracker
+from filterfm_jax.filters.physics import Functions
 from filterfm_jax.learn.finetuning.examples import column_names
 from filterfm_jax.learn.fitting import guess, record
 from filterfm_jax.learn.fitting.procedure import Fitting
-from filterfm_jax.learn.fitting.record import MAX_STATES, Record
-from filterfm_jax.learn.fitting.search import Found, Point, Search, Space, flat, standard_errors
+from filterfm_jax.learn.fitting.record import MAX_STATES
+from filterfm_jax.learn.fitting.search import Found, Search, standard_errors
 from filterfm_jax.model import fitted
 from filterfm_jax.model.model import Model, load
 from filterfm_jax.model.recording import Recording
