@@ -228,7 +228,7 @@ class Tracker:
 
         seen = Watch(*track.watch)
         seen = seen._replace(silence=seen.silence + dt)
-        seen = seen.restarted(anew | (seen.silence > _PAUSE * own.longest))
+        seen = seen.restarted(jnp.logical_or(anew, seen.silence > _PAUSE * own.longest))
         if self.fitting:
             believed = (seen.heard == 0) & (jnp.abs(surprise) > OUTLIER)
             seen = seen._replace(
@@ -240,7 +240,7 @@ class Tracker:
                 seen, surprise, present, doubt < 9 * noise_var, alike, forced
             )
         # The last move is in doubt too: over a long pause, equations may well overshoot.
-        most, moved = (_FURTHEST * own.spread[: len(mean)]) ** 2, prior.mean - track.mean
+        most, moved = jnp.square(_FURTHEST * own.spread[: len(mean)]), prior.mean - track.mean
         wrong = jnp.sqrt(jnp.maximum(miss**2, 4 * (doubt + noise_var)))
         wrong = jnp.where(believed, wrong, present * jnp.sqrt(seen.slack * noise_var))
         room = watch.room(slope, scale, most, wrong, present)

@@ -42,7 +42,7 @@ class Watch(NamedTuple):
     heard: Channels
     silence: Channels
 
-    def restarted(self, where: Bool[Array, "_"]) -> "Watch":
+    def restarted(self, where: Marks) -> "Watch":
         blank = Watch(*jnp.where(where, 0, jnp.stack(self)))
         return blank._replace(untested=jnp.where(where, _TESTS, self.untested))
 
@@ -81,12 +81,11 @@ def judged(
     votes = (likeness * (heard > _SILENT) * jnp.where(against, 1, -1)).sum(1)
     believed = present & ((claims & (votes > 0.01)) | (outlier & forced))
     owed = (watch.untested - (present & ~outlier) * (1 + sharp)).clip(0)
-    kept = (jnp.where(believed, 0, x) for x in (streak, bias))
+    streak, bias = (jnp.where(believed, 0, x) for x in (streak, bias))
     owed = jnp.where(believed & outlier, _TESTS, owed)
     lapses = watch.lapses * jnp.where(present, _FORGIVING, 1) + (believed & ~untested)
-    return Watch(
-        *kept, owed, lapses.clip(max=_MOST_LAPSES), heard, ~present.any() * watch.silence
-    ), believed
+    lapses, silence = lapses.clip(max=_MOST_LAPSES), ~present.any() * watch.silence
+    return Watch(streak, bias, owed, lapses, heard, silence), believed
 
 
 def likeness(slope: Matrix, scale: Vector) -> Matrix:

@@ -108,8 +108,9 @@ class Monitored:
                 step, heard = np.diff(filled[0][row - 1 :, own], axis=0), read[row:, own]
                 usual = switches.expected(known, filled[0][row - 1 : -1, own], filled[0][row:, own])
                 odd = (np.fmax(found.noisy, found.jump) > 1) & (faults.kind != NOISY)
-                plain = ~switches.unfamiliar(seen, odd)
-                found = found._replace(jump=found.jump * ~usual * plain, noisy=found.noisy * plain)
+                reach = switches.unfamiliar(seen, odd)
+                jump = found.jump * ~usual * ~(np.abs(step) <= reach)
+                found = found._replace(jump=jump, noisy=found.noisy * np.isnan(reach))
                 kinds, claims = rules.onsets(faults, found, step)
                 after, claims = (
                     rules.outcomes(faults, found, heard, step),

@@ -56,17 +56,18 @@ def learn(switches: Switches, raw: Table, verdicts: Table, read: Marks, since: i
                         own[0, :, 0] = sorted([before, end])
 
 
-def unfamiliar(window: Window, asked: Marks) -> Marks:
-    """Whether the channel stays at a level that it jumped to, whose noise is not known yet.
+def unfamiliar(window: Window, asked: Marks) -> Table:
+    """At a level whose noise is not known yet, the largest step that is noise; elsewhere NaN.
 
     A machine that runs is noisier than one at rest. `asked` marks some of the window's last rows.
     """
-    found, first = np.zeros_like(asked), len(window.raw) - len(asked)
+    found, first = np.full(asked.shape, np.nan), len(window.raw) - len(asked)
     for row, channel in np.argwhere(asked):
         raw, sound = window.raw[: first + row + 1, channel], window.sound[: window.settled, channel]
         latest = raw[window.read[: len(raw), channel]][-4 * _FAMILIAR :]
         steps = np.abs(np.diff(latest))
         reach = _APART * np.median(steps[-_LATELY:])
         near = np.abs(raw[: window.settled] - np.median(latest[-_BEFORE:])) <= reach
-        found[row, channel] = steps[-1] <= reach < steps.max() and (near & sound).sum() < _FAMILIAR
+        if steps.max() > reach and (near & sound).sum() < _FAMILIAR:
+            found[row, channel] = reach
     return found
