@@ -1,0 +1,1 @@
+"""The streaming filter, and the only code that is written twice: here in JAX, and in `c/`."""

@@ -1,0 +1,78 @@
+"""Remembers how a channel's jumps ended, so that the network can tell whether to doubt the next."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from filterfm_jax.core.arithmetic import squashed
+from filterfm_jax.core.gate import Verdict
+from filterfm_jax.core.intake import PerChannel, Sample
+
+JUMP_FEATURES = 8
+JUMP_MEMORY = 2000.0  # In strides, so that a long silence lifts the doubt.
+RETURNED = 0.3  # A jump has come back once this share of it is left.
+LONGEST_EXCURSION = 8.0  # In readings. A jump that lasts longer is a step.
+SPIKE_SPAN = 6.0
+
+
+class Jumps(NamedTuple):
+    """The open jump, whose `size` is zero if there is none, and counts of those that have ended.
+
+    Attributes:
+        weight: How much it counts, which is little if it was barely wild.
+        before: Where the channel would be without it.
+        spikes: Those that came back at the next reading. `excursions` took longer.
+    """
+
+    size: PerChannel
+    weight: PerChannel
+    age: PerChannel
+    before: PerChannel
+    spikes: PerChannel
+    excursions: PerChannel
+    steps: PerChannel
+    spike_log_size: PerChannel
+    spike_sign: PerChannel
+
+
+def step(
+    j: Jumps,
+    x: Sample,
+    verdict: Verdict,
+    blend: PerChannel,
+    drift: PerChannel,
+    dt: PerChannel,
+    scale: PerChannel,
+) -> tuple[Jumps, Float[Array, "channels features"]]:
+    """`drift` is how far the trend has moved since the row before."""
+    kept, before, is_open = 1 / (1 + dt / JUMP_MEMORY), j.before + drift, j.size != 0
+    away = is_open * jnp.minimum(jnp.abs((x.step - before) / jnp.where(is_open, j.size, 1)), 2)
+    read = is_open & x.fresh
+    returned, age = read & (away < RETURNED), j.age + read
+    stayed = read & ~returned & (age >= LONGEST_EXCURSION)
+    spikes = kept * j.spikes + (returned & (age == 1)) * j.weight
+    excursions = kept * j.excursions + (returned & (age != 1)) * j.weight
+    gain = returned * j.weight / (spikes + excursions).clip(1e-6, SPIKE_SPAN)
+    begins, miss = verdict.wild & ~is_open, jnp.abs(verdict.miss)
+    log_size = squashed(jnp.abs(j.size) / scale)
+    j = Jumps(
+        size=jnp.where(begins, verdict.miss, ~(returned | stayed) * j.size),
+        weight=jnp.where(begins, jnp.minimum(miss / verdict.limit - 1, 1), j.weight),
+        age=~begins * age,
+        before=jnp.where(begins, blend, before),
+        spikes=spikes,
+        excursions=excursions,
+        steps=kept * j.steps + stayed * j.weight,
+        spike_log_size=j.spike_log_size + gain * (log_size - j.spike_log_size),
+        spike_sign=j.spike_sign + gain * (jnp.sign(j.size) - j.spike_sign),
+    )
+    features = [
+        *(squashed(3 * count) for count in (j.spikes, j.excursions, j.steps)),
+        verdict.wild * j.spike_sign * jnp.sign(verdict.miss),
+        verdict.wild * (squashed(miss / scale) - j.spike_log_size) / 2,
+        (j.size != 0) * 2 / (2 + j.age),
+        away,
+        1.0 * returned,
+    ]
+    return j, jnp.stack(features, 1)

@@ -1,0 +1,1 @@
+"""Predictors with no weights, which learn a system from its stream."""
