@@ -1,0 +1,179 @@
+"""Trains the streaming model's network on windows of everyday streams."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from filterfm_jax.contract import Params
+from filterfm_jax.core import features
+from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.core.native import filter as native
+from filterfm_jax.core.network import Network, Recurrence
+from filterfm_jax.core.observation import ACCELERATIONS, RATES, Observation
+from filterfm_jax.core.predictors.autoregression import Autoregression
+from filterfm_jax.model.storage import write_model
+from filterfm_jax.research.training import core_loss
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.core_data import Targets, Window, windows
+from filterfm_jax.research.training.task import Batch, Metrics, stack
+from filterfm_jax.settings import to_dict
+from filterfm_jax.stages.core import compiled
+from filterfm_jax.stages.protocol import Rows
+from filterfm_jax.store.tensors import flattened
+from filterfm_jax.systems.corpus import seed_for
+from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
+from filterfm_jax.traits import Traits
+
+_USES = 8  # How many times a window is drawn, on average.
+
+
+def _stacked(chosen: list[Window]) -> Batch:
+    return stack([{"observations": x.observations, "targets": x.targets} for x in chosen])
+
+
+@dataclasses.dataclass(frozen=True)
+class CoreTask:
+    """A batch draws on the latest `shards_kept` shards. A new one comes every `shard_steps`."""
+
+    config: TrainConfig
+    model: CoreConfig
+    size: EverydaySize
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.steps
+
+    @property
+    def validate_every(self) -> int:
+        return self.config.validate_every or self.total_steps
+
+    @property
+    def frozen_params(self) -> Params:
+        return {}
+
+    @property
+    def _network(self) -> Network:
+        return Network(self.model.encoder, self.model.hidden)
+
+    @functools.cached_property
+    def _streams(self) -> dict[str, Streams]:
+        return {split: Streams(self.size, split) for split in ("train", "validation")}
+
+    @functools.cached_property
+    def _shards(self) -> dict[int, tuple[list[Window], np.ndarray]]:
+        return {}
+
+    @property
+    def _shard_size(self) -> int:
+        return -(-self.config.shard_steps * self.config.batch_size // _USES)
+
+    def describe(self) -> dict[str, object]:
+        return {"rows": self.total_steps * self.config.batch_size * self.config.window}
+
+    def prepare(self) -> None:
+        for streams in self._streams.values():
+            streams.runs  # noqa: B018
+
+    def init_params(self, key: PRNGKeyArray) -> Params:
+        sizes = RATES, ACCELERATIONS, self.model.estimates, features.count(self.model)
+        seen = Observation._make([*jnp.ones((20, 1)), *(jnp.ones((1, n)) for n in sizes)])
+        own = Recurrence(seen.rate, seen.rate, jnp.zeros((1, self.model.hidden)))
+        return dict(jax.jit(self._network.init)(key, own, seen)["params"])
+
+    @functools.cached_property
+    def _parameters(self) -> native.Parameters | None:
+        """None unless the C core can run the predictors."""
+        shapes = jax.eval_shape(self.init_params, jax.random.key(0))
+        weights = flattened(jax.tree.map(lambda x: np.zeros(x.shape, np.float32), shapes))
+        found = native.parameters(to_dict(self.model), weights)
+        return found if native.accepts(found) else None
+
+    @property
+    def _is_coupled(self) -> bool:
+        """Whether a channel's answer may depend on other channels or on inputs."""
+        alone = all(isinstance(x, Autoregression) for x in self.model.predictors)
+        return self.model.pooled or not alone
+
+    def _observed(self, stream: Stream) -> np.ndarray:
+        channels = stream.readings.shape[1] if self._is_coupled else stream.truth.shape[1]
+        inputs = stream.inputs if self._is_coupled else stream.inputs[:, :0]
+        rows = Rows(stream.readings[:, :channels], stream.dt, stream.hint[:, :channels], inputs)
+        traits = Traits.plain(channels)._replace(
+            outliers=np.full(channels, stream.outliers, np.float32),
+            on_change=np.full(channels, stream.on_change),
+        )
+        if self._parameters is None:
+            shape = compiled.Shape(self.model, channels, inputs.shape[1])
+            return np.asarray(compiled.observed(shape, traits, compiled.in_halves(rows)))
+        core = native.Filter(self._parameters, channels, inputs.shape[1])
+        return core.observe(core.start(traits, np.nan), *rows)
+
+    def _simulated(self, split: str, shard: int, count: int) -> tuple[list[Window], np.ndarray]:
+        """At least so many windows, and their cumulative shares of the draws."""
+        rng = np.random.default_rng(
+            [seed_for("everyday", split), self.config.seed * (split == "train"), shard]
+        )
+        found = list[Window]()
+        while len(found) < count:
+            stream = self._streams[split].draw(rng)
+            found += windows(stream, self._observed, self.model.estimates, self.config.window)
+        odds = np.cumsum([window.odds for window in found])
+        return found, odds / odds[-1]
+
+    def _drawn(self, shard: int, place: float) -> Window:
+        if shard not in self._shards:
+            self._shards[shard] = self._simulated("train", shard, self._shard_size)
+        found, shares = self._shards[shard]
+        return found[np.searchsorted(shares, place)]
+
+    def batch(self, step: int, rows: range) -> Batch:
+        config, first = self.config, step // self.config.shard_steps
+        for stale in [n for n in self._shards if n < first]:
+            del self._shards[stale]
+        rng = np.random.default_rng([config.seed, step])
+        shards = first + rng.integers(config.shards_kept, size=config.batch_size)
+        places = rng.random(config.batch_size)
+        return _stacked([self._drawn(int(shards[row]), places[row]) for row in rows])
+
+    @functools.cached_property
+    def _validation(self) -> list[Window]:
+        count = self.config.validation_batches * self.config.batch_size
+        found, shares = self._simulated("validation", 0, 2 * count)
+        return [found[n] for n in np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
+
+    def validation_batches(self, rows: range) -> Iterator[Batch]:
+        for n in range(self.config.validation_batches):
+            yield _stacked([self._validation[n * self.config.batch_size + row] for row in rows])
+
+    def _terms(self, params: Params, batch: Batch) -> dict[str, Array]:
+        packed, targets = (batch[name].swapaxes(0, 1) for name in ("observations", "targets"))
+        seen = Observation.unpacked(packed, self.model.estimates)
+        hidden = jnp.zeros((packed.shape[1], self.model.hidden))
+        own = Recurrence(
+            seen.blend[0] - seen.rate[0] * seen.dt[0].clip(max=1), seen.rate[0], hidden
+        )
+
+        def step(own: Recurrence, row: Array) -> tuple:
+            seen = Observation.unpacked(row, self.model.estimates)
+            return self._network.apply({"params": params}, own, seen)
+
+        # Working each step out again is quicker than fetching what it found from memory.
+        found = jax.lax.scan(jax.checkpoint(step), own, packed)[1]
+        return core_loss.terms(found, seen, Targets(*jnp.moveaxis(targets, 2, 0)))
+
+    def loss(self, params: Params, batch: Batch) -> Metrics:
+        terms = self._terms(params, batch)
+        return {name: x.mean() for name, x in (terms | {"loss": core_loss.total(terms)}).items()}
+
+    def score(self, params: Params, batch: Batch) -> Float[Array, "2"]:
+        losses = core_loss.total(self._terms(params, batch))
+        return jnp.array([losses.sum(), len(losses)])
+
+    def export(self, params: Params, folder: Path) -> None:
+        write_model(folder, self.model, params)
