@@ -6,7 +6,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-NATIVE = Path("filterfm_jax/native")
+CORE = Path("filterfm_jax/core")
 # Never -ffast-math, since NaN means no reading, nor -march=native, since a wheel travels.
 FLAGS = [
     "-O3",
@@ -19,9 +19,9 @@ FLAGS = [
 ]
 
 core = Extension(
-    "filterfm_jax.native._core",
-    sources=sorted(path.as_posix() for path in NATIVE.glob("binding/*.c")),
-    depends=sorted(path.as_posix() for path in NATIVE.rglob("*.[ch]")),
+    "filterfm_jax.core.native._core",
+    sources=sorted(path.as_posix() for path in CORE.glob("native/binding/*.c")),
+    depends=sorted(path.as_posix() for path in CORE.rglob("*.[ch]")),
     extra_compile_args=[] if sys.platform == "win32" else FLAGS,
     libraries=[] if sys.platform == "win32" else ["m"],
     py_limited_api=True,

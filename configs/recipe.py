@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from filterfm_jax.network.config import LayerConfig, settings_of
-from filterfm_jax.paper.config import PaperConfig
+from filterfm_jax.settings import settings_of
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -27,8 +26,9 @@ def choose(variants: Mapping[str, Callable[[], object]], name: str) -> "ConfigDi
 
 
 def _plain(config: object) -> object:
-    if isinstance(config, LayerConfig | PaperConfig):
-        return settings_of(config, whole=True)
     if not dataclasses.is_dataclass(config):
         return config
-    return {name: _plain(value) for name, value in vars(config).items()}
+    parts = {name: _plain(value) for name, value in vars(config).items()}
+    if dataclasses.is_dataclass(model := getattr(config, "model", None)):
+        parts["model"] = settings_of(model, whole=True)
+    return parts

@@ -38,7 +38,7 @@ def full() -> Runtime:
     return Runtime(
         parts=(*_PARTS, "table5"),
         study=study,
-        pretraining=pretrain.first_network(),
+        pretraining=pretrain.v4(),
         paper=main.full(),
         colab=main.colab(),
     )

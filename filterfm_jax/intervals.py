@@ -1,12 +1,13 @@
-"""The rhythm of a clock, for a whole record on the host or for a window under `jit`."""
+"""The rhythm of a clock, over a whole record."""
 
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from filterfm_jax.arrays import Numbers
-from filterfm_jax.constants import BURSTINESS, PERIOD_TOLERANCE, ROWS_PER_OUTAGE, V1_BURSTINESS
+
+_BURSTINESS = 3.5  # The mean interval over the short ones. Random arrivals have 2.
+_ROWS_PER_OUTAGE = 64
 
 
 class Rhythm(NamedTuple):
@@ -26,36 +27,26 @@ class Rhythm(NamedTuple):
     mean: Numbers
 
 
-def far(interval: Numbers, period: Numbers, factor: float = PERIOD_TOLERANCE) -> Numbers:
-    return (interval > factor * period) | (period > factor * interval)
-
-
-def burstiness(revision: int) -> float:
-    return V1_BURSTINESS if revision == 1 else BURSTINESS
-
-
-def rhythm(intervals: Numbers, xp: ModuleType = np, revision: int = 2) -> Rhythm:
+def rhythm(intervals: Numbers) -> Rhythm:
     """Along the last axis. NaN stands for no interval."""
     known = intervals >= 0
     count, zeros = known.sum(-1, keepdims=True), (intervals == 0).sum(-1, keepdims=True)
-    ordered = xp.sort(xp.where(known, intervals, xp.inf))
+    ordered = np.sort(np.where(known, intervals, np.inf))
 
     def at(rank: Numbers) -> Numbers:
-        found = xp.take_along_axis(ordered, xp.clip(rank, 0, ordered.shape[-1] - 1), -1)
-        return xp.where(count > zeros, found, xp.nan)
+        found = np.take_along_axis(ordered, np.clip(rank, 0, ordered.shape[-1] - 1), -1)
+        return np.where(count > zeros, found, np.nan)
 
     def median_from(first: Numbers | int) -> Numbers:
         return at((first + count - 1) // 2) / 2 + at((first + count) // 2) / 2
 
-    pause = at(count - 2 - count // ROWS_PER_OUTAGE)
-    cut = xp.where(known, xp.minimum(intervals, pause), 0)
-    plain_mean = cut.sum(-1, keepdims=True) / xp.maximum(count, 1)
-    pauses = xp.cumsum(cut > plain_mean, -1)
+    pause = at(count - 2 - count // _ROWS_PER_OUTAGE)
+    cut = np.where(known, np.minimum(intervals, pause), 0)
+    plain_mean = cut.sum(-1, keepdims=True) / np.maximum(count, 1)
+    pauses = np.cumsum(cut > plain_mean, -1)
     whole = known & (pauses > 0) & (pauses < pauses[..., -1:])
-    mean = (cut * whole).sum(-1, keepdims=True) / xp.maximum(whole.sum(-1, keepdims=True), 1)
+    mean = (cut * whole).sum(-1, keepdims=True) / np.maximum(whole.sum(-1, keepdims=True), 1)
     # In bursts of two the median lies between the two kinds of interval.
     short = at(2 * count // 5)
-    if revision == 1:
-        short = xp.where(short > 0, short, median_from(0))
-    in_bursts = (plain_mean > burstiness(revision) * short) & (mean > 0)
+    in_bursts = (plain_mean > _BURSTINESS * short) & (mean > 0)
     return Rhythm._make(x[..., 0] for x in (median_from(zeros), in_bursts, pause, mean))

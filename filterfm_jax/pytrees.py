@@ -1,6 +1,6 @@
 """Makes a class a pytree without importing JAX, which takes longer than most bare calls."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from types import ModuleType
 from typing import TypeVar
 
@@ -13,7 +13,6 @@ def register(
     kind: type[Node],
     leaves: Sequence[str],
     static: Sequence[str] = (),
-    read: Callable[[Node, str], object] = getattr,
 ) -> None:
     """Takes effect when JAX is imported, or at once if it has been. Both lists name fields.
 
@@ -30,7 +29,7 @@ def register(
 
         def flatten(node: Node) -> tuple[list, tuple[Hashable, ...]]:
             fixed = tuple(getattr(node, name) for name in static)
-            return [(key, read(node, key.name)) for key in keys], fixed
+            return [(key, getattr(node, key.name)) for key in keys], fixed
 
         jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
 

@@ -53,3 +53,8 @@ def from_dict(kind: type[Settings], values: Mapping[str, object]) -> Settings:
 def replaced(config: Settings, changes: Mapping[str, object]) -> Settings:
     """Like `dataclasses.replace`, for names that are only known at run time."""
     return from_dict(type(config), {**vars(config), **changes})
+
+
+def settings_of(config: object, whole: bool = False) -> dict[str, object]:
+    """What a network is, leaving out how it is run."""
+    return {k: v for k, v in to_dict(config, whole).items() if k not in EXECUTION}

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/experiments.md", "docs/fleets.md", "docs/recipes.md"]
+    "page", ["README.md", "docs/api.md", "docs/experiments.md", "docs/recipes.md"]
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from filterfm_jax.core.config import CoreConfig
 from filterfm_jax.model.storage import SHIPPED
 from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.research.training.config import TrainConfig
@@ -10,18 +11,17 @@ from filterfm_jax.systems.corpus import CorpusSize
 
 TRAIN = "train"
 
-_PREDICTORS = "Autoregression LongMemory LaggedRegression LearnedPlant LearnedDynamics"
+_PREDICTORS = CoreConfig().predictors
 CHANGES: dict[str, dict[str, object]] = {
     "none": {},
     **{
-        f"no {name}": {"muted_experts": (name,)}
-        for name in (*_PREDICTORS.split(), "CrossChannelRegression", "Stacking")
+        f"no {left.name}": {"predictors": tuple(x for x in _PREDICTORS if x is not left)}
+        for left in _PREDICTORS
     },
-    "no pooling": {"variable_interaction": False},
-    "no signed weights": {"signed_weights": False},
-    "half the width": {"width": 32, "ffn_width": 48},
+    "no pooling": {"pooled": False},
+    "half the width": {"encoder": (56, 32), "hidden": 32},
 }
-"""What `experiments.departures` can do to the first network."""
+"""What `experiments.departures` can do to the streaming model."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

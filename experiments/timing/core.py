@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from filterfm_jax.native import export
 
 import filterfm_jax as ffm
 from experiments.timing.stopwatch import Row
-from filterfm_jax.native import export
 
 _FLAGS = ("-O3", "-march=native", "-mprefer-vector-width=512", "-ffp-contract=fast")
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-DFFM_OPENMP_SIMD")

@@ -71,7 +71,7 @@ def run(options: Namespace) -> None:
             forecasts.append(ahead.estimate(found))
             parts.append(frames.with_results(later, names, forecasts[-1], fields))
     flags.say(*_findings(selection, answer, counted=grid is None))
-    if not hints.told.keys() & {"tones", "bandwidth"} and "v2" not in loaded.kinds:
+    if not hints.told.keys() & {"tones", "bandwidth"} and not {"v2", "micro"} & {*loaded.kinds}:
         flags.say(*_tones(selection, binding))
 
     if options.plot:

@@ -135,6 +135,7 @@ def _bounds(text: str, flag: str) -> object:
 
 _READERS: dict[str, Callable[..., object]] = {
     "switch": lambda given, flag: given,
+    "share": lambda given, flag: given,
     "channels": lambda text, flag: listed(text),
     "groups": _groups,
     "bounds": _bounds,

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from filterfm_jax.cli import flags
+from filterfm_jax.core.native.filter import IS_BUILT
 from filterfm_jax.model.model import Model, load
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.native import core
 
 
 def prepare(weights: Weights) -> None:
@@ -17,7 +17,7 @@ def prepare(weights: Weights) -> None:
 
 def model_for(options: Namespace) -> Model:
     model = load(options.model)
-    if model.network.parameters and not core.IS_BUILT:
+    if not IS_BUILT and "paper" not in model.kinds:
         flags.say("note: no C compiler built the native core, so JAX runs; it is slower to start.")
     prepare(model)
     return model

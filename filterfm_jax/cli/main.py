@@ -22,6 +22,7 @@ _FILE = (
 
 _SPELLED = {
     "switch": {"action": "store_true"},
+    "share": {"type": float, "metavar": "S"},
     "channels": {"metavar": "A,B"},
     "groups": {"metavar": "A,B", "action": "append"},
     "bounds": {"metavar": "A=0:,B=0:100"},

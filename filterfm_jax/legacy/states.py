@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from filterfm_jax.constants import MOST_COUNTED, ROUGHNESS_SPAN
 from filterfm_jax.legacy import v1
+from filterfm_jax.legacy.constants import MOST_COUNTED, ROUGHNESS_SPAN
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays, digest, flattened
 

@@ -44,6 +44,11 @@ def architecture() -> dict[str, object]:
     return {name: network[name] for name in ("revision", "front_end")}
 
 
+def kinds(settings: dict) -> list[str]:
+    """The releases whose limits hold for a model of these settings."""
+    return ["v1"] * (settings["revision"] == 1) + ["v2"] * (not settings.get("postfilter")) + ["v3"]
+
+
 def model_of_format_2(record: dict) -> dict:
     implied = {} if record["preset"] == "paper" else architecture()
     return {**record, "network": {**record["network"], **implied}}

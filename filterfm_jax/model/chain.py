@@ -1,17 +1,15 @@
 """Nests the stages that a model and its options call for, and refuses what makes no sense."""
 
 import dataclasses
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from filterfm_jax.model.options import OPTIONS, Options
-from filterfm_jax.model.weights import Weights
+from filterfm_jax.model.weights import TUNED, Weights
 from filterfm_jax.stages.arbiter import Arbitrated
 from filterfm_jax.stages.bounds import Bounded
-from filterfm_jax.stages.core import Core
 from filterfm_jax.stages.fusion import Fused, filtered
 from filterfm_jax.stages.outliers import Believed
-from filterfm_jax.stages.protocol import Stage
+from filterfm_jax.stages.protocol import Innermost, Stage
 from filterfm_jax.stages.quaternions import Rotations
 from filterfm_jax.stages.warm_start import WarmStarted
 
@@ -31,6 +29,8 @@ REFUSED = {
     "paper": (*_TIMED, *(x for x in OPTIONS if x not in ("bounds", "health"))),
     "v1": ("inputs", "max_rate", "on_change", "bandwidth", "tones"),
     "v2": ("bandwidth", "tones"),
+    "v3": ("steadiness", "expect_outliers"),
+    "micro": ("inputs", "tones"),
     "adapted": ("angles", "quaternions", "same"),
     "fine-tuned": ("smooth", "assess"),
     "fitted": (
@@ -40,6 +40,8 @@ REFUSED = {
         "on_change",
         "bandwidth",
         "tones",
+        "steadiness",
+        "expect_outliers",
         "adapt",
         "finetune",
     ),
@@ -48,6 +50,8 @@ _SPOKEN = {
     "paper": "A model of the paper's preset does not support {}.",
     "v1": "This model does not support {}. The newest shipped weights do.",
     "v2": "This model does not support {}. The newest shipped weights do.",
+    "v3": "This model does not support {}. The newest shipped weights do.",
+    "micro": "The micro model does not support {}. The default model does.",
     "adapted": "An adapted model does not support {}.",
     "fine-tuned": "A fine-tuned model does not support {}.",
     "fitted": "A fitted model does not support {}.",
@@ -100,10 +104,11 @@ def filtering(
             smooth=direction < 0,
         )
     if "paper" in weights.kinds:
-        paper = importlib.import_module("filterfm_jax.model.paper")
-        return paper.Window(weights.config, weights.params, len(channels))
+        from filterfm_jax.model.paper import Window  # It loads JAX.
+
+        return Window(weights.config, weights.params, len(channels))  # type: ignore[arg-type]
     stage: Stage
-    stage = core = Core(weights.network, traits, options.inputs)
+    stage = core = weights.core.stage(traits, options.inputs)
     if "primer" in weights.params and direction > 0:
         stage = WarmStarted(
             dataclasses.replace(core, warm_start=weights.params["primer"]), len(channels)
@@ -127,7 +132,9 @@ def build(weights: Weights, options: Options, inner: Callable[..., Stage] = filt
         stage = Believed(stage)
     if options.same:
         traits = options.traits([channel for group in options.same for channel in group])
-        alone = Core(weights.network, traits, options.inputs, "sensors")
+        alone = weights.core.stage(
+            traits._replace(steadiness=0 * traits.steadiness), options.inputs, "sensors"
+        )
         stage = Fused(
             stage, alone, options.channels, options.same, options.angles, options.keep_outliers
         )
@@ -136,8 +143,10 @@ def build(weights: Weights, options: Options, inner: Callable[..., Stage] = filt
     if weights.is_tuned:
         from filterfm_jax.stages import adapter  # It loads JAX.
 
-        params = {name: x for name, x in weights.params.items() if name in adapter.PARAMS}
-        stage = adapter.Adapter(stage, weights.config, params)  # type: ignore[arg-type]
+        params = {name: x for name, x in weights.params.items() if name in TUNED}
+        stage = adapter.Adapter(
+            stage, adapter.AdapterConfig.of(weights.description.settings), params
+        )
     read = not (weights.is_tuned or (weights.physics and weights.physics.functions.observe))
     if options.bounds:
         stage = Bounded(stage, options.bounds, read)
@@ -156,8 +165,8 @@ def of(weights: Weights, options: Options) -> Stage:
     return stage
 
 
-def cores(stage: object) -> Iterator[Core]:
-    if isinstance(stage, Core):
+def cores(stage: object) -> Iterator[Innermost]:
+    if isinstance(stage, Innermost):
         yield stage
     for part in vars(stage).values():
         if dataclasses.is_dataclass(part) and isinstance(part, Stage):

@@ -32,8 +32,7 @@ def _block(weights: Weights, series: int, channels: int) -> tuple[int, int]:
     on_cpu = sys.modules["jax"].default_backend() == "cpu"
     most = max(_SIGNALS_PER_CALL * (1 if on_cpu else 128) // channels, 1)
     group = 1 << min(most.bit_length() - 1, (series - 1).bit_length())
-    patch = weights.description.settings.get("patch_length", 1)
-    return group, 12 * patch * max(_VALUES_PER_BLOCK // (group * channels * 12 * patch), 1)
+    return group, _CHUNK * max(_VALUES_PER_BLOCK // (group * channels * _CHUNK), 1)
 
 
 def run(

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, TypeVar, Unpack
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax import arrays, pytrees
+from filterfm_jax import pytrees
 from filterfm_jax.arrays import Duration
+from filterfm_jax.core.native.filter import IS_BUILT
 from filterfm_jax.estimate import Estimate
 from filterfm_jax.model import chain, checks, storage, stream
 from filterfm_jax.model.fleet import FleetState
+from filterfm_jax.model.live import Stream
 from filterfm_jax.model.options import Told
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.state import read_state, write_state
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.stages.protocol import Rows
 
 if TYPE_CHECKING:
     from jax.export import Exported
@@ -45,10 +46,6 @@ class Model(Weights):
         if not self.physics:
             raise AttributeError("Only a model from ffm.fit has standard errors.")
         return self.physics.errors
-
-    def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
-        """A copy, here or in a worker process, leaves the back ends behind."""
-        return Model, tuple(getattr(self, name) for name in _FIELDS)
 
     def filter(
         self,
@@ -204,6 +201,24 @@ class Model(Weights):
             self, chain.checked(self, channels, inputs, {"angles": angles, **told}), period
         )
 
+    def stream(
+        self,
+        num_channels: int | None = None,
+        period: Duration | None = None,
+        *,
+        state: StreamState | None = None,
+        **told: object,
+    ) -> Stream:
+        """A stream that steps in place: a new one, as in `init`, or one from a `state`."""
+        if state is None and num_channels is not None:
+            state = self.init(num_channels, period, **told)  # type: ignore[arg-type]
+        elif state is None or told or period is not None:
+            raise TypeError("stream takes either a number of channels and any options, or a state.")
+        weights = stream.owner(self, state)
+        if num_channels not in (None, state.num_channels):
+            raise ValueError(f"The state has {state.num_channels} channels, not {num_channels}.")
+        return Stream(weights, state)
+
     def step(
         self,
         state: StreamState,
@@ -227,18 +242,7 @@ class Model(Weights):
         inputs: npt.ArrayLike | None = None,
     ) -> tuple[StreamState, Estimate]:
         """`step` on each of `rows`, which is [T, M], at the speed of `filter`. `dt` may be [T]."""
-        weights, (y, shape) = stream.owner(self, state), arrays.as_batch(rows, "rows")
-        steps, channels, count = y.shape[1], state.num_channels, state.options.inputs
-        if len(shape) > 2 or y.shape[2] != channels:
-            raise ValueError(f"rows must have shape [T, {channels}], but has shape {shape}.")
-        known = checks.checked_inputs(inputs, 1, steps)
-        checks.row_of_inputs(known[0, 0], count)
-        checks.check_scale(y)
-        chain.check(weights, dt=dt, noise_std=noise_std)
-        hint = checks.noise_hint(noise_std, shape).reshape(y.shape)
-        block = Rows(y, checks.checked_intervals(dt, steps)[None], hint, known)
-        state, answer = stream.advance(weights, state, block)
-        return state, answer.mapped(lambda x: arrays.like_input(x, shape)).estimate()
+        return stream.block(stream.owner(self, state), state, rows, dt, noise_std, inputs)
 
     def predict(
         self, state: StreamState, ahead: Duration, *, inputs: npt.ArrayLike | None = None
@@ -288,7 +292,7 @@ def load(
     observe: Callable | None = None,
     params: object = None,
 ) -> Model:
-    """Loads the newest shipped weights, shipped weights by name ("v1"), or a model folder.
+    """Loads the newest shipped weights, shipped weights by name ("micro"), or a model folder.
 
     Calls on a CPU use the native core where it can run the model, unless `backend` is "jax". A
     fitted model needs its functions again and, if its `params` hold other containers than dicts,
@@ -311,6 +315,6 @@ def load(
         from filterfm_jax.model.paper import PaperModel as kind  # It loads JAX.
     model = kind(*given, jax_only=backend == "jax", is_default=source is None)
     if backend not in (None, model.backend):
-        cause = "was not compiled" if model.network.parameters else "cannot run this model"
+        cause = "cannot run this model" if IS_BUILT else "was not compiled"
         raise ValueError(f"The native core {cause}.")
     return model

@@ -14,9 +14,8 @@ import numpy as np
 import numpy.typing as npt
 
 from filterfm_jax.arrays import Numbers, as_floats, is_traced
-from filterfm_jax.constants import MOST_TONES
 from filterfm_jax.model.checks import LARGEST, SMALLEST
-from filterfm_jax.traits import Traits
+from filterfm_jax.traits import MOST_TONES, Traits
 
 Groups = tuple[tuple[int, ...], ...]
 Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers
@@ -30,6 +29,8 @@ class Told(TypedDict, total=False):
     quaternions: Iterable[Iterable[int]]
     same: Iterable[Iterable[int]]
     keep_outliers: bool
+    expect_outliers: bool
+    steadiness: float
     bounds: Bounds | None
     max_rate: npt.ArrayLike | None
     on_change: Iterable[int | np.generic]
@@ -110,7 +111,15 @@ def _frequencies(given: object, name: str, channels: int) -> tuple[float, ...]:
     return tuple(sorted(set(found.tolist())))
 
 
+def _share(given: object, name: str, channels: int) -> float:
+    found = as_floats(given, name)
+    if found.shape != () or not 0 <= found <= 1:
+        raise ValueError(f"{name} must be one number from 0 to 1, but is {given!r}.")
+    return float(found)
+
+
 KINDS = {
+    "share": _share,
     "switch": lambda given, name, channels: bool(given),
     "channels": _channels,
     "groups": _groups,
@@ -135,6 +144,8 @@ class Options:
     quaternions: Groups = _option((), "groups", "four columns of one rotation")
     same: Groups = _option((), "groups", "sensors of one quantity, to be fused")
     keep_outliers: bool = _option(False, "switch", "believe every reading")
+    expect_outliers: bool = _option(False, "switch", "doubt jumps from the first row on")
+    steadiness: float = _option(0.0, "share", "from 0 to 1: trade lag for a calmer estimate")
     bounds: tuple[tuple[float, ...], ...] = _option(
         (), "bounds", "the least and the most that a column can be"
     )
@@ -166,6 +177,8 @@ class Options:
         return cls(channels, inputs, **found)
 
     def __post_init__(self) -> None:
+        if self.keep_outliers and self.expect_outliers:
+            raise ValueError("keep_outliers and expect_outliers contradict each other.")
         rotating, fused = ({n for group in x for n in group} for x in (self.quaternions, self.same))
         if rotating & {*self.angles}:
             raise ValueError("quaternions must list groups of channels that are not angles.")
@@ -188,11 +201,13 @@ class Options:
         wraps, on_change = (np.isin(channels, x) for x in (self.angles, self.on_change))
         tones = np.pad(np.array(self.tones, np.float32), (0, MOST_TONES - len(self.tones)))
         return Traits(
-            wraps,
-            limits(self.max_rate, np.nan),
-            on_change,
-            limits(self.bandwidth, 0),
-            np.tile(tones, (len(wraps), 1)),
+            wraps=wraps,
+            max_rate=limits(self.max_rate, np.nan),
+            on_change=on_change,
+            outliers=np.float32(np.where(on_change | self.keep_outliers, -1, self.expect_outliers)),  # type: ignore[arg-type]
+            bandwidth=limits(self.bandwidth, 0),
+            steadiness=np.full(len(wraps), self.steadiness, np.float32),
+            tones=np.tile(tones, (len(wraps), 1)),
         )
 
 

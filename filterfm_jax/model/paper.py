@@ -25,9 +25,6 @@ class PaperModel(Model):
         assert isinstance(config, PaperConfig)
         return config
 
-    def __reduce__(self) -> tuple[type[Model], tuple[object, ...]]:
-        return PaperModel, super().__reduce__()[1]
-
     def filter(  # type: ignore[override]
         self,
         y: npt.ArrayLike,

@@ -8,28 +8,29 @@ from pathlib import Path
 
 from filterfm_jax.atomic import staged
 from filterfm_jax.legacy import v1
+from filterfm_jax.model import configs
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.store import formats
-from filterfm_jax.store.description import Description, ModelConfig
+from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import digest, flattened, nested, read_arrays, write_arrays
 
-SHIPPED = ("v1", "v2", "v3")
-"""The weights inside the package, oldest first. A name is never removed or reused."""
+DEFAULTS = ("v1", "v2", "v3", "v4")
+"""The default weights of each release, oldest first. A name is never removed or reused."""
+SHIPPED = (*DEFAULTS, "micro")
 PAPERS = ("paper", "paper-oracle")
 """The paper's model. A user's own model folder of such a name comes first."""
 
 
-def fingerprint(config: "Description | ModelConfig", params: dict) -> str:
+def fingerprint(config: object, params: dict) -> str:
     return digest(flattened(params), Description.of(config).settings)
 
 
-_MIGRATIONS = (v1.model_of_format_2,)
+# Format 3 brought the settings of `v4`, and changed nothing in the earlier ones.
+_MIGRATIONS = (v1.model_of_format_2, dict)
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 
-def write_model(
-    folder: str | os.PathLike[str], config: "Description | ModelConfig", params: dict
-) -> None:
+def write_model(folder: str | os.PathLike[str], config: object, params: dict) -> None:
     folder, described = Path(folder), Description.of(config)
     record = {
         "format_version": FORMAT_VERSION,
@@ -54,7 +55,7 @@ def write_model(
 
 def read_model(source: str | os.PathLike[str] | None) -> Weights:
     """Opens shipped weights by name (None is the newest), or a model folder."""
-    source = SHIPPED[-1] if source is None else source
+    source = DEFAULTS[-1] if source is None else source
     folder = Path(__file__).parent / "weights" / source if source in SHIPPED else Path(source)
     if source in PAPERS and not (folder / "config.json").is_file():
         folder = Path(__file__).parents[1] / "paper" / "weights" / source
@@ -74,7 +75,7 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
         params = nested(arrays)
         # The core checks the settings that it takes. A config checks any, and fills in the rest.
         if described.preset != "fitted" and Weights(params, described, "").backend != "native":
-            described = Description.of(described.config)
+            described = configs.checked(described)
     except (
         json.JSONDecodeError,
         UnicodeError,
@@ -95,4 +96,4 @@ _shipped = functools.cache(read_model)
 def lineage(weights: Weights) -> Iterator[Weights]:
     """These weights and, if they are the default, the earlier ones whose streams they carry on."""
     yield weights
-    yield from map(_shipped, reversed(SHIPPED[:-1] if weights.is_default else ()))
+    yield from map(_shipped, reversed(DEFAULTS[:-1] if weights.is_default else ()))

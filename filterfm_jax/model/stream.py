@@ -7,11 +7,10 @@ from jaxtyping import Float
 
 from filterfm_jax import arrays, pytrees
 from filterfm_jax.arrays import Numbers
+from filterfm_jax.estimate import Estimate
 from filterfm_jax.model import chain, checks, storage
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.native.core import Buffer
-from filterfm_jax.stages.core import vectors
 from filterfm_jax.stages.protocol import Answer, Rows, Start, State
 
 _NO_INPUTS = np.zeros((1, 1, 0))
@@ -29,17 +28,8 @@ class StreamState:
     def num_channels(self) -> int:
         return self.options.channels
 
-    def __reduce__(self) -> tuple[type["StreamState"], tuple[object, ...]]:
-        parts = {k: x.raw()[None] if isinstance(x, Buffer) else x for k, x in self.parts.items()}
-        return StreamState, (parts, self.options, self.weights)
 
-
-pytrees.register(
-    StreamState,
-    ["parts"],
-    ["options", "weights"],
-    lambda state, _: {k: vectors(x) for k, x in state.parts.items()},
-)
+pytrees.register(StreamState, ["parts"], ["options", "weights"])
 
 
 def owner(weights: Weights, state: object) -> Weights:
@@ -92,6 +82,29 @@ def step(
     )
     state, answer = advance(weights, state, rows)
     return state, Answer._make([None if x is None else x[0, 0] for x in answer])
+
+
+def block(
+    weights: Weights,
+    state: StreamState,
+    rows: object,
+    dt: object,
+    noise_std: object,
+    inputs: object,
+) -> tuple[StreamState, Estimate]:
+    """Checks several rows, and takes them in."""
+    y, shape = arrays.as_batch(rows, "rows")
+    steps, channels = y.shape[1], state.num_channels
+    if len(shape) > 2 or y.shape[2] != channels:
+        raise ValueError(f"rows must have shape [T, {channels}], but has shape {shape}.")
+    known = checks.checked_inputs(inputs, 1, steps)
+    checks.row_of_inputs(known[0, 0], state.options.inputs)
+    checks.check_scale(y)
+    chain.check(weights, dt=dt, noise_std=noise_std)
+    hint = checks.noise_hint(noise_std, shape).reshape(y.shape)
+    checked = Rows(y, checks.checked_intervals(dt, steps)[None], hint, known)
+    state, answer = advance(weights, state, checked)
+    return state, answer.mapped(lambda x: arrays.like_input(x, shape)).estimate()
 
 
 def predict(weights: Weights, state: StreamState, ahead: object, inputs: object = None) -> Answer:

@@ -5,8 +5,10 @@ import functools
 import json
 from typing import TYPE_CHECKING
 
-from filterfm_jax.stages.core import Network
-from filterfm_jax.store.description import Description, ModelConfig
+from filterfm_jax.legacy import v1
+from filterfm_jax.model.configs import LEARNED, config_of
+from filterfm_jax.stages.core import Pretrained
+from filterfm_jax.store.description import Description
 
 if TYPE_CHECKING:
     from filterfm_jax.stages.physics import Physics
@@ -14,9 +16,7 @@ else:
     Physics = object
 
 ADAPTED = ("primer", "correction")  # The stored names of the warm start and the equations.
-_NETWORK = ("local", "patch", "decoder", "postfilter")
-_LEARNED = ("num_channels", "num_inputs", "num_states", "channel_names", "input_names")
-_LEARNED += ("state_names", "period", "adapter_width", "drift_span")  # type: ignore[assignment]
+TUNED = ("adapter", "scaling", "fallback", "taught")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +40,7 @@ class Weights:
     def __init__(
         self,
         params: dict,
-        description: "Description | ModelConfig",
+        description: object,
         fingerprint: str,
         jax_only: bool = False,
         is_default: bool = False,
@@ -51,11 +51,15 @@ class Weights:
 
     def __reduce__(self) -> tuple[type["Weights"], tuple[object, ...]]:
         """Without what earlier calls have cached, which would bring JAX to a cluster's workers."""
-        return Weights, tuple(getattr(self, x.name) for x in dataclasses.fields(self))
+        return type(self), tuple(getattr(self, x.name) for x in dataclasses.fields(self))
+
+    @functools.cached_property
+    def _config(self) -> object:
+        return config_of(self.description)
 
     @property
-    def config(self) -> ModelConfig:
-        return self.description.config
+    def config(self) -> object:
+        return self._config
 
     @property
     def is_tuned(self) -> bool:
@@ -70,10 +74,10 @@ class Weights:
         found = {
             "fine-tuned": self.is_tuned,
             "adapted": any(name in self.params for name in ADAPTED),
-            "v1": settings["revision"] == 1,
-            "v2": not settings.get("postfilter"),
+            "micro": not settings.get("tones", True),
         }
-        return [kind for kind, holds in found.items() if holds]
+        older = v1.kinds(settings) if self.description.is_legacy else []
+        return [kind for kind, holds in found.items() if holds] + older
 
     def without(self, *names: str) -> "Weights":
         """Less those parameters, and the settings of the same names."""
@@ -84,28 +88,28 @@ class Weights:
         )
 
     @functools.cached_property
-    def unrefined(self) -> "Weights":
-        """With no post-filter."""
-        return self.without("postfilter") if "postfilter" in self.params else self
-
-    @functools.cached_property
     def pretrained(self) -> "Weights":
         """The weights that any adapting and fine-tuning began with."""
         if self.description.preset not in ("adapted", "tuned"):
             return self
-        params = {k: x for k, x in self.params.items() if k in _NETWORK}
-        settings = {k: x for k, x in self.description.settings.items() if k not in _LEARNED}
+        params = {k: x for k, x in self.params.items() if k not in ADAPTED + TUNED}
+        settings = {k: x for k, x in self.description.settings.items() if k not in LEARNED}
         return Weights(params, Description("streaming", json.dumps(settings)), "", self.jax_only)
 
     @functools.cached_property
-    def network(self) -> Network:
-        return Network(self.pretrained.params, self.pretrained.description, self.jax_only)
+    def core(self) -> Pretrained:
+        base = self.pretrained
+        if not base.description.is_legacy:
+            return Pretrained(base.params, base.description, self.jax_only)
+        from filterfm_jax.legacy import stage  # It loads JAX.
+
+        return stage.Pretrained(base.params, base.description)  # type: ignore[return-value]
 
     @functools.cached_property
     def backend(self) -> str:
         """What runs the pretrained filter on a CPU: "native" or "jax"."""
         streaming = self.pretrained.description.preset == "streaming"
-        return "native" if streaming and not self.jax_only and self.network.fits_native else "jax"
+        return "native" if streaming and self.core.in_c else "jax"
 
     @functools.cached_property
     def chains(self) -> dict:

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.learned_equations import Channels, Equations
 from filterfm_jax.precision import default_settings

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from filterfm_jax.arrays import Numbers, namespace, with_columns
-from filterfm_jax.constants import BAND_DEVIATIONS, MOST_COUNTED
+from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages import recursions
 from filterfm_jax.stages.protocol import PER_CHANNEL, Answer, Rows, Stage, Start, State
 
@@ -24,6 +24,7 @@ _LEAST_ROWS = 30  # Before that, no sensor is suspected.
 _APART, _TOGETHER = 8.0, 3.0  # In deviations: where a sensor is dropped, and where it is back.
 _LEASH = 4.0  # In the surest sensor's deviations.
 _SHOCK_KEPT = 0.8
+_OLDEST = 1e4  # In rows. A count up to it is exact in float32.
 _DOUBTED = 1e-6  # The weight left to a rejected reading, which counts only if it is alone.
 
 
@@ -154,7 +155,7 @@ class Fused:
             xp.maximum(state.shock[:, None], xp.maximum.accumulate(surprise / fading, axis=1))
             * fading
         )
-        age = xp.minimum(count - recursions.latest(-state.age, read, count * ones), MOST_COUNTED)
+        age = xp.minimum(count - recursions.latest(-state.age, read, count * ones), _OLDEST)
         culprit = xp.where(shock[..., first] > 2 * shock, -1, 1)  # In doubt, the reference stands.
         witnessed = xp.where(culprit < 0, read, read[..., first])
         moving = stuck + stuck[..., first] == 0  # One that is stuck must not frame the other.

@@ -1,5 +1,6 @@
 """What goes into a stage, what comes out, and the two calls between."""
 
+import abc
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -7,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.constants import BAND_DEVIATIONS
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate
+from filterfm_jax.store.tensors import Arrays
 
 State = dict
 """The arrays of a whole chain, by name, each with the series as its first axis."""
@@ -116,3 +117,24 @@ class Stage(Protocol):
 
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:
         """Takes a block of rows. Entries of `state` that are not its own pass through."""
+
+
+class Innermost(abc.ABC):
+    """A stage that runs pretrained weights. Its one entry in a state, `name`, is opaque."""
+
+    name: str
+
+    @abc.abstractmethod
+    def named(self, memory: object) -> Arrays:
+        """One stream's entry, as the arrays that are stored."""
+
+    @abc.abstractmethod
+    def restored(self, parts: Arrays) -> object: ...
+
+    @abc.abstractmethod
+    def rehearsed(self, rows: Rows) -> np.ndarray:
+        """A warm start: the state after those rows of one series, made ready for a new stream."""
+
+    def owned(self, memory: object) -> object:
+        """The entry in a form that may be moved on in place."""
+        return memory

@@ -99,8 +99,8 @@ def test_dask_outlives_a_killed_worker_and_loads_no_jax(model, expected, tmp_pat
         assert list(computed.dtypes) == list(found.dtypes)
         assert_same(computed, expected)
         client.wait_for_workers(2, 60)
-        loaded = client.run(lambda: {"jax", "filterfm_jax.native._core"} & set(sys.modules))
-        assert set.union(*loaded.values()) == {"filterfm_jax.native._core"}
+        loaded = client.run(lambda: {"jax", "filterfm_jax.core.native._core"} & set(sys.modules))
+        assert set.union(*loaded.values()) == {"filterfm_jax.core.native._core"}
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java, which is not installed.")

@@ -11,10 +11,10 @@ import time
 import jax
 import numpy as np
 import pytest
+from filterfm_jax.native.core import Core
 
 import filterfm_jax as ffm
-from filterfm_jax.native.core import Core
-from filterfm_jax.predictors import period
+from filterfm_jax.legacy.predictors import period
 from filterfm_jax.stages.protocol import CORE_FIELDS
 from filterfm_jax.store.tensors import read_arrays, write_arrays
 from filterfm_jax.systems import plants, signals, streams

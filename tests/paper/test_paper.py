@@ -6,8 +6,8 @@ import numpy as np
 import optax
 import pytest
 
-from filterfm_jax.network.attention import WindowedBlock
-from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.legacy.network.attention import WindowedBlock
+from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.paper import network as paper
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.paper.losses import orthogonality_penalty, pinball, smooth_l1

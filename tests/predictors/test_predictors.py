@@ -16,15 +16,15 @@ from scipy import integrate, signal
 import filterfm_jax as ffm
 from filterfm_jax.contract import scan_steps
 from filterfm_jax.filters.polynomial import fitted_trend
-from filterfm_jax.network.config import StreamingConfig
-from filterfm_jax.network.streaming.estimator import StreamingEstimator
-from filterfm_jax.predictors.autoregression import Autoregression
-from filterfm_jax.predictors.config import FrontEndConfig
-from filterfm_jax.predictors.cross_channel_regression import CrossChannelRegression
-from filterfm_jax.predictors.learned_dynamics import LearnedDynamics
-from filterfm_jax.predictors.nearest_neighbours import NearestNeighbours
-from filterfm_jax.predictors.protocol import Context, Reading, Sizes
-from filterfm_jax.predictors.trend_filters import TrendFilters
+from filterfm_jax.legacy.network.config import StreamingConfig
+from filterfm_jax.legacy.network.streaming.estimator import StreamingEstimator
+from filterfm_jax.legacy.predictors.autoregression import Autoregression
+from filterfm_jax.legacy.predictors.config import FrontEndConfig
+from filterfm_jax.legacy.predictors.cross_channel_regression import CrossChannelRegression
+from filterfm_jax.legacy.predictors.learned_dynamics import LearnedDynamics
+from filterfm_jax.legacy.predictors.nearest_neighbours import NearestNeighbours
+from filterfm_jax.legacy.predictors.protocol import Context, Reading, Sizes
+from filterfm_jax.legacy.predictors.trend_filters import TrendFilters
 
 
 def run(predictor, y, dt=None, **known):

@@ -9,13 +9,13 @@ import pytest
 from scipy import integrate, signal
 
 from configs import pretrain
-from filterfm_jax.network.streaming.estimator import StreamingEstimator
-from filterfm_jax.predictors import least_squares
-from filterfm_jax.predictors.centring import Sample
-from filterfm_jax.predictors.lagged_regression import LaggedRegression
-from filterfm_jax.predictors.learned_plant import LearnedPlant
-from filterfm_jax.predictors.long_memory import LongMemory
-from filterfm_jax.predictors.trend_filters import TrendFilters
+from filterfm_jax.legacy.network.streaming.estimator import StreamingEstimator
+from filterfm_jax.legacy.predictors import least_squares
+from filterfm_jax.legacy.predictors.centring import Sample
+from filterfm_jax.legacy.predictors.lagged_regression import LaggedRegression
+from filterfm_jax.legacy.predictors.learned_plant import LearnedPlant
+from filterfm_jax.legacy.predictors.long_memory import LongMemory
+from filterfm_jax.legacy.predictors.trend_filters import TrendFilters
 
 RNG = np.random.default_rng
 

@@ -12,14 +12,14 @@ from pathlib import Path
 import calls
 import jax
 import numpy as np
+from filterfm_jax.network import paper
+from filterfm_jax.network.config import PaperConfig, StreamingConfig
 from filterfm_jax.network.stream import Stream
 
 import filterfm_jax as ffm
 from configs import pretrain, studies
 from experiments.studies.learned import training_config
 from experiments.studies.ledger import Ledger
-from filterfm_jax.network import paper
-from filterfm_jax.network.config import PaperConfig, StreamingConfig
 from filterfm_jax.research.baselines.config import TABLE_2
 from filterfm_jax.research.training import loop, plan
 

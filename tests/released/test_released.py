@@ -19,7 +19,7 @@ import filterfm_jax as ffm
 from configs import stored, studies
 from experiments.studies.learned import training_config
 from experiments.studies.ledger import Ledger
-from filterfm_jax.predictors.outlier_gate import OutlierGate
+from filterfm_jax.legacy.predictors.outlier_gate import OutlierGate
 from filterfm_jax.research.baselines.config import TABLE_2
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig

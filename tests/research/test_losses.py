@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from filterfm_jax.network.losses import streaming_terms
-from filterfm_jax.network.streaming.output import Output
+from filterfm_jax.legacy.network.losses import streaming_terms
+from filterfm_jax.legacy.network.streaming.output import Output
 
 ONES = jnp.ones((8, 1))
 

@@ -10,10 +10,10 @@ import pytest
 import filterfm_jax as ffm
 from configs import main, pretrain
 from experiments.timing.flops import matmul_flops
-from filterfm_jax.network.config import settings_of
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.step import Trainer, make_optimizer
+from filterfm_jax.settings import settings_of
 
 
 @pytest.mark.parametrize(

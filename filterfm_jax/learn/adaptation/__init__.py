@@ -16,13 +16,13 @@ import numpy.typing as npt
 from jaxtyping import Bool
 
 from filterfm_jax.evaluation.diagnostics import is_coloured
-from filterfm_jax.learn.adaptation import likelihood, records
+from filterfm_jax.learn.adaptation import likelihood, records, whitening
 from filterfm_jax.learn.adaptation.draft import draft
 from filterfm_jax.learn.adaptation.validation import Trial
 from filterfm_jax.learn.adaptation.warm_start import warm_start
 from filterfm_jax.learn.finetuning.examples import column_names
 from filterfm_jax.learn.finetuning.start import split
-from filterfm_jax.model import chain, storage
+from filterfm_jax.model import chain, configs, driver, storage
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.recording import Recording
@@ -87,9 +87,8 @@ def adapt_recordings(
         own = onto.description.settings
         whole = settings | own | {"num_inputs": count, "input_names": list(input_names)}
         whole |= {"period": own.get("period", 0) or period}
-        described = Description.of(
-            Description("tuned" if onto.is_tuned else "adapted", json.dumps(whole)).config
-        )
+        preset = "tuned" if onto.is_tuned else "adapted"
+        described = configs.checked(Description(preset, json.dumps(whole)))
         if "correction" in additions:
             timed = additions["correction"] | {"period": np.asarray(period, np.float32)}
             additions = additions | {"correction": timed}
@@ -98,7 +97,7 @@ def adapt_recordings(
 
     if model.is_tuned:
         chain.checked(model.without(*ADAPTED, "num_inputs"), channels, count, {})
-    smoothed, trial = _smoothed(base.unrefined, runs), Trial.of(record.held_out, base)
+    smoothed, trial = _smoothed(base, runs), Trial.of(record.held_out, base)
     best = plain = _Candidate({}, trial.first, ())
     additions = {"primer": warm_start(base, record.training, smoothed[:taught], rng)}
     if trial.error(answer := trial.run(built(additions, 1))) < trial.error(best.answer):
@@ -174,10 +173,10 @@ def _smoothed(base: Weights, runs: list[Rows]) -> list[Answer]:
 def _whitened(base: Weights, runs: list[Rows]) -> list[Rows]:
     """Coloured noise would be learned as signal."""
     channels = runs[0].y.shape[1]
-    if base.unrefined is base:
-        return runs
-    smoother = Smoother(base, Options(channels, runs[0].inputs.shape[1]), range(channels))
-    added = [smoother.whitened(rows.at(None), np.ones(1))[1][0] for rows in runs]
+    stage, added = chain.of(base, Options(channels, runs[0].inputs.shape[1])), []
+    for rows in (x.at(None) for x in runs):
+        found = driver.run(base, stage, rows, np.ones(1), whole=True)
+        added.append(whitening.changes(np.asarray(rows.y), found)[0])
     coloured = np.mean([x.any(0) for x in added], axis=0) > 0.5
     return [x._replace(y=x.y + coloured * more) for x, more in zip(runs, added, strict=True)]
 

@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.stages.core import Core
-from filterfm_jax.stages.protocol import Answer, Rows, Start
+from filterfm_jax.stages.protocol import Answer, Rows
 from filterfm_jax.traits import Traits
 
 _ROWS = 8192  # Twice what the long memory holds.
@@ -20,7 +19,7 @@ _RESIDUAL = 0.8  # The smoothed record has kept a part of the noise.
 def warm_start(
     base: Weights, runs: list[Rows], smoothed: list[Answer], rng: np.random.Generator
 ) -> Float[np.ndarray, "size"]:
-    """The packed state, less its clock and its watch, after the latest rows and a long silence."""
+    """The state of a stream after the latest rows and a long silence."""
     parts = []
     for rows, found in zip(runs, smoothed, strict=True):
         signs = rng.choice([-_RESIDUAL, _RESIDUAL], rows.y.shape)
@@ -28,15 +27,5 @@ def warm_start(
         silence = Rows._make(np.full_like(x[:1], np.nan) for x in rows)
         parts.append(silence._replace(dt=np.full(1, _SILENCE)))
     joined = Rows._make(np.concatenate(x) for x in zip(*parts, strict=True))
-    # Streams then start at a patch's first row.
-    patch = base.description.settings["patch_length"]
-    count = min(len(joined.y), _ROWS) // patch * patch
-    rows = Rows._make(x[None, -count:] for x in joined)
-    core = Core(base.network, Traits.plain(rows.y.shape[2]), rows.inputs.shape[2])
-    named = core.named(core.advance(core.init(Start(np.ones(1))), rows)[0][core.name])
-    if rows.inputs.size:  # Or a stream's first input would count as a step, which nothing follows.
-        named["carry/front_end/inputs/last"] = np.nan * named["carry/front_end/inputs/last"]
-    kept = [
-        x.ravel() for name, x in named.items() if not name.startswith(("clock/", "carry/watch/"))
-    ]
-    return np.concatenate(kept, dtype=np.float32)
+    rows = Rows._make(x[None, -_ROWS:] for x in joined)
+    return base.core.stage(Traits.plain(rows.y.shape[2]), rows.inputs.shape[2]).rehearsed(rows)

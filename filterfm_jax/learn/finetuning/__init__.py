@@ -1,6 +1,5 @@
 """Teaches a model states that differ from its sensors, in number and in units."""
 
-import dataclasses
 import json
 import sys
 
@@ -13,15 +12,15 @@ from filterfm_jax.learn.finetuning import examples as tuning_data
 from filterfm_jax.learn.finetuning import start as tuning_start
 from filterfm_jax.learn.finetuning.descent import Fit, Lesson
 from filterfm_jax.learn.finetuning.examples import Examples, column_names
-from filterfm_jax.model import chain, checks, storage
+from filterfm_jax.model import chain, checks, configs, storage
 from filterfm_jax.model.model import Model
-from filterfm_jax.model.weights import Weights
-from filterfm_jax.network.config import StreamingConfig, TunedConfig
-from filterfm_jax.network.streaming.adapter import adapter_for
-from filterfm_jax.network.streaming.fallback import fallback_of, taught_of
+from filterfm_jax.model.weights import TUNED, Weights
 from filterfm_jax.precision import default_settings
 from filterfm_jax.progress import progress_bar
-from filterfm_jax.stages.adapter import PARAMS
+from filterfm_jax.settings import to_dict
+from filterfm_jax.stages.adapter.config import AdapterConfig
+from filterfm_jax.stages.adapter.fallback import fallback_of, taught_of
+from filterfm_jax.stages.adapter.network import Adapter
 from filterfm_jax.store.description import Description
 
 _DRIFT_SPAN = 32.0
@@ -79,10 +78,8 @@ def finetune_named(
     if steps is not None:
         checks.checked_count(steps, "steps", 10**7)
     examples = tuning_data.checked(observations, states, times, inputs)
-    settings = {f.name: getattr(model.config, f.name) for f in dataclasses.fields(StreamingConfig)}
     own = model.description.settings if "adapted" in model.kinds else {}
-    config = TunedConfig(
-        **settings,
+    config = AdapterConfig(
         num_channels=examples.readings.shape[2],
         num_states=examples.states.shape[2],
         channel_names=channel_names,
@@ -92,7 +89,9 @@ def finetune_named(
         input_names=column_names(inputs) or tuple(own.get("input_names", ())),
         drift_span=_DRIFT_SPAN,
     )
-    frozen = model.without(*PARAMS).params
+    settings = to_dict(config) | model.pretrained.description.settings
+    described = configs.checked(Description("tuned", json.dumps(settings)))
+    config, frozen = AdapterConfig.of(settings), model.without(*TUNED).params
     kept = {
         k: x
         for k, x in own.items()
@@ -116,7 +115,7 @@ def finetune_named(
             **_fallback(fit, adapter),
         }
         params = {**frozen, **jax.device_put(added)}
-    tuned = Model(params, config, storage.fingerprint(config, params), model.jax_only)
+    tuned = Model(params, described, storage.fingerprint(described, params), model.jax_only)
 
     before, after = (_held_out_error(each, examples) for each in (model, tuned))
     if before is None:
@@ -130,7 +129,7 @@ def finetune_named(
     return tuned if better else model
 
 
-def _prepare(base: Weights, config: TunedConfig, examples: Examples, seed: int) -> Fit:
+def _prepare(base: Weights, config: AdapterConfig, examples: Examples, seed: int) -> Fit:
     y, clock, held_out = examples.readings, examples.clock, examples.held_out
     centre = tuning_start.centre_and_spread(y[~held_out])[0]
     state_centre = tuning_start.centre_and_spread(examples.states[~held_out])[0]
@@ -153,7 +152,7 @@ def _prepare(base: Weights, config: TunedConfig, examples: Examples, seed: int) 
     }
     checked = Lesson(evidence, np.where(held_out[..., None], x, np.nan), rates)
     return Fit(
-        adapter_for(config),
+        Adapter(config),
         jax.tree.map(lambda part: part.astype(np.float32), scaling),
         training=Lesson(evidence, seen, rates),
         gappy=Lesson(with_gaps, seen[some], rates[some]),
@@ -183,11 +182,11 @@ def _fallback(fit: Fit, adapter: Params) -> Params:
 def _held_out_error(model: Model, examples: Examples) -> float | None:
     """None if the model does not map these channels to this many states."""
     sizes = examples.readings.shape[2], examples.states.shape[2]
-    config, series = model.config, examples.held_out.any(1)
-    own = (config.num_channels, config.num_states) if isinstance(config, TunedConfig) else None
+    settings, series = model.description.settings, examples.held_out.any(1)
+    own = (settings["num_channels"], settings["num_states"]) if model.is_tuned else None
     if sizes != (own or (sizes[0], sizes[0])):
         return None
-    if model.description.settings.get("num_inputs", 0) != examples.inputs.shape[2] and own:
+    if settings.get("num_inputs", 0) != examples.inputs.shape[2] and own:
         return None
     value = examples.recording(model, examples.readings, np.asarray(series)).filtered().value
     return _error(np.asarray(value)[examples.held_out[series]], examples)

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from filterfm_jax.arrays import Numbers
 from filterfm_jax.contract import Params
-from filterfm_jax.network.losses import masked_mean, pinball, smooth_l1
-from filterfm_jax.network.streaming.adapter import Adapter, Calibration, Evidence
+from filterfm_jax.paper.losses import masked_mean, pinball, smooth_l1
+from filterfm_jax.stages.adapter.network import Adapter, Calibration, Evidence
 
 _WINDOW = 256
 _WARM_UP = 16
@@ -64,7 +64,7 @@ class Fit:
 
     def _hidden(self, series: int) -> Array:
         config = self.adapter.config
-        return jnp.zeros((series * config.num_states, config.width), jnp.float32)
+        return jnp.zeros((series * config.num_states, config.adapter_width), jnp.float32)
 
     def _apply(self, params: Params, evidence: Evidence, hidden: Array) -> PyTree:
         by_step = jax.tree.map(lambda x: x.swapaxes(0, 1), evidence)

@@ -12,8 +12,8 @@ from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import checks
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.network.streaming.adapter import Evidence
 from filterfm_jax.stages import adapter
+from filterfm_jax.stages.adapter.network import Evidence
 
 MAX_COLUMNS = 1000
 MAX_VALUES = 50_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.network.streaming.adapter import Evidence, straightened
+from filterfm_jax.stages.adapter.network import Evidence, straightened
 
 Columns = Float[np.ndarray, "_"]
 Table = Float[np.ndarray, "_ _"]

@@ -1,33 +1,35 @@
-"""Smoothing, which uses later rows too. It runs on the host, above either back end."""
+"""Smoothing, which uses later rows too. It runs on the host, above either back end.
+
+The filter runs both ways, and the passes are weighed by their bands. Where the noise is white, the
+result is then refined with the statistics of the whole record.
+"""
 
 import dataclasses
 import operator
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax.constants import ODD_START, PERIOD_TOLERANCE
-from filterfm_jax.intervals import far, rhythm
+from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import chain, driver
 from filterfm_jax.model.options import Options
-from filterfm_jax.model.smoothing import band_limit, limits, passes, refinement, whitening
+from filterfm_jax.model.smoothing import band_limit, gaps, passes, refinement, screening
 from filterfm_jax.model.smoothing.derivatives import rate_reach
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import Answer, Rows, Start, State
 
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
+_WHITE = (1.25, 1.7)  # The noise's correlation times, in readings, that are white; and not at all.
+_LOPSIDED = (0.55, 0.8)  # The narrower pass's band over the wider one's, likewise.
 
 
-def _signal(answer: Answer, at: tuple, order: int = 1) -> Answer:
-    return answer.mapped(lambda x: x[at][::order])
+def _channel(answer: Answer, channel: int) -> Answer:
+    return answer.mapped(operator.itemgetter((slice(None), channel)))
 
 
-def _backwards(rows: Rows) -> Rows:
-    """The interval before a row is now the one after."""
-    turned = rows.at(slice(None), slice(None, None, -1))
-    return turned._replace(dt=np.roll(turned.dt, 1, axis=1))
+def _usual(x: object) -> np.ndarray:
+    return np.median(np.nan_to_num(np.asarray(x)), axis=0)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,101 +50,97 @@ class Smoother:
         if self.weights.physics:
             stage = chain.filtering(self.weights, self.options, self.channels, -1)
             return state, stage.advance(stage.init(Start(period)), rows)[1]
-        added = noise_time = noise = None
-        if self.weights.unrefined is not self.weights:
-            rows, added, found = self.whitened(rows, period)
-            noise, noise_time = found.noise, found.noise_time
-        answer = self._joined(rows, period, added)
-        if added is not None and noise is not None:
-            coloured = added.any(1, keepdims=True)
-            usual = np.nanmedian(
-                np.where(coloured, noise, 0)[:, noise.shape[1] // 3 :], 1, keepdims=True
-            )
-            answer = answer._replace(
-                noise=np.where(coloured, usual, answer.noise), noise_time=noise_time
-            )
-        return state, answer
+        found = [self._smoothed(rows.at(n), float(x)) for n, x in enumerate(period)]
+        return state, found[0].mapped(lambda *x: np.stack(x), *found[1:])
 
-    def _run(
-        self, weights: Weights, options: Options, rows: Rows, period: np.ndarray, direction: int = 1
-    ) -> Answer:
-        stage = chain.filtering(weights, options, self.channels, direction)
-        bar = self.progress if weights is self.weights.unrefined else None
-        return driver.run(weights, stage, rows, period, True, bar)
+    def _pass(self, options: Options, rows: Rows, period: float, direction: int) -> Answer:
+        """Of one series, given and returned in forward order."""
+        rows = rows.at(None, slice(None, None, direction))
+        if direction < 0:  # The interval before a row is now the one after.
+            rows = rows._replace(dt=np.roll(rows.dt, 1, axis=1))
+        stage = chain.filtering(self.weights, options, self.channels, direction)
+        found = driver.run(self.weights, stage, rows, np.array([period]), True, self.progress)
+        return found.mapped(lambda x: x[0, ::direction])
 
-    def whitened(self, rows: Rows, period: np.ndarray) -> tuple[Rows, np.ndarray, Answer]:
-        """The rows less their tones, what would make their noise white, and the evidence."""
-        options, weights = dataclasses.replace(self.options, bandwidth=()), self.weights.pretrained
-        found = self._run(weights, options, rows, period)
-        if options.tones:
-            back = self._run(weights, options, _backwards(rows), period).tones[:, ::-1]  # type: ignore[index]
-            before = np.isfinite(rows.y).cumsum(1)
-            ahead, behind = (
-                np.minimum(x / _TONE_ROWS, 1) ** 4 + 1e-12
-                for x in (before, before[:, -1:] - before)
-            )
-            rows = rows._replace(
-                y=rows.y - (ahead * found.tones + behind * back) / (ahead + behind)
-            )
-        traits = options.traits(self.channels)
-        added = whitening.changes(np.asarray(rows.y), found, np.asarray(traits.wraps))
-        return rows, added * ~np.asarray(traits.on_change), found
-
-    def _joined(
-        self, rows: Rows, period: Float[np.ndarray, "series"], added: np.ndarray | None
-    ) -> Answer:
-        weights, revision = self.weights.unrefined, self.weights.description.settings["revision"]
-        options = dataclasses.replace(self.options, bandwidth=(), tones=())
-        traits, (y, dt, hint, inputs) = self.options.traits(self.channels), map(np.asarray, rows)
-        if added is not None and added.any():
-            y, hint = y + added, np.where(added.any(1, keepdims=True), np.nan, hint)
-        correction = weights.params.get("correction")
-        explained = np.asarray(correction["share"]) if correction else 0.0  # They know the most.
-        free, both, wraps = np.isnan(period), list[Answer](), np.asarray(traits.wraps)
-        found = rhythm(dt, revision=revision)  # Only the readings can tell the period of bursts.
-        period = np.where(free & ~found.in_bursts, found.median, period)
-        for order, intervals in ((1, dt.copy()), (-1, _backwards(rows).dt)):
-            # As in `filter`, an odd first interval is one period, and so sets no scale.
-            first = intervals[:, 1:2]
-            first[free[:, None] & (first > 0) & far(first, period[:, None], ODD_START)] = np.nan
-            given = Rows(y[:, ::order], intervals, hint[:, ::order], inputs[:, ::order])
-            both.append(self._run(weights, options, given, period, order))
-            if order == 1:  # The forward pass alone decides which readings came too fast.
-                refused = both[0].refused(y)
-                y = np.where(refused, np.nan, y) if refused.any() else y
-                options = dataclasses.replace(options, max_rate=())
-        standing = both[0].mapped(lambda x: x[..., traits.on_change])
-        widths = np.array([np.median(np.nan_to_num(x.upper - x.lower), axis=1) for x in both])
-        answer = passes.combine(y, both[0], both[1], wraps, inputs.size > 0, jumps=revision > 1)
-        symmetry = widths.min(0) / np.maximum(widths.max(0), 1e-300)
-        symmetry **= 2 if inputs.size else 1  # With inputs, even a small lead has a cause.
-        symmetry *= 1 - explained
-        signals = [(n, slice(None), channel) for n, channel in np.ndindex(len(y), y.shape[2])]
-        allowed = [
-            limits.hull(y[at], _signal(both[0], at), _signal(both[1], at, -1), bool(wraps[at[2]]))
-            for at in signals * (revision > 1)
-        ]
-        del both
-        usual = np.nan_to_num(np.where(free & found.in_bursts, found.mean, period), nan=1)
-        together = (found.in_bursts & free)[:, None] & (
-            dt < PERIOD_TOLERANCE * found.pause[:, None]
+    def _less_tones(self, rows: Rows, period: float) -> Rows:
+        found = [self._pass(self.options, rows, period, x).tones for x in (1, -1)]
+        before = np.isfinite(rows.y).cumsum(0)
+        ahead, back = (
+            np.minimum(x / _TONE_ROWS, 1) ** 4 + 1e-12 for x in (before, before[-1] - before)
         )
-        steps = np.where(np.isnan(dt) | together, 1, dt / usual[:, None])
-        for series in range(len(y)) if revision > 1 and self.refine else ():
-            first_guess = answer.mapped(operator.itemgetter(series))
-            better = refinement.refined(
-                first_guess, y[series], steps[series], float(usual[series]), wraps, symmetry[series]
+        return rows._replace(y=rows.y - (ahead * found[0] + back * found[1]) / (ahead + back))
+
+    def _passes(self, rows: Rows, period: float) -> tuple[np.ndarray, np.ndarray, Answer, Answer]:
+        """The readings that count, where others were left out as wrong, and both passes."""
+        options = dataclasses.replace(self.options, bandwidth=(), tones=(), steadiness=0.0)
+        traits, y = options.traits(self.channels), np.where(np.isfinite(rows.y), rows.y, np.nan)
+        ahead = self._pass(options, rows, period, 1)
+        wrong = np.asarray(ahead.refused(y))  # Only this pass decides which came too fast.
+        # Backwards, a slow sensor's value would be news on the last of its rows.
+        held = np.column_stack([screening.held_repeats(x) for x in y.T]) & ~np.asarray(
+            traits.on_change
+        )
+        held &= (held & (ahead.value != y)).sum(0) > held.sum(0) / 2  # Exact levels stay.
+        y, options = np.where(wrong | held, np.nan, y), dataclasses.replace(options, max_rate=())
+        back = self._pass(options, rows._replace(y=y), period, -1)
+        glitches = np.zeros_like(wrong)
+        for n in np.flatnonzero(np.asarray(traits.outliers) >= 0).tolist():
+            both = _channel(ahead, n), _channel(back, n)
+            glitches[:, n] = screening.lone_glitches(y[:, n], *both, bool(traits.wraps[n]))
+        if glitches.any():
+            y = np.where(glitches, np.nan, y)
+            ahead, back = (self._pass(options, rows._replace(y=y), period, x) for x in (1, -1))
+        return y, wrong | glitches, ahead, back
+
+    def _trust(self, ahead: Answer, back: Answer, driven: bool) -> np.ndarray:
+        """Where one pass is much the surer, it knew a cause that similar stretches cannot show."""
+        widths = np.array([_usual(x.upper - x.lower) for x in (ahead, back)])
+        symmetry = (widths.min(0) / np.maximum(widths.max(0), 1e-300)) ** (1 + driven)
+        if correction := self.weights.params.get("correction"):
+            symmetry *= 1 - np.asarray(correction["share"])
+        return np.interp(symmetry, _LOPSIDED, (0, 1))
+
+    def _smoothed(self, rows: Rows, period: float) -> Answer:
+        rows = self._less_tones(rows, period) if self.options.tones else rows
+        traits, driven = self.options.traits(self.channels), rows.inputs.size > 0
+        wraps, (y, wrong, ahead, back) = np.asarray(traits.wraps), self._passes(rows, period)
+        steps, usual = _steps(y, np.asarray(rows.dt), period)
+        strides = usual * steps.sum() / np.maximum(np.isfinite(y).sum(0), 1)
+        whiteness = np.interp(_usual(ahead.noise_time) / strides, _WHITE, (1, 0))
+        channels = [
+            passes.combine(
+                y[:, n], _channel(ahead, n), _channel(back, n), bool(wraps[n]), driven, x
             )
-            for field, part in zip(answer, better, strict=True):
-                if field is not None and part is not None:
-                    field[series] = part
-        for at, hull in zip(signals, allowed, strict=False):
-            limits.limit(_signal(answer, at), y[at], hull, bool(wraps[at[2]]))
-        for at in (x for x in signals if traits.bandwidth[x[2]] > 0):
-            given_of_signal = steps[at[0]], float(usual[at[0]]), float(traits.bandwidth[at[2]])
-            band_limit.limit(_signal(answer, at), *given_of_signal, bool(wraps[at[2]]))
-        if added is not None:
-            answer = answer._replace(rate_reach=rate_reach(answer, usual) * ~traits.on_change)
-        for field, part in zip(answer[:8], standing, strict=False):
-            np.asarray(field)[..., traits.on_change] = part
-        return answer._replace(rejected=np.maximum(answer.rejected, refused))
+            for n, x in enumerate(whiteness)
+        ]
+        for n, one in enumerate(channels):
+            gaps.fill(one, y[:, n], np.cumsum(steps), bool(wraps[n]))
+        answer = channels[0].mapped(lambda *x: np.column_stack(x), *channels[1:])
+        if self.refine:
+            trust = whiteness * self._trust(ahead, back, driven)
+            answer = refinement.refined(answer, y, steps, usual, wraps, trust)
+        for n in np.flatnonzero(np.asarray(traits.bandwidth) > 0).tolist():
+            band_limit.limit(
+                _channel(answer, n), steps, usual, float(traits.bandwidth[n]), bool(wraps[n])
+            )
+        answer = answer._replace(rate_reach=rate_reach(answer, usual), noise_time=ahead.noise_time)
+        answer = answer.mapped(lambda own, held: np.where(traits.on_change, held, own), ahead)
+        surprise = np.where(
+            np.isnan(y), (rows.y - answer.value) / (answer.noise + 1e-300), answer.surprise
+        )
+        refused = ahead.refused(rows.y) | ~np.isfinite(rows.y)
+        return answer._replace(
+            rejected=np.maximum(answer.rejected, wrong),
+            surprise=np.where(refused, np.nan, surprise),
+        )
+
+
+def _steps(y: np.ndarray, dt: np.ndarray, period: float) -> tuple[np.ndarray, float]:
+    """The intervals in periods, and the period."""
+    found = rhythm(dt)
+    if screening.stamps_are_false(y, dt):
+        usual = float(np.mean(np.minimum(dt, found.pause)[1:]))
+        return np.where(dt > 3 * found.pause, dt / usual, 1), usual
+    typical = found.mean if found.in_bursts else found.median
+    usual = float(np.nan_to_num(typical, nan=1) if np.isnan(period) else period)
+    return np.where(np.isnan(dt), 1, dt / usual), usual

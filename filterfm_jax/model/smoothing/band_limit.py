@@ -4,10 +4,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy import signal
 
-from filterfm_jax.constants import RIPPLE
 from filterfm_jax.stages.protocol import Answer
 
 _ORDER = 4
+_RIPPLE = 0.15  # The share of what is taken off that is still in the estimate.
 _LONGEST_GAP = 16.0  # In periods.
 
 
@@ -42,8 +42,8 @@ def limit(
     change = np.interp(places, grid, slow) - level
     removed = float(np.sqrt(np.mean(change**2)))
     value += change
-    lower += change - RIPPLE * removed / 2
-    upper += change + RIPPLE * removed / 2
+    lower += change - _RIPPLE * removed / 2
+    upper += change + _RIPPLE * removed / 2
     noise[:] = np.hypot(noise, removed)
     rate[:] = np.interp(places, grid, slope := np.gradient(slow)) / period
     acceleration[:] = np.interp(places, grid, np.gradient(slope)) / period / period

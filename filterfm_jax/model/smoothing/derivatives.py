@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
-from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]
@@ -53,7 +53,7 @@ def derivatives(
     )  # A spline swings at its ends.
 
 
-def rate_reach(answer: Answer, period: Float[np.ndarray, "series"]) -> np.ndarray:
+def rate_reach(answer: Answer, period: float) -> np.ndarray:
     """Of the smoothed rate's band. The error fills the frequencies that the smoother lets through,
     and its share of the noise's variance tells how wide those are.
     """
@@ -61,5 +61,5 @@ def rate_reach(answer: Answer, period: Float[np.ndarray, "series"]) -> np.ndarra
     passed = (
         np.divide(reach / BAND_DEVIATIONS, noise, out=np.ones_like(reach), where=noise > 0) ** 2
     )
-    usual = np.median(np.nan_to_num(passed), axis=1, keepdims=True)
-    return _RATE_REACH * reach * np.minimum(passed, 2 * usual).clip(max=0.7) / period[:, None, None]
+    usual = np.median(np.nan_to_num(passed), axis=0)
+    return _RATE_REACH * reach * np.minimum(passed, 2 * usual).clip(max=0.7) / period

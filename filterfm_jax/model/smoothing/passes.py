@@ -5,14 +5,13 @@ rewards their slopes and earlier values, by amounts that a regression finds with
 predicts each reading from what the passes knew before they reached it.
 """
 
-import operator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.ndimage import median_filter
 
-from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]
@@ -23,7 +22,6 @@ _RIDGE = 10.0  # As many rows' worth of belief that no correction is needed.
 _FURTHEST_FEATURE = 8  # In medians of its size.
 _WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regression.
 _LEAST_VARIANCE_KEPT = 0.5
-_FOLLOWED = 0.12  # From this share of the way to a wild reading, to twice it, belief grows.
 _CONTRADICTED = 4.0  # In deviations. A prior that misses its reading by this much counts for half.
 _COMPARED_ROWS = 257  # The passes' precisions are compared by their medians over this many.
 _DISTRUST = 1.5  # The power of their ratio that scales an outdone backward pass.
@@ -85,21 +83,19 @@ def _across_jumps(
     noise = np.maximum(*(x.noise for x in passes))
     misses = ((y - x.prior) ** 2 / (1 / x.prior_precision + noise**2) for x in passes)
     ahead, back = (1 / (1 + (np.nan_to_num(x) / _CONTRADICTED**2) ** 4) for x in misses)
-    # A reading that the gate let through is still rejected if the pass did not follow it.
-    followed = (np.nan_to_num((x.value - x.prior) / (y - x.prior)) / _FOLLOWED for x in passes)
-    doubts = (np.maximum(x.rejected, 2 - share) for x, share in zip(passes, followed, strict=True))
-    rejected = (1 - ahead) * (1 - back) * np.minimum(*doubts).clip(0, 1)
-    neither = (1 - ahead) * (1 - back) - rejected
-    weights = [ahead * back + rejected, ahead * (1 - back), back * (1 - ahead), neither]
+    # Where neither saw it coming, a pass that has learned to doubt such readings is right.
+    doubts = [x.rejected + 1e-3 for x in passes]
+    neither = (1 - ahead) * (1 - back) / (doubts[0] + doubts[1])
+    alone = ahead * (1 - back) + neither * doubts[0], back * (1 - ahead) + neither * doubts[1]
+    weights = [ahead * back, *alone]
     own = [np.where(x.precision > 0, 1 / x.precision, noise**2) for x in passes]
-    believer = np.where(passes[0].rejected < passes[1].rejected, *(x.value for x in passes))
-    peak = np.where(np.abs(believer - y) < 2 * noise, believer, y)
-    values = [value, *(x.value for x in passes), peak]
-    return _weighted(values, weights), _weighted([variance, *own, noise**2], weights), rejected
+    rejected = (1 - ahead) * (1 - back) * np.maximum(*(x.rejected for x in passes))
+    values = [value, *(x.value for x in passes)]
+    return _weighted(values, weights), _weighted([variance, *own], weights), rejected
 
 
 def _channel(
-    y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_, jumps: bool
+    y: Curve, ahead: _Pass, back: _Pass, wraps: bool | np.bool_, whiteness: float
 ) -> tuple[Curve, ...]:
     anchor = np.where(np.isnan(ahead.value), back.value, ahead.value)
     turns = np.unwrap(anchor) - anchor if wraps else 0.0
@@ -131,19 +127,17 @@ def _channel(
     usable = np.abs(miss) < _WILDEST_MISS
     known = features[usable]
     weights = np.linalg.solve(known.T @ known + _RIDGE * np.eye(len(sizes)), known.T @ miss[usable])
-    if jumps:  # Chance alone explains about one unit for each feature (James and Stein).
-        weights *= max(1 - len(weights) / (np.sum((known @ weights) ** 2) + 1e-300), 0)
+    # Chance alone explains about one unit for each feature (James and Stein).
+    weights *= whiteness * max(1 - len(weights) / (np.sum((known @ weights) ** 2) + 1e-300), 0)
     correction = features @ weights
     value += correction * noise**2 / deviation
     # What the regression explains of the left-out error, it also takes off the variance.
     explained = np.sum((known @ weights) ** 2) / np.sum((left_out_variance / deviation**2)[usable])
     kept = np.clip(1 - np.nan_to_num(explained), _LEAST_VARIANCE_KEPT, 1)
-    variance, rejected = variance * kept, np.minimum(ahead.rejected, back.rejected)
-    if jumps:
-        on_one = zip((ahead, back), values, priors, strict=True)
-        passes = [x._replace(value=now, prior=before) for x, now, before in on_one]
-        found, variance, rejected = _across_jumps(y, passes, value, variance)
-        value = np.where(np.isfinite(value), found, np.nan)
+    on_one = zip((ahead, back), values, priors, strict=True)
+    passes = [x._replace(value=now, prior=before) for x, now, before in on_one]
+    found, variance, rejected = _across_jumps(y, passes, value, variance * kept)
+    value = np.where(np.isfinite(value), found, np.nan)
     reach = BAND_DEVIATIONS * np.sqrt(variance)
 
     settled = np.isfinite(value)  # A channel that never changes has nothing to combine.
@@ -155,25 +149,15 @@ def _channel(
 
 
 def combine(
-    y: Float[np.ndarray, "series steps channels"],
-    forward: Answer,
-    backward: Answer,
-    angles: np.ndarray,
-    driven: bool,
-    jumps: bool,
+    y: Curve, forward: Answer, backward: Answer, wraps: bool, driven: bool, whiteness: float
 ) -> Answer:
-    """`backward` is the engine's result on the reversed record; a `driven` one has inputs.
+    """For one channel, with both passes in forward order. A `driven` one has inputs.
 
-    Revision 1 knew no `jumps`.
+    Under noise that is not white, predicting the readings would bring the noise back.
     """
-    found = np.empty((8, *y.shape))
-    for series, channel in np.ndindex(len(y), y.shape[2]):
-        ahead = _read(forward.mapped(operator.itemgetter((series, slice(None), channel))))
-        back = _read(backward.mapped(operator.itemgetter((series, slice(None, None, -1), channel))))
-        readings = np.where(np.isfinite(y[series, :, channel]), y[series, :, channel], np.nan)
-        back = back._replace(rate=-back.rate)
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            back = _discounted(back, ahead) if driven else back
-            curves = _channel(readings, ahead, back, angles[channel], jumps)
-        found[:, series, :, channel] = curves
-    return Answer(*found)
+    ahead, back = _read(forward), _read(backward)
+    back = back._replace(rate=-back.rate)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return Answer(
+            *_channel(y, ahead, _discounted(back, ahead) if driven else back, wraps, whiteness)
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.interpolate import CubicSpline
 
-from filterfm_jax.constants import BAND_DEVIATIONS
+from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.model.smoothing import nonlocal_wiener, spectral_wiener
 from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record
@@ -16,7 +16,6 @@ from filterfm_jax.stages.protocol import Answer
 
 _LONGEST_GAP = 16.0  # In periods. A longer one is cut short, and no derivative spans it.
 _FEWEST_SLOTS = 3  # A shorter run between gaps keeps the passes' rate.
-_LOPSIDED = (0.55, 0.8)  # The symmetries at which they count for nothing, and in full.
 _SEARCHED, _MARGIN = 4608, 128  # A longer record is taken in parts, so that time stays linear.
 _FURTHEST = 2.5  # In the first estimate's deviations. No correction is larger.
 
@@ -54,12 +53,11 @@ def refined(
     dt: Float[np.ndarray, "steps"],
     period: float,
     wraps: Bool[np.ndarray, "channels"],
-    symmetry: Float[np.ndarray, "channels"],
+    trust: Float[np.ndarray, "channels"],
 ) -> Answer:
     """`first` has no axis for the series. `dt` is in periods.
 
-    `symmetry` is the narrower pass's usual band over the wider one's. Where it is low, one pass
-    knew a cause, such as an input, that similar stretches cannot show, and they would do harm.
+    `trust`, from zero to one, is how far each channel may be changed. Rates are found in any case.
     """
     noise, reach = np.asarray(first.noise), np.asarray(first.upper - first.value)
     usual = np.median(noise, axis=0)
@@ -82,11 +80,11 @@ def refined(
     total = _by_slot(slots, weights, 1.0, count)
     error = reach[:, used] / unit / BAND_DEVIATIONS
     doubt = np.abs(_on_grid(places, error, count))
-    if count >= nonlocal_wiener.FEWEST_ROWS:
+    if count >= nonlocal_wiener.FEWEST_ROWS and trust[used].any():
         readings = guide + _by_slot(slots, misses / unit, weights, count) / np.maximum(total, 1)
         change = (_denoised(readings, guide, doubt) - guide) / np.maximum(total / 2, 1)
     limit = _FURTHEST * doubt
-    change = change.clip(-limit, limit) * np.interp(symmetry[used], _LOPSIDED, (0, 1))
+    change = change.clip(-limit, limit) * trust[used]
 
     value, rate, acceleration = (np.array(x) for x in (first.value, first.rate, still.acceleration))
     starts = np.flatnonzero(dt[1:] > _LONGEST_GAP) + 1

@@ -13,9 +13,8 @@ import numpy.typing as npt
 from jaxtyping import Array, Float, PyTree
 
 from filterfm_jax import arrays
-from filterfm_jax.constants import BAND_DEVIATIONS
 from filterfm_jax.contract import Params, scan_steps
-from filterfm_jax.estimate import Estimate, of_levels
+from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate, of_levels
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.systems.system import System
 

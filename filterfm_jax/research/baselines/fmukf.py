@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from filterfm_jax.filters.base import Observation
 from filterfm_jax.filters.kalman import Gaussian, unscented_update
-from filterfm_jax.network.layers import Dropout
+from filterfm_jax.paper.layers import Dropout
 from filterfm_jax.research.baselines.base import Baseline, Readings, Row, State, States
 
 _LAYERS, _HEADS, _DROPOUT = 4, 8, 0.05

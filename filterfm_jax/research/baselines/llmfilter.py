@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from filterfm_jax.contract import Params
-from filterfm_jax.network.layers import Dropout
+from filterfm_jax.paper.layers import Dropout
 from filterfm_jax.research.baselines.base import Baseline, Readings, Row, State, States
 from filterfm_jax.research.baselines.llama import Llama
 from filterfm_jax.research.baselines.prompts import prompt_for

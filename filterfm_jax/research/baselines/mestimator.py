@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from filterfm_jax.network.layers import Dropout
+from filterfm_jax.paper.layers import Dropout
 from filterfm_jax.research.baselines.base import Baseline, Readings, Row, State, States
 
 _LAGS = (0, 2, 4, 6)

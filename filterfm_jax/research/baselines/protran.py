@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from filterfm_jax.network.layers import Dropout
+from filterfm_jax.paper.layers import Dropout
 from filterfm_jax.research.baselines.base import Baseline, Row, State
 
 _HEADS, _LATENTS, _DROPOUT = 8, 16, 0.1

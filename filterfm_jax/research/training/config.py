@@ -1,15 +1,18 @@
 """Everything that defines a training run, checked before any work starts."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping
 
-from filterfm_jax.network.config import StreamingConfig
+from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.requirements import require, require_at_least, require_one_of
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.settings import added, from_dict
 from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.everyday.streams import EverydaySize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.mixture import Mixture
 from filterfm_jax.systems.streams import PoolSize
@@ -18,6 +21,7 @@ _PRESETS: dict[str, tuple[type, type]] = {
     "paper": (PaperConfig, CorpusSize),
     "scaling": (PaperConfig, LongSize),
     "mixture": (PaperConfig, Mixture),
+    "core": (CoreConfig, EverydaySize),
     "streaming": (StreamingConfig, PoolSize),
     "postfilter": (StreamingConfig, PoolSize),
     "baseline": (BaselineConfig, CorpusSize),
@@ -34,8 +38,8 @@ class TrainConfig:
     """A training run. docs/training.md describes every setting."""
 
     preset: str
-    model: PaperConfig | StreamingConfig | BaselineConfig
-    data: CorpusSize | LongSize | Mixture | PoolSize
+    model: PaperConfig | CoreConfig | StreamingConfig | BaselineConfig
+    data: CorpusSize | LongSize | Mixture | EverydaySize | PoolSize
     buckets: tuple = ()
     channel_sample: int = 0
     window: int = added(192)
@@ -94,7 +98,7 @@ class TrainConfig:
             require(0 < getattr(self, name) < float("inf"), name, "positive", getattr(self, name))
         require_one_of(self, "optimizer", ("adamw", "muon", "stacked_muon"))
         require_one_of(self, "schedule", ("cosine", "linear"))
-        needless = self.preset in ("baseline", "mixture")
+        needless = self.preset in ("baseline", "mixture", "core")
         require(needless or len(self.buckets) > 0, "buckets", "non-empty", self.buckets)
 
     @classmethod
@@ -103,7 +107,9 @@ class TrainConfig:
         require(preset in _PRESETS, "preset", f"one of {', '.join(_PRESETS)}", preset)
         model, data = _PRESETS[preset]
         parts: dict = {
-            "model": from_dict(model, settings["model"]),
+            "model": getattr(model, "from_dict", functools.partial(from_dict, model))(
+                settings["model"]
+            ),
             "data": from_dict(data, settings["data"]),
         }
         return from_dict(cls, {**settings, **parts})

@@ -6,20 +6,24 @@ import logging
 import jax
 
 from filterfm_jax.contract import Params
-from filterfm_jax.legacy.training import FirstRevisionTask
+from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.model.storage import read_model
-from filterfm_jax.network.config import StreamingConfig, settings_of
 from filterfm_jax.paper.config import KEPT_STATISTICS, PaperConfig
 from filterfm_jax.paper.network import converted
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.research.training.baseline_task import BaselineTask
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.core_task import CoreTask
+from filterfm_jax.research.training.legacy.first_task import FirstRevisionTask
+from filterfm_jax.research.training.legacy.postfilter_task import PostfilterTask
+from filterfm_jax.research.training.legacy.windows_task import WindowsTask
 from filterfm_jax.research.training.mixture_task import MixtureTask
 from filterfm_jax.research.training.paper_task import PaperTask
-from filterfm_jax.research.training.postfilter_task import PostfilterTask
 from filterfm_jax.research.training.task import Task
-from filterfm_jax.research.training.windows_task import WindowsTask
+from filterfm_jax.settings import settings_of
 from filterfm_jax.systems.corpus import CorpusSize
+from filterfm_jax.systems.everyday.streams import EverydaySize
 from filterfm_jax.systems.long_flows import LongSize
 from filterfm_jax.systems.mixture import Mixture
 from filterfm_jax.systems.streams import PoolSize
@@ -42,7 +46,7 @@ def fit_to_devices(config: TrainConfig, devices: int, bfloat16: bool) -> TrainCo
             "batch_size rounded up from %d to %d, a multiple of %d devices x %d accumulations.",
             *(config.batch_size, batch_size, devices, config.accumulation),
         )
-    if isinstance(config.model, BaselineConfig):
+    if isinstance(config.model, BaselineConfig | CoreConfig):
         return dataclasses.replace(config, batch_size=batch_size)
     half = bfloat16 and config.gpu_bfloat16
     rounded = config.cpu_bfloat16 and jax.default_backend() == "cpu"
@@ -63,6 +67,8 @@ def make_task(config: TrainConfig) -> Task:
             return PaperTask(config, network, size)
         case PaperConfig() as network, Mixture() as mixture:
             return MixtureTask(config, network, mixture)
+        case CoreConfig() as model, EverydaySize() as everyday:
+            return CoreTask(config, model, everyday)
         case BaselineConfig() as baseline, CorpusSize() as size:
             return BaselineTask(config, baseline, size)
         case StreamingConfig() as network, PoolSize() as pool if config.preset == "postfilter":

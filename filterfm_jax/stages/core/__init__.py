@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.native import core as native
-from filterfm_jax.native.core import Buffer
-from filterfm_jax.stages.protocol import CORE_FIELDS, Answer, Rows, Start, State
+from filterfm_jax.core.native import filter as native
+from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays, flattened
 from filterfm_jax.traits import Traits
@@ -21,42 +20,45 @@ else:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Network:
-    """Weights of the streaming preset, and what has been made of them for each shape."""
+class Pretrained:
+    """A streaming model's weights, and what has been made of them for each shape."""
 
     params: dict
     description: Description
     jax_only: bool = False
 
     @functools.cached_property
+    def is_traced(self) -> bool:
+        return is_traced(self.params)
+
+    @functools.cached_property
     def parameters(self) -> native.Parameters | None:
-        """None unless the C core can run this structure. Traced weights are zeros here."""
+        """None unless the C core has this model's predictors. Traced weights are zeros here."""
         return native.parameters(self.description.settings, flattened(self.params))
 
     @functools.cached_property
-    def fits_native(self) -> bool:
-        return native.accepts(self.parameters)
-
-    @functools.cached_property
-    def is_traced(self) -> bool:
-        return is_traced(self.params)
+    def in_c(self) -> bool:
+        return not self.jax_only and native.accepts(self.parameters)
 
     @functools.cached_property
     def _made(self) -> dict[tuple, object]:
         return {}
 
-    def native(self, channels: int, inputs: int) -> native.Core:
+    def native(self, channels: int, inputs: int) -> native.Filter:
         assert self.parameters
         if (key := ("native", channels, inputs)) not in self._made:
-            self._made[key] = native.Core(self.parameters, channels, inputs)
+            self._made[key] = native.Filter(self.parameters, channels, inputs)
         return self._made[key]  # type: ignore[return-value]
 
     def compiled(self, channels: int, inputs: int) -> Compiled:
         from filterfm_jax.stages.core.compiled import Compiled
 
         if (key := ("jax", channels, inputs)) not in self._made:
-            self._made[key] = Compiled.of(self.description.config, self.params, channels, inputs)
+            self._made[key] = Compiled.of(self.description.settings, self.params, channels, inputs)
         return self._made[key]  # type: ignore[return-value]
+
+    def stage(self, traits: Traits, inputs: int, name: str = "core") -> "Core":
+        return Core(self, traits, inputs, name)
 
 
 class Unstarted(NamedTuple):
@@ -65,125 +67,113 @@ class Unstarted(NamedTuple):
     start: Start
 
 
-class Abreast(NamedTuple):
-    """Records that JAX filters on the host, as the signals of one state."""
+class Owned(NamedTuple):
+    """One series' state that nobody else holds, so that the C core may move it on in place."""
 
-    packed: Numbers
+    filter: native.Filter
+    memory: native.Memory
 
 
-def vectors(memory: object) -> object:
-    """A buffer as an array that can be traced, and anything else as it is."""
-    if not isinstance(memory, Buffer):
-        return memory
-    from filterfm_jax.stages.core import foreign
+class InStep(NamedTuple):
+    """The states of evenly spaced records on the host, which JAX may take side by side."""
 
-    return (memory.raw() if foreign.is_usable() else memory.packed())[None]
+    memory: Numbers
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Core:
-    """Its entry in a state is a buffer, or a vector for each series in C's layout or in JAX's.
+class Core(Innermost):
+    """Its entry in a stream's state is one vector for each series.
 
-    `warm_start` is the end of the vector in JAX's layout, with which a stream then starts.
+    A `warm_start` is such a vector, of a stream that has been told nothing.
     """
 
-    network: Network
+    pretrained: Pretrained
     traits: Traits
     inputs: int = 0
     name: str = "core"
     warm_start: Numbers | None = None
 
     @functools.cached_property
-    def _native(self) -> native.Core:
-        return self.network.native(len(self.traits.wraps), self.inputs)
+    def filter(self) -> native.Filter:
+        return self.pretrained.native(len(self.traits.wraps), self.inputs)
 
     @property
     def _compiled(self) -> Compiled:
-        return self.network.compiled(len(self.traits.wraps), self.inputs)
+        return self.pretrained.compiled(len(self.traits.wraps), self.inputs)
 
-    @functools.cached_property
-    def _in_c(self) -> bool:
-        return not self.network.jax_only and self.network.fits_native
+    def _blank(self, traits: Traits, period: Numbers) -> Numbers:
+        if self.pretrained.in_c and not is_traced(period):
+            return np.stack([self.filter.start(traits, float(x)) for x in period])
+        return self._compiled.start(traits, period)
 
     def init(self, start: Start) -> State:
-        traced = start.traced or self.network.is_traced or is_traced(start.period, self.warm_start)
+        traced = start.traced or self.pretrained.is_traced or is_traced(start.period)
         whole = start.steps is not None and self.warm_start is None
-        if traced and whole:
+        if whole and traced:
             return {self.name: Unstarted(start)}
-        if self._in_c and not traced and len(start.period) == 1:
-            core = self._native.for_record(start.steps or 0, start.even) if whole else self._native
-            memory = core.start(self.traits, float(start.period[0]))
-            if self.warm_start is not None:
-                memory = core.unpacked(
-                    np.append(memory.packed()[: -len(self.warm_start)], self.warm_start)
-                )
-            return {self.name: memory}
-        if whole:
-            return {self.name: Abreast(self._compiled.start(self.traits, start.period))}
-        from filterfm_jax.stages.core import foreign
-
-        if self._in_c and foreign.is_usable():
-            return {
-                self.name: foreign.start(self._native, self.traits, start.period, self.warm_start)
-            }
-        blank = self._compiled.starts(self.traits, start.period)
+        if whole and self.pretrained.in_c and len(start.period) == 1:
+            short = self.filter.for_record(start.steps or 0, start.even)
+            return {self.name: Owned(short, short.start(self.traits, float(start.period[0])))}
+        memory = self._blank(self.traits, start.period)
         if self.warm_start is not None:
-            xp, shape = namespace(blank, self.warm_start), (len(blank), len(self.warm_start))
-            blank = xp.hstack([blank[:, : -shape[1]], xp.broadcast_to(self.warm_start, shape)])
-        return {self.name: blank}
+            untold = self._blank(Traits.plain(len(self.traits.wraps)), np.full(1, np.nan))
+            xp = namespace(memory, self.warm_start)
+            memory = xp.where(memory == untold, self.warm_start[None], memory)
+        in_step = whole and start.even and not self.pretrained.in_c
+        return {self.name: InStep(memory) if in_step else memory}
 
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:
         memory = state[self.name]
-        if (
-            self.network.is_traced
-            or isinstance(memory, Unstarted)
-            or is_traced(rows.y, rows[1:], None if isinstance(memory, Buffer) else memory)
-        ):
-            memory, answer = self._traced(vectors(memory), rows)
-        elif isinstance(memory, Abreast):
-            packed, answer = self._compiled.in_chunks(memory.packed, rows)
-            memory = Abreast(packed)
-        elif self._in_c:
-            memory, results = self._buffer(memory).advanced(*rows, len(CORE_FIELDS))
-            answer = Answer(*results)
+        if self.pretrained.is_traced or isinstance(memory, Unstarted) or is_traced(*rows):
+            memory, answer = self._traced(
+                memory.memory[None] if isinstance(memory, Owned) else memory, rows
+            )
+        elif isinstance(memory, Owned):
+            answer = Answer(*memory.filter.process(memory.memory, *rows))
+        elif isinstance(memory, InStep):
+            moved, answer = self._compiled.on_host(memory.memory, rows, even=True)
+            memory = InStep(moved)
+        elif is_traced(memory):
+            memory, answer = self._traced(memory, rows)
+        elif self.pretrained.in_c:
+            memory = np.array(self._one(memory))
+            memory, answer = memory[None], Answer(*self.filter.process(memory, *rows))
         else:
-            memory, answer = self._compiled.on_host(self._packed(memory), rows)
+            memory, answer = self._compiled.on_host(memory, rows, even=False)
         return state | {self.name: memory}, answer
 
     def _traced(self, memory: object, rows: Rows) -> tuple[object, Answer]:
         from filterfm_jax.stages.core import foreign
 
         start, kept = (memory.start, None) if isinstance(memory, Unstarted) else (None, memory)
-        if not (self.network.fits_native and foreign.is_usable()):
-            return self._compiled.traced(
-                self.network.params, self.traits, start and start.period, kept, rows
-            )
-        core = self._native.for_record(start.steps or 0, start.even) if start else self._native
-        call = foreign.Call(core, self.traits, lambda: self._compiled, self._in_c)
-        return call(self.network.params, start and start.period, kept, rows)
+        given = self.pretrained.params, start and start.period, kept, rows
 
-    def _one(self, memory: object) -> np.ndarray:
+        def by_jax(*given: object) -> tuple:
+            return self._compiled.traced(self.traits, bool(start and start.even), *given)  # type: ignore[arg-type]
+
+        if not (self.pretrained.in_c and foreign.is_usable()):
+            return by_jax(*given)
+        used = self.filter.for_record(start.steps or 0, start.even) if start else self.filter
+        return foreign.call(used, self.traits, by_jax, *given)
+
+    def _one(self, memory: object) -> native.Memory:
         if np.shape(memory)[:-1] != (1,):  # type: ignore[call-overload]
             raise ValueError("The state must be that of one stream, and not of a batch of them.")
         return np.asarray(memory, np.float32)[0]
 
-    def _buffer(self, memory: object) -> Buffer:
-        return memory if isinstance(memory, Buffer) else self._native.unpacked(self._one(memory))
-
-    def _packed(self, memory: object) -> Numbers:
-        """In JAX's layout."""
-        size = getattr(memory, "shape", (0,))[-1]
-        if isinstance(memory, Buffer) or (self.network.fits_native and size == self._native.size):
-            return self._buffer(memory).packed()[None]
-        return memory  # type: ignore[return-value]
+    def owned(self, memory: object) -> object:
+        """A copy of a stream's entry that is moved on in place, if the C core is in use."""
+        return Owned(self.filter, np.array(self._one(memory))) if self.pretrained.in_c else memory
 
     def named(self, memory: object) -> Arrays:
-        """One stream's parts, under the same names and in the same order from C and from JAX."""
-        if self._in_c:
-            return self._buffer(memory).named()
-        return self._compiled.named(self._one(self._packed(memory)))
+        return {"memory": self._one(memory)}
 
     def restored(self, parts: Arrays) -> object:
-        if self._in_c:
-            return self._native.restored(parts)
-        return np.concatenate([x.ravel() for x in parts.values()], dtype=np.float32)[None]
+        memory = parts["memory"].astype(np.float32)
+        if self.pretrained.in_c:
+            self.filter.check(memory)
+        return memory[None]
+
+    def rehearsed(self, rows: Rows) -> np.ndarray:
+        memory = self.advance(self.init(Start(np.ones(1))), rows)[0][self.name]
+        return self._compiled.without_clock(self._one(memory))

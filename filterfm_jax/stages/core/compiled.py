@@ -1,220 +1,194 @@
-"""Runs the streaming preset with JAX: inside the caller's transformations, or from the host.
-
-Passing 70 small arrays to XLA costs more than a step does, so a state is packed into one vector,
-and rows and results are stacked along a new first axis.
-"""
+"""Runs the core with JAX: inside the caller's transformations, or from the host."""
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int, PyTree
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.contract import Params, scan_steps
-from filterfm_jax.network.config import StreamingConfig
-from filterfm_jax.network.streaming.estimator import Carry, StreamingEstimator
+from filterfm_jax.arrays import Numbers, is_traced
+from filterfm_jax.contract import Params
+from filterfm_jax.core import estimator, front_end
+from filterfm_jax.core import state as states
+from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.core.front_end import Row
+from filterfm_jax.core.output import Fields
+from filterfm_jax.core.state import State
 from filterfm_jax.precision import default_settings
-from filterfm_jax.predictors import period as periods
-from filterfm_jax.predictors.centring import Sample
 from filterfm_jax.stages.protocol import Answer, Rows
-from filterfm_jax.store.tensors import Arrays
 from filterfm_jax.traits import Traits
 
-Packed = Float[Numbers, "size"]
-"""Booleans, and integers below 2**24, survive packing exactly."""
-Stacked = Float[Numbers, "parts steps signals"]
+Memories = Float[Numbers, "series size"]
 _LEVELS = ("value", "lower", "upper", "prior")
-_PATCHES = (1, 2, 3, 4, 6, 12)  # In a chunk. Each divides the driver's blocks.
+_CHUNK = 64  # The rows that the host hands over at once. No other length compiles.
 
 
-class _Clocked(NamedTuple):
-    clock: periods.Clock
-    carry: Carry
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """All that decides what is compiled."""
+
+    config: CoreConfig
+    channels: int
+    inputs: int
+
+    def start(self, traits: Traits, period: Numbers | float) -> State:
+        return states.start(self.config, traits, self.inputs, period)
+
+    def unpack(self, memory: Numbers) -> State:
+        return states.unpack(memory, jax.eval_shape(self.start, Traits.plain(self.channels), 0.0))
 
 
-def _stacked(rows: Rows, steps: int) -> Stacked:
-    """Splits readings into two halves, and fills out with empty rows. Inputs come last."""
-    xp, known = namespace(rows), [rows.inputs[..., n, None] for n in range(rows.inputs.shape[-1])]
+def in_halves(rows: Rows) -> Row:
     with np.errstate(invalid="ignore", over="ignore"):
-        value, high = rows.y.astype(np.float32), [x.astype(np.float32) for x in known]
-        low = [x - half for x, half in zip(known, high, strict=True)]
-        parts = value, rows.y - value, rows.dt[..., None], rows.noise_std, *high, *low
-        stacked = xp.stack(xp.broadcast_arrays(*parts), dtype=np.float32)
-    padding = (0, 0), (0, 0), (0, steps - stacked.shape[2]), (0, 0)
-    padded = xp.pad(stacked, padding, constant_values=np.nan)
-    return padded.swapaxes(1, 2).reshape(len(stacked), steps, -1)
+        y, dt, noise_std, inputs = (x.astype(np.float32) for x in rows)
+        residue, input_residues = (
+            (whole - high).astype(np.float32)
+            for whole, high in ((rows.y, y), (rows.inputs, inputs))
+        )
+    return Row(y, residue, dt, noise_std, inputs, input_residues)
 
 
-def _answer(results: Float[Numbers, "parts steps *signals"], series: int, steps: int) -> Answer:
-    """Adds the origin: in float64 on the host, so that a large offset costs no precision."""
-    results = results[:, :steps].reshape(len(results), steps, series, -1).swapaxes(1, 2)
-    origin, residue, *fields = results if is_traced(results) else results.astype(np.float64)
-    found = Answer(*fields)
-    return found._replace(**{x: getattr(found, x) + residue + origin for x in _LEVELS})
+def _answer(found: Fields) -> Answer:
+    """Adds the anchor: in float64 on the host, so that a large offset costs no precision."""
+    anchor, residue, *fields = found if is_traced(found) else (np.float64(x) for x in found)
+    answer = Answer(*fields)  # type: ignore[arg-type]
+    return answer._replace(**{x: getattr(answer, x) + residue + anchor for x in _LEVELS})
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@default_settings()
-def _start(estimator: StreamingEstimator, traits: Traits, period: Numbers) -> Packed:
-    clock = periods.init(jnp.float32(period), estimator.channels)
-    return ravel_pytree(_Clocked(clock, estimator.init(jnp.asarray(traits.wraps), traits)))[0]
-
-
-@functools.partial(jax.jit, static_argnums=(0, 2))
-@default_settings()
-def _unpacked(estimator: StreamingEstimator, packed: Packed, signals: int) -> _Clocked:
-    clock = periods.init(jnp.zeros(signals // estimator.channels), estimator.channels)
-    return ravel_pytree(_Clocked(clock, estimator.init(jnp.zeros(signals, bool))))[1](
-        jnp.asarray(packed)
-    )
+def _each_series(function: Callable, in_step: bool, *given: PyTree) -> PyTree:
+    """Side by side only if all are at one phase, since `vmap` would take every costly branch."""
+    if in_step and len(jax.tree.leaves(given)[0]) > 1:
+        return jax.vmap(function)(*given)
+    return jax.lax.map(lambda x: function(*x), given)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @default_settings()
-def run(
-    estimator: StreamingEstimator, params: Params, packed: Packed, stacked: Stacked
-) -> tuple[Packed, Array]:
-    """Takes one row, or whole patches from a patch's first row."""
-    (_, steps, signals), channels = stacked.shape, estimator.channels
-    state, rows = _unpacked(estimator, packed, signals), Sample(*stacked[:4])
-    if estimator.inputs:
-        high, low = jnp.split(stacked[4:].swapaxes(0, 1), 2, axis=1)
-        rows = rows._replace(inputs=high, input_residues=low)
-    age = state.carry.position + jnp.arange(steps)[:, None]
-    intervals = jnp.where(age == 0, jnp.nan, rows.dt[:, ::channels])
-    clock, tick = periods.advance(state.clock, intervals, rows, estimator.config.revision)
-    dt, period, retimed = (jnp.repeat(x, channels, axis=1) for x in tick)
-    rows = rows._replace(dt=dt, retimed=retimed, period=period)
-    carry, out = (estimator.step if steps == 1 else estimator.patches)(params, state.carry, rows)
-    unread = 0 * out.origin  # NaN, like the levels, before a channel's first reading.
+def _start(shape: Shape, traits: Traits, period: Numbers) -> Array:
+    return jax.vmap(lambda x: states.pack(shape.start(traits, x)))(period)
 
-    def scaled(x: Array | None, factor: Array) -> Array:
-        return jnp.full_like(unread, jnp.nan) if x is None else x * factor + unread
 
-    found = Answer(
-        value=out.posterior[1],
-        lower=out.posterior[0],
-        upper=out.posterior[2],
-        rate=out.rate / period + unread,
-        surprise=out.surprise,
-        acceleration=scaled(out.acceleration, 1 / period) / period,
-        noise=out.noise_std + unread,
-        rejected=out.rejected,
-        repeat=1.0 * out.repeat,
-        prior=out.prior[1],
-        prior_width=out.prior[2] - out.prior[0],
-        rate_reach=scaled(out.rate_reach, 1 / period),
-        noise_time=scaled(out.noise_time, period),
-        tones=jnp.zeros_like(dt) if out.tones is None else out.tones,
-        period=period,
-    )
-    results = jnp.stack([out.origin, out.residue, *jax.tree.leaves(found)])
-    return ravel_pytree(_Clocked(clock, carry))[0], results
+def _scanned(shape: Shape, even: bool, params: Params, state: State, rows: Row) -> tuple:
+    step = functools.partial(estimator.step, shape.config, even, params)
+    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), state, rows)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @default_settings()
-def _scanned(
-    estimator: StreamingEstimator, length: int, params: Params, packed: Packed, stacked: Stacked
-) -> tuple[Packed, Array]:
-    """One scan over chunks of `length` rows."""
-    chunks = stacked.reshape(len(stacked), -1, length, stacked.shape[2]).swapaxes(0, 1)
-    packed, results = scan_steps(
-        functools.partial(run, estimator, params), packed, chunks, remat=True
-    )
-    return packed, results.swapaxes(0, 1).reshape(results.shape[1], -1, results.shape[-1])
+def records(
+    shape: Shape, even: bool, params: Params, traits: Traits, period: Numbers, rows: Row
+) -> Fields:
+    def one(period: Array, rows: Row) -> Fields:
+        return _scanned(shape, even, params, shape.start(traits, period), rows)[1]
+
+    return _each_series(one, even, jnp.asarray(period), rows)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@default_settings()
+def streams(shape: Shape, params: Params, memories: Memories, rows: Row) -> tuple[Array, Fields]:
+    def one(memory: Array, rows: Row) -> tuple[Array, Fields]:
+        state, found = _scanned(shape, False, params, shape.unpack(memory), rows)
+        return states.pack(state), found
+
+    return _each_series(one, False, jnp.asarray(memories), rows)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@default_settings()
+def chunk(
+    shape: Shape, even: bool, params: Params, memories: Memories, rows: Row, count: Int[Numbers, ""]
+) -> tuple[Array, Array]:
+    """Takes the first `count` of the rows, and stacks the fields."""
+    shared = shape.unpack(memories[0]).bank.phase
+
+    def one(memory: Array, rows: Row) -> tuple[Array, Array]:
+        def step(n: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+            row = jax.tree.map(lambda x: x[n], rows)
+            state, found = estimator.step(shape.config, even, params, carry[0], row)
+            return state, carry[1].at[:, n].set(jnp.stack(found))
+
+        state, blank = shape.unpack(memory), jnp.zeros((len(Fields._fields), *rows.value.shape))
+        state = state._replace(bank=state.bank._replace(phase=shared)) if even else state
+        state, found = jax.lax.fori_loop(0, count, step, (state, blank))
+        return states.pack(state), found
+
+    return _each_series(one, even, jnp.asarray(memories), rows)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@default_settings()
+def observed(shape: Shape, traits: Traits, rows: Row) -> Float[Array, "steps channels size"]:
+    """What the network would be given on each row of one record."""
+
+    def step(state: State, row: Row) -> tuple[State, Numbers]:
+        state, seen, _ = front_end.observe(shape.config, state, row, even=False)
+        return state, seen.packed()
+
+    return jax.lax.scan(step, shape.start(traits, np.nan), rows)[1]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@default_settings()
+def _without_clock(shape: Shape, memory: Numbers) -> Array:
+    state = shape.unpack(memory)
+    channels, zero = state.bank.channels, jnp.zeros(shape.channels)
+    channels = channels._replace(intake=channels.intake._replace(stride=zero, readings=zero))
+    clock = jax.tree.map(jnp.zeros_like, state.clock)
+    return states.pack(state._replace(clock=clock, bank=state.bank._replace(channels=channels)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Compiled:
     """Constant inputs are evaluated at once, even while the caller is tracing something else."""
 
-    estimator: StreamingEstimator
+    shape: Shape
     params: Params
 
     @classmethod
-    def of(cls, config: object, params: Params, channels: int, inputs: int) -> "Compiled":
-        assert isinstance(config, StreamingConfig)
+    def of(cls, settings: dict, params: Params, channels: int, inputs: int) -> "Compiled":
         if not is_traced(params):
             with jax.core.eval_context():
                 params = jax.device_put(params)
-        return cls(StreamingEstimator(config, channels, inputs), params)
+        return cls(Shape(CoreConfig.from_dict(settings), channels, inputs), params)
 
-    def _chunk_length(self, series: int) -> int:
-        """Long enough to hide the call's overhead, and short enough to stay in cache."""
-        most = max(100 // (series * self.estimator.channels), 1)
-        return self.estimator.config.patch_length * max(x for x in _PATCHES if x <= most)
-
-    def start(self, traits: Traits, period: Numbers) -> Packed:
-        """For all the series, as the signals of one state."""
+    def start(self, traits: Traits, period: Numbers) -> Memories:
         if is_traced(period):
-            return _start(self.estimator, traits.tiled(len(period)), period)
+            return _start(self.shape, traits, period)
         with jax.core.eval_context():
-            return _start(self.estimator, traits.tiled(len(period)), np.float32(period))
-
-    def starts(self, traits: Traits, period: Numbers) -> Float[Numbers, "series size"]:
-        if is_traced(period):
-            return jax.vmap(lambda x: self.start(traits, x[None]))(period)
-        return np.stack([self.start(traits, x) for x in period[:, None]])
+            return np.asarray(_start(self.shape, traits, np.float32(period)))
 
     def traced(
-        self, params: Params, traits: Traits, period: Numbers | None, memory: object, rows: Rows
+        self,
+        traits: Traits,
+        even: bool,
+        params: Params,
+        period: Numbers | None,
+        memories: Memories | None,
+        rows: Rows,
     ) -> tuple[Array | None, Answer]:
-        """Whole records that begin with a `period`, or streams that go on from a `memory`."""
-        series, steps = rows.dt.shape
+        """Whole records that begin with a `period`, or streams that go on from their `memories`."""
         if period is not None:
-            length = self._chunk_length(series)
-            stacked = _stacked(rows, -(-steps // length) * length)
-            results = _scanned(self.estimator, length, params, self.start(traits, period), stacked)[
-                1
-            ]
-            return None, _answer(results, series, steps)
-        stacked = _stacked(rows, steps)
-        by_series = stacked.reshape(len(stacked), steps, series, -1).transpose(2, 0, 1, 3)
-        one = functools.partial(_scanned, self.estimator, 1, params)
-        after, results = jax.lax.map(lambda x: one(*x), (memory, by_series))
-        return after, _answer(results.transpose(1, 2, 0, 3), series, steps)
+            return None, _answer(records(self.shape, even, params, traits, period, in_halves(rows)))
+        moved, found = streams(self.shape, params, memories, in_halves(rows))
+        return moved, _answer(found)
 
     @jax.core.eval_context()
-    def in_chunks(self, packed: Packed, rows: Rows) -> tuple[Packed, Answer]:
-        """For records. A new length compiles nothing, since the last chunk is filled out."""
-        (series, steps), parts = rows.dt.shape, []
-        length = self._chunk_length(series)
-        stacked = _stacked(rows, -(-steps // length) * length)
-        for first in range(0, steps, length):
-            packed, results = run(
-                self.estimator, self.params, packed, stacked[:, first : first + length]
-            )
-            parts.append(np.asarray(results))
-        return packed, _answer(np.concatenate(parts, axis=1), series, steps)
+    def on_host(self, memories: Memories, rows: Rows, even: bool) -> tuple[Memories, Answer]:
+        steps, parts = rows.dt.shape[1], []
+        padding = (0, 0), (0, -steps % _CHUNK), (0, 0)
+        padded = jax.tree.map(lambda x: np.pad(x, padding[: x.ndim]), in_halves(rows))
+        for first in range(0, steps, _CHUNK):
+            part, count = Row._make(x[:, first : first + _CHUNK] for x in padded), steps - first
+            given = memories, part, np.array(min(count, _CHUNK), np.int32)
+            memories, found = chunk(self.shape, even, self.params, *given)
+            parts.append(np.asarray(found)[:, :, :count])
+        return np.asarray(memories), _answer(Fields(*np.concatenate(parts, 2).swapaxes(0, 1)))
 
     @jax.core.eval_context()
-    def on_host(self, memory: Numbers, rows: Rows) -> tuple[Numbers, Answer]:
-        """For streams: single rows up to a patch's start, and chunks from there."""
-        estimator, (series, steps), vectors, found = self.estimator, rows.dt.shape, [], []
-        length, patch = self._chunk_length(1), estimator.config.patch_length
-        for n, packed in enumerate(np.asarray(memory)):
-            stacked, row, parts = _stacked(rows.at(slice(n, n + 1)), steps), 0, []
-            taken = (
-                int(_unpacked(estimator, packed, estimator.channels).carry.position)
-                if steps >= length
-                else 0
-            )
-            while row < steps:
-                count = length if (taken + row) % patch == 0 and row + length <= steps else 1
-                packed, results = run(estimator, self.params, packed, stacked[:, row : row + count])
-                parts.append(np.asarray(results))
-                row += count
-            vectors.append(packed)
-            found.append(np.concatenate(parts, axis=1))
-        return np.stack(vectors), _answer(np.concatenate(found, axis=2), series, steps)
-
-    def named(self, packed: Packed) -> Arrays:
-        parts = jax.device_get(_unpacked(self.estimator, packed, self.estimator.channels))
-        leaves = jax.tree.leaves_with_path(parts)
-        return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+    def without_clock(self, memory: Numbers) -> np.ndarray:
+        """The state, made ready for a new stream whose times may be in any unit."""
+        return np.asarray(_without_clock(self.shape, memory))

@@ -1,0 +1,44 @@
+/* See output.py. */
+
+#define ALARM_DEVIATIONS 3.f
+#define FOLLOWED 0.25f
+
+typedef struct {
+  LowPass low_pass;
+  float steady;
+} Output;
+
+static void write_fields(const ffm_filter *f, float *state, const Work *w, int n, Readout r,
+                         const Tick *tick, double *fields) {
+  const Channel *c = channel_of(f, state, n);
+  const Findings *found = w->found + n;
+  const Sample *x = &found->sample;
+  const Observation *o = observation_of(f, w->observations, n);
+  Output *kept = (Output *)block(state, &f->output, n);
+  const float away = o->wild > 0 ? fabsf((o->reading - r.level) / found->verdict.miss) : 0;
+  if (o->restart > 0) memset(kept, 0, sizeof *kept);
+  if (c->traits.on_change > 0) r.rate = r.acceleration = r.rate_reach = 0;
+  if (c->traits.bandwidth > 0) low_pass_step(&kept->low_pass, &r, o, c->traits.bandwidth);
+  if (c->traits.steadiness > 0) steady_step(&kept->steady, &r, o, c->traits.steadiness);
+
+  /* A level is measured from the reading or the origin, whichever is nearer, for precision. */
+  const int near = !x->awake || fabsf(r.level - o->reading) <= fabsf(r.level);
+  const double last = c->intake.run > 0 ? (double)c->intake.last + c->intake.last_residue : NAN;
+  const double anchor = near ? last : (double)o->origin + o->origin_residue;
+  const double unit = o->unit, size = fabs(unit), unread = 0 * last, stride = o->stride;
+  const float offset = near ? o->reading : 0;
+  const double value = fields[FFM_VALUE] = anchor + unit * (r.level - offset);
+  fields[FFM_LOWER] = value - size * r.reach, fields[FFM_UPPER] = value + size * r.reach;
+  fields[FFM_RATE] = unit * r.rate / stride + unread;
+  fields[FFM_SURPRISE] =
+      x->present ? ALARM_DEVIATIONS * sign_of(o->unit) * (o->reading - r.prior) / r.alarm : NAN;
+  fields[FFM_ACCELERATION] = unit * r.acceleration / stride / stride + unread;
+  fields[FFM_NOISE] = size * r.noise + unread;
+  fields[FFM_REJECTED] = x->refused ? 1 : clipped((away - FOLLOWED) / (1 - 2 * FOLLOWED), 0, 1);
+  fields[FFM_REPEAT] = x->repeat;
+  fields[FFM_PRIOR] = anchor + unit * (r.prior - offset);
+  fields[FFM_PRIOR_WIDTH] = 2 * size * r.prior_reach * (1 - o->restart);
+  fields[FFM_RATE_REACH] = size * r.rate_reach / stride + unread;
+  fields[FFM_NOISE_TIME] = stride * greater(r.noise_time, 1) + unread;
+  fields[FFM_TONES] = found->tones, fields[FFM_PERIOD] = tick->period;
+}

@@ -1,0 +1,1 @@
+"""Calls the C core: from the host, and through XLA."""

@@ -1,0 +1,43 @@
+"""Fills gaps. Far from a reading both passes only guess, and a straight line may do better."""
+
+import numpy as np
+
+from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.model.smoothing.screening import Curve, short_way
+from filterfm_jax.stages.protocol import Answer
+
+
+def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
+    """The mean squared miss, half way along, of a line across so many rows to either side."""
+    spans = read[: -2 * half] & read[half:-half] & read[2 * half :]
+    misses = (level[: -2 * half] + level[2 * half :]) / 2 - level[half:-half]
+    return float(np.mean(misses[spans if spans.any() else slice(None)] ** 2))
+
+
+def fill(answer: Answer, y: Curve, times: Curve, wraps: bool) -> None:
+    """Changes one channel's `answer` in place.
+
+    The line counts as a third estimate, whose error is that of such lines elsewhere in the record.
+    """
+    value, lower, upper = (np.asarray(x) for x in answer[:3])
+    is_read = np.isfinite(y)
+    if is_read.sum() < 2 or not np.isfinite(value).all():
+        return
+    read, level = np.flatnonzero(is_read), np.unwrap(value) if wraps else value
+    rows = np.setdiff1d(np.arange(read[0], read[-1]), read)
+    after = np.searchsorted(read, rows)
+    first, last = read[after - 1], read[after]
+    spans = times[last] - times[first]
+    along = np.divide(times[rows] - times[first], spans, out=0 * spans, where=spans > 0)
+    line = level[first] + along * (level[last] - level[first])
+
+    octaves = np.log2((last - first) / 2)
+    halves = 2 ** np.arange(int(np.ceil(octaves.max(initial=0))) + 1)
+    errors = [_chord_error(level, is_read, min(x, (len(y) - 1) // 2)) for x in halves]
+    midway = np.exp(np.interp(octaves, np.log2(halves), np.log(np.add(errors, 1e-300))))
+    variance = ((upper - lower) / (2 * BAND_DEVIATIONS)) ** 2
+    doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4
+    share = variance[rows] / np.maximum(variance[rows] + doubt, 1e-300)
+    value[rows] += share * short_way(line - value[rows], wraps)
+    reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt))
+    lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach

@@ -1,0 +1,62 @@
+"""What the whole record shows of its readings, which neither pass could know at the time."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from filterfm_jax.stages.protocol import Answer
+
+Curve = Float[np.ndarray, "steps"]
+Flags = Bool[np.ndarray, "steps"]
+
+_STEADY_RUNS = 0.7  # The share of a slow sensor's runs that are of one length.
+_GLITCH = 4.5  # In the deviations of `surprise`, from both sides.
+_NEIGHBOURS = (0.25, 0.4)  # The most that the next two readings on each side have of a glitch.
+_EVEN = 0.9  # Stamps are false where even spacing leaves this share of the readings' roughness.
+
+
+def short_way(x: np.ndarray, wraps: bool | np.ndarray) -> np.ndarray:
+    return x - 2 * np.pi * np.round(x / (2 * np.pi)) * wraps
+
+
+def held_repeats(y: Curve) -> Flags:
+    """A slow sensor's repeats come in runs of one length, and a coarse converter's do not."""
+    read, held = np.flatnonzero(np.isfinite(y)), np.zeros(len(y), bool)
+    repeats = np.diff(y[read], prepend=np.nan) == 0
+    runs, sizes = np.diff(np.flatnonzero(~repeats)), np.abs(np.diff(y[read][~repeats]))
+    if len(runs) < 3 or (usual := np.median(runs)) <= 1:
+        return held
+    coarse = np.mean(np.isclose(sizes[1:], sizes[:-1], rtol=1e-3, atol=0)) > 0.5
+    if not coarse and np.mean(np.abs(runs - usual) <= 1 + usual // 10) > _STEADY_RUNS:
+        held[read] = repeats
+    return held
+
+
+def lone_glitches(y: Curve, ahead: Answer, back: Answer, wraps: bool) -> Flags:
+    """Readings that surprise both passes, while those around them carry on as if unaware."""
+    read, found = np.flatnonzero(np.isfinite(y)), np.zeros(len(y), bool)
+    surprises = np.nan_to_num([np.asarray(x.surprise)[read] for x in (ahead, back)])
+    # Soon after a glitch, a pass expects more, so the readings' own roughness has a say too.
+    steps = np.abs(short_way(np.diff(y[read]), wraps))
+    wild = (np.abs(surprises).min(0) > _GLITCH) & (surprises.prod(0) > 0)
+    for place in np.flatnonzero(wild[1:-1]) + 1:
+        row, around = read[place], read[np.clip(place + np.array([-1, 1, -2, 2]), 0, len(read) - 1)]
+        expected = np.asarray(ahead.prior)[row], np.asarray(back.prior)[row]
+        miss = min(steps[place - 1], steps[place])
+        apart = np.abs(short_way(y[around] - np.tile(expected[::-1], 2), wraps))
+        found[row] = (apart < miss * np.repeat(_NEIGHBOURS, 2)).all()
+    return found
+
+
+def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve) -> bool:
+    """Whether readings lie nearer the line through their neighbours if rows are evenly spaced."""
+    spans = dt[1:-1] + dt[2:]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        by_stamps = np.where(spans > 0, dt[1:-1] / spans, 0.5)[:, None]
+        rise, moved = y[2:] - y[:-2], y[1:-1] - y[:-2]
+        # White noise alone would leave this much, by either clock.
+        even, stamped = (
+            np.nansum(np.abs(moved - x * rise) / np.sqrt(1 + x**2 + (1 - x) ** 2), 0)
+            for x in (0.5, by_stamps)
+        )
+        ratios = (even / stamped)[stamped > 0]
+    return bool(len(ratios)) and bool(np.median(ratios) < _EVEN)

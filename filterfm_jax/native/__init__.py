@@ -1,1 +1,0 @@
-"""The C core, which runs revision 2 with no compiling at start, and its binding."""

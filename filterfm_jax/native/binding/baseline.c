@@ -1,7 +1,0 @@
-/* The core, for any processor of this architecture. */
-#define FFM_API static
-#include "build.h"
-
-#include "../src/filterfm.c"
-
-const Build baseline_build = THIS_BUILD;
