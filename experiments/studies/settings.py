@@ -3,7 +3,7 @@
 import dataclasses
 
 from filterfm_jax.core.config import CoreConfig
-from filterfm_jax.model.storage import SHIPPED
+from filterfm_jax.model.storage import DEFAULTS
 from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import benchmarks
@@ -54,7 +54,7 @@ class Study:
     trajectories: int = 20
     tuning_trajectories: int = 20
     members: int = 1000
-    weights: str = SHIPPED[-1]
+    weights: str = DEFAULTS[-1]
     learning: Learning = Learning()
     untrained: bool = False
     ratios: tuple[int, ...] = (1, 25, 50, 75, 100)

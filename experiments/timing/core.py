@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from filterfm_jax.native import export
 
 import filterfm_jax as ffm
 from experiments.timing.stopwatch import Row
+from filterfm_jax.core.native import export
 
 _FLAGS = ("-O3", "-march=native", "-mprefer-vector-width=512", "-ffp-contract=fast")
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-DFFM_OPENMP_SIMD")
@@ -17,11 +17,11 @@ _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-DFFM_
 
 def loop(model: ffm.Model) -> Iterator[Row]:
     """It needs `cc` on x86-64, and a model that the core runs."""
-    if model.network.parameters is None:
+    if model.core.parameters is None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         folder, program = Path(scratch, "core"), f"{scratch}/loop"
-        export.write_source(folder, model.network.parameters, model.fingerprint)
+        export.write_source(folder, model.core.parameters, model.fingerprint)
         sources = Path(__file__).with_name("core_loop.c"), folder / "weights.c"
         flags = *_FLAGS, *_LOOP_FLAGS, f"-I{folder}"
         subprocess.run(["cc", *flags, *sources, "-lm", "-o", program], check=True)

@@ -20,7 +20,7 @@ _FILE = (
 )
 
 
-_SPELLED = {
+_SPELLED: dict[str, dict] = {
     "switch": {"action": "store_true"},
     "share": {"type": float, "metavar": "S"},
     "channels": {"metavar": "A,B"},

@@ -29,7 +29,7 @@ def squashed(x: Array) -> Array:
 def quotient(a: ArrayLike, b: Array) -> Array:
     """`a / b`, whose usual gradient squares `b`, and so overflows once that is below 1e-19."""
     size = jax.lax.stop_gradient(b)
-    return a / size / (1 + (b - size) / size)
+    return jnp.divide(a, size) / (1 + (b - size) / size)
 
 
 def root(x: Array) -> Array:

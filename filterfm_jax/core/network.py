@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from filterfm_jax.arrays import Numbers
 from filterfm_jax.core.arithmetic import squashed, within
 from filterfm_jax.core.observation import ACCELERATIONS, RATES, Observation
 
@@ -67,7 +68,7 @@ def _size(output: Scalar) -> Scalar:
     return jnp.exp(within(output, 14.0))
 
 
-def _joined(*parts: Array) -> Array:
+def _joined(*parts: Numbers) -> Array:
     axes = max(x.ndim for x in parts)
     return jnp.concatenate([x if x.ndim == axes else x[..., None] for x in parts], -1)
 
@@ -138,12 +139,13 @@ class Network(nn.Module):
         logits, emphasis, by_rate, by_acceleration, sizes = jnp.split(heads(x), edges[:-1], -1)
 
         # A candidate's miss and its two scores count against it, by amounts that the network sets.
-        miss, fast, slow = (seen.features[..., n * count : (n + 1) * count] for n in range(3))
-        against = sum(emphasis[..., n, None] * x for n, x in enumerate((abs(miss), fast, slow)))
+        miss, fast, slow = jnp.split(seen.features[..., : 3 * count], 3, -1)
+        against = sum(emphasis[..., n, None] * x for n, x in enumerate((jnp.abs(miss), fast, slow)))
         logits = _joined(logits[..., :count] - against, logits[..., count:])
         levels = _joined(seen.levels, seen.reading, carried)
         level = jnp.where(seen.standing > 0, own.level, mixture(logits, levels))
-        near = abs(levels - seen.reading[..., None]) < abs(seen.reading - seen.blend)[..., None] / 2
+        jump = jnp.abs(seen.reading - seen.blend)
+        near = jnp.abs(levels - seen.reading[..., None]) < jump[..., None] / 2
         believing, doubting = (jnp.where(x, logits, -1e3).max(-1) for x in (near, ~near))
 
         elapsed, zero = jnp.maximum(seen.elapsed, 0.5), jnp.zeros_like(level)
@@ -155,9 +157,9 @@ class Network(nn.Module):
             level,
             rate,
             mixture(by_acceleration, changes),
-            seen.scale * _size(sizes[..., 0]) * jnp.where(seen.fresh > 0, 1, seen.growth),
-            seen.scale * _size(sizes[..., 1] - 1),
-            seen.scale * _size(sizes[..., 2]),
+            _size(sizes[..., 0]) * seen.scale * jnp.where(seen.fresh > 0, 1, seen.growth),
+            _size(sizes[..., 1] - 1) * seen.scale,
+            _size(sizes[..., 2]) * seen.scale,
             _size(sizes[..., 3]),
             within(HEAD_GAIN * (believing - doubting), 100.0),
         )

@@ -62,7 +62,8 @@ def finish(state: State, found: Readout, seen: Observation, notes: Notes) -> tup
 
     # A level is measured from the reading or the origin, whichever is nearer, for precision.
     near = ~x.awake | (jnp.abs(found.level - seen.reading) <= jnp.abs(found.level))
-    anchor = chosen(near, (intake.last, intake.last_residue), (seen.origin, seen.origin_residue))
+    origin = jnp.asarray(seen.origin), jnp.asarray(seen.origin_residue)
+    anchor = chosen(near, (intake.last, intake.last_residue), origin)
     unread, offset = jnp.where(intake.run > 0, 0, jnp.nan), near * seen.reading
     unit, size, stride = jnp.asarray(seen.unit), jnp.abs(seen.unit), seen.stride
     value = unit * (found.level - offset)

@@ -59,7 +59,8 @@ class Stream:
                 self._bare.memory, row, np.array(interval), None, None
             )
             rate, reach = found[_RATE], found[_RATE_REACH]
-            return Estimate(*found[:7], rate - reach, rate + reach)
+            fields = *found[:7], rate - reach, rate + reach
+            return Estimate(*fields)
         self._check_untraced(row, interval, noise_std, inputs)
         self._state, answer = stream.step(self._weights, self._state, row, dt, noise_std, inputs)
         return answer.estimate()

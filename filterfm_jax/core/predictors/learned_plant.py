@@ -107,8 +107,8 @@ def _moved(p: Plant, change: Float[Array, "inputs"], moved: PerChannel, shifted:
     x, v, u = mean[..., _POSITION], mean[..., _VELOCITY], p.level[:, None] / unit
     near, speed, push = (within(z, FURTHEST_TERM) for z in (x, v, u))
     own = [0 * x, 0 * x, 1 + 0 * x, x, v, near**2, near**3, speed * jnp.abs(speed)]
-    driven = u, change / unit, first / unit, (second - first) / unit, near[..., None] * push
-    driven = jnp.stack(jnp.broadcast_arrays(*driven, push**2, 0.0), 3).reshape(*x.shape, -1)
+    each = u, change / unit, first / unit, (second - first) / unit, near[..., None] * push
+    driven = jnp.stack(jnp.broadcast_arrays(*each, push**2, 0.0), 3).reshape(*x.shape, -1)
     terms, zero = jnp.concatenate([jnp.stack(own, 2), driven], 2), jnp.zeros_like(mean)
 
     direct = zero.at[..., _POSITION].set(1)
@@ -118,7 +118,7 @@ def _moved(p: Plant, change: Float[Array, "inputs"], moved: PerChannel, shifted:
     slope = mean[..., _STIFFNESS] + near * (2 * mean[..., _SQUARE] + 3 * near * mean[..., _CUBE])
     slope += (mean[..., _OWN + _COUPLING :: _DRIVEN] * push).sum(2)
     drag = mean[..., _DAMPING] + 2 * mean[..., _DRAG] * jnp.abs(speed)
-    by_velocity = (pace * terms).at[..., :2].set(jnp.stack([_PACES * slope, 1 + _PACES * drag], 2))
+    by_velocity = (terms * pace).at[..., :2].set(jnp.stack([_PACES * slope, 1 + _PACES * drag], 2))
     v += _PACES * (terms * mean).sum(2)
     x = (direct * mean).sum(2) + _PACES * v - moved[:, None]
     ahead = jnp.stack([within(x, 10.0), within(v, 10.0), (shift * mean).sum(2)], 2)
@@ -160,8 +160,8 @@ class LearnedPlant(Predictor[Plant | None]):
         if not 1 <= (inputs := sizes.inputs) <= MOST_PLANT_INPUTS:
             return None
         paces, n = len(PACES), _OWN + _DRIVEN * inputs
-        shapes = (paces, n), (paces, n, n), (paces, inputs, 2), *[(paces,)] * 3
-        shapes += (), (), (inputs,), (inputs,)  # type: ignore[assignment]
+        by_pace = (paces, n), (paces, n, n), (paces, inputs, 2), *[(paces,)] * 3
+        shapes = *by_pace, (), (), (inputs,), (inputs,)
         return Plant._make(jnp.zeros((sizes.channels, *shape)) for shape in shapes)
 
     def predict(self, state: Plant | None, context: Context) -> tuple[Plant | None, Columns]:

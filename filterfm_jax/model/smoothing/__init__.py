@@ -124,7 +124,8 @@ class Smoother:
                 _channel(answer, n), steps, usual, float(traits.bandwidth[n]), bool(wraps[n])
             )
         answer = answer._replace(rate_reach=rate_reach(answer, usual), noise_time=ahead.noise_time)
-        answer = answer.mapped(lambda own, held: np.where(traits.on_change, held, own), ahead)
+        standing = np.asarray(traits.on_change)
+        answer = answer.mapped(lambda own, held: np.asarray(np.where(standing, held, own)), ahead)
         surprise = np.where(
             np.isnan(y), (rows.y - answer.value) / (answer.noise + 1e-300), answer.surprise
         )

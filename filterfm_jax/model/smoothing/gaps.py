@@ -33,7 +33,7 @@ def fill(answer: Answer, y: Curve, times: Curve, wraps: bool) -> None:
 
     octaves = np.log2((last - first) / 2)
     halves = 2 ** np.arange(int(np.ceil(octaves.max(initial=0))) + 1)
-    errors = [_chord_error(level, is_read, min(x, (len(y) - 1) // 2)) for x in halves]
+    errors = [_chord_error(level, is_read, min(int(x), (len(y) - 1) // 2)) for x in halves]
     midway = np.exp(np.interp(octaves, np.log2(halves), np.log(np.add(errors, 1e-300))))
     variance = ((upper - lower) / (2 * BAND_DEVIATIONS)) ** 2
     doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4

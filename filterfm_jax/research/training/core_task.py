@@ -83,7 +83,7 @@ class CoreTask:
     def init_params(self, key: PRNGKeyArray) -> Params:
         sizes = RATES, ACCELERATIONS, self.model.estimates, features.count(self.model)
         seen = Observation._make([*jnp.ones((20, 1)), *(jnp.ones((1, n)) for n in sizes)])
-        own = Recurrence(seen.rate, seen.rate, jnp.zeros((1, self.model.hidden)))
+        own = Recurrence(jnp.zeros(1), jnp.zeros(1), jnp.zeros((1, self.model.hidden)))
         return dict(jax.jit(self._network.init)(key, own, seen)["params"])
 
     @functools.cached_property

@@ -48,7 +48,7 @@ def in_halves(rows: Rows) -> Row:
             (whole - high).astype(np.float32)
             for whole, high in ((rows.y, y), (rows.inputs, inputs))
         )
-    return Row(y, residue, dt, noise_std, inputs, input_residues)
+    return Row._make([y, residue, dt, noise_std, inputs, input_residues])
 
 
 def _answer(found: Fields) -> Answer:
@@ -124,9 +124,9 @@ def chunk(
 def observed(shape: Shape, traits: Traits, rows: Row) -> Float[Array, "steps channels size"]:
     """What the network would be given on each row of one record."""
 
-    def step(state: State, row: Row) -> tuple[State, Numbers]:
+    def step(state: State, row: Row) -> tuple[State, Array]:
         state, seen, _ = front_end.observe(shape.config, state, row, even=False)
-        return state, seen.packed()
+        return state, jnp.asarray(seen.packed())
 
     return jax.lax.scan(step, shape.start(traits, np.nan), rows)[1]
 

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.core.native import filter as native
@@ -48,8 +48,8 @@ def _by_c(
     """With no `params`, the core's own weights serve."""
     series, steps, channels = rows.y.shape
     with np.errstate(invalid="ignore", over="ignore"):
-        residue = None if is_traced(rows.y) else np.float32(rows.y - np.float32(rows.y))
-    weights = params and jnp.concatenate([x.ravel() for x in jax.tree.leaves(params)])[None]
+        residue = None if is_traced(rows.y) else rows.y - rows.y.astype(np.float32)
+    weights = ravel_pytree(params)[0][None] if params else None
     operands = rows.dt, rows.y, residue, rows.noise_std, rows.inputs, memories, period, weights
     flat = [
         _NOTHING if x is None else x.astype(np.float32).reshape(len(x), x.size // len(x))

@@ -123,7 +123,7 @@ def repeating(rng: Generator, steps: int) -> Curve:
 
 
 def weekly(rng: Generator, steps: int) -> Curve:
-    length = rng.choice([7, 7, 12, 24, rng.integers(4, 60)])
+    length = rng.choice([7, 7, 12, 24, int(rng.integers(4, 60))])
     pattern = np.resize(rng.standard_normal(length), steps)
     return pattern + log_uniform(rng, 0.05, 3) * slow(rng, steps, 150)
 

@@ -17,8 +17,8 @@ from filterfm_jax.model.storage import fingerprint, read_model, write_model
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.progress import progress_bar
 from filterfm_jax.requirements import require
-from filterfm_jax.research.training import postfilter_data
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.legacy import postfilter_data
 from filterfm_jax.research.training.task import Batch, Metrics
 from filterfm_jax.settings import to_dict
 from filterfm_jax.store.tensors import digest
