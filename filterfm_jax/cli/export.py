@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_new_folder
 from filterfm_jax.core.native import export
@@ -15,5 +16,7 @@ def run(options: Namespace) -> None:
     parameters = model.description.preset == "streaming" and model.core.parameters
     if not parameters or (IS_BUILT and model.backend != "native"):
         raise ValueError('Only pretrained weights such as "v4" and "micro" can be exported as C.')
-    export.write_source(options.c, parameters, model.fingerprint)
+    numbers = {name: x.tolist() for name, x in parameters.items()}
+    with staged(options.c) as scratch:
+        export.write_source(scratch, numbers, model.fingerprint)
     flags.say(f"written; build it with: cmake -S {options.c} -B build && cmake --build build")

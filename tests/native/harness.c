@@ -37,6 +37,24 @@ static ffm_status feed(const ffm_filter *f, void *state, int channels, int steps
   return status;
 }
 
+/* Saves at an odd address. One flipped bit anywhere must be refused, with nothing restored. */
+static void try_saving(const ffm_filter *f, const void *state, void *restored) {
+  const size_t bytes = ffm_state_bytes(f), length = bytes + FFM_SAVED_EXTRA_BYTES;
+  unsigned char *memory = malloc(length + 1), *saved = memory + 1;
+  EXPECT(ffm_save(f, state, bytes, saved, length - 1) == FFM_WRONG_ARGUMENT);
+  EXPECT(ffm_save(f, state, bytes, saved, length) == FFM_OK);
+  EXPECT(ffm_restore(f, restored, bytes, saved, length) == FFM_OK);
+  EXPECT(ffm_restore(f, restored, bytes, saved, length - 1) == FFM_DAMAGED_STATE);
+  for (size_t n = 0; n < 48; n++) {
+    unsigned char *byte = saved + (n < 32 ? n : (size_t)rand() % length), bit = 1 << n % 8;
+    *byte ^= bit;
+    EXPECT(ffm_restore(f, restored, bytes, saved, length) != FFM_OK);
+    *byte ^= bit;
+  }
+  EXPECT(!memcmp(restored, state, bytes));
+  free(memory);
+}
+
 static void try_shape(int channels, int inputs, int steps) {
   ffm_filter *f = ffm_create(ffm_weights, ffm_weights_count, channels, inputs, NULL);
   EXPECT(f);
@@ -52,16 +70,19 @@ static void try_shape(int channels, int inputs, int steps) {
   EXPECT(ffm_tell(f, state, bytes, max_rate, on_change) == FFM_OK);
   EXPECT(ffm_process(f, state, bytes, spoilt, 8, NULL, NULL) == FFM_WRONG_ARGUMENT);
   EXPECT(feed(f, state, channels, steps, 0) == FFM_OK);
-  EXPECT(ffm_check(f, state, bytes - 4) == FFM_DAMAGED_STATE);
+  EXPECT(ffm_check(f, state, bytes - 4) == FFM_WRONG_ARGUMENT);
+  EXPECT(ffm_tell_preferences(f, state, bytes, NAN, FFM_LEARN_OUTLIERS) == FFM_WRONG_ARGUMENT);
+  EXPECT(ffm_tell_preferences(f, state, bytes, 0.5, FFM_EXPECT_OUTLIERS) == FFM_OK);
+  try_saving(f, state, spoilt);
 
   /* Damage is either refused or harmless. */
-  int refused = 0, taken = 0;
   for (int trial = 0; trial < 12; trial++) {
     memcpy(spoilt, state, bytes);
     for (int n = 0; n < 2 << trial; n++) spoilt[(size_t)rand() % bytes] = (unsigned char)rand();
-    *(feed(f, spoilt, channels, 18, 1) == FFM_OK ? &taken : &refused) += 1;
+    feed(f, spoilt, channels, 18, 1);
   }
-  EXPECT(refused && taken);
+  memset(spoilt, 0xff, bytes);
+  EXPECT(feed(f, spoilt, channels, 1, 1) == FFM_DAMAGED_STATE);
   free(state), free(spoilt), ffm_destroy(f);
 }
 
@@ -70,6 +91,7 @@ int main(void) {
   EXPECT(!ffm_create(ffm_weights, ffm_weights_count, 0, 0, message) && strstr(message, "channels"));
   EXPECT(!ffm_create(ffm_weights, ffm_weights_count, 1, 17, message) && strstr(message, "inputs"));
   EXPECT(!ffm_create(NULL, 3, 1, 0, message));
+  EXPECT(!ffm_create_in(message, 8, ffm_weights, ffm_weights_count, 1, 0, NULL));
   for (size_t count = 0; count < ffm_weights_count; count++)
     EXPECT(!ffm_create(ffm_weights, count, 3, 1, message) && strstr(message, "is missing"));
   try_shape(1, 0, 4400);

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 
 
@@ -33,13 +34,17 @@ def test_the_example_builds_and_gives_the_packages_answer(model, source, tmp_pat
     assert not [line for line in core.splitlines() if line[17:18] in ("b", "B", "d", "D")]
 
 
-def test_more_room_for_predictors_changes_no_answer(model, source, tmp_path):
-    sources = [source / f"{name}.c" for name in ("example", "filterfm", "weights")]
-    subprocess.run(["cc", "-DFFM_SCORED_BLOCKS=3", *sources, "-lm"], check=True, cwd=tmp_path)
+def test_micro_is_exported_too_and_its_weights_stay_out_of_ram(tmp_path):
+    assert main(["export", "--c", str(tmp_path / "core"), "--model", "micro"]) == 0
+    sources = [tmp_path / "core" / f"{name}.c" for name in ("example", "filterfm", "weights")]
+    subprocess.run(["cc", *sources, "-lm"], check=True, cwd=tmp_path)
     y = np.sin(np.arange(300)[:, None] * [0.1, 0.2]) + np.random.default_rng(0).random((300, 2))
     given = " ".join(map(repr, y.ravel().tolist()))
     printed = subprocess.check_output([tmp_path / "a.out", "2"], input=given, text=True).split()
-    np.testing.assert_allclose(np.float64(printed[::3]), model.filter(y).value.ravel(), atol=1e-3)
+    expected = ffm.load("micro").filter(y).value.ravel()
+    np.testing.assert_allclose(np.float64(printed[::3]), expected, atol=1e-3)
+    symbols = subprocess.check_output(["nm", tmp_path / "a.out"], text=True).splitlines()
+    assert {line.split()[1] for line in symbols if " values" in line} == {"r"}
 
 
 def test_rough_streams_and_damaged_states_pass_the_sanitisers(source, tmp_path):
@@ -54,5 +59,5 @@ def test_an_export_replaces_nothing_and_names_a_model_that_it_cannot_run(source,
     assert main(["export", "--c", str(source)]) == 1
     assert "already exists" in capsys.readouterr().err
     assert main(["export", "--c", str(tmp_path / "new"), "--model", "v1"]) == 1
-    assert "cannot run this model" in capsys.readouterr().err
+    assert "can be exported as C" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,10 @@
 /* A dense layer on a few channels at once, so that each weight is fetched once for all of them. */
 
-#define BATCH 4
+/* From 1 to 4. A firmware with one channel sets it to 1, for a smaller work area. */
+#ifndef FFM_BATCH
+#define FFM_BATCH 4
+#endif
+#define BATCH FFM_BATCH
 
 #if defined(__GNUC__) && !defined(FFM_VECTOR_BYTES)
 #if defined(__AVX512F__)
@@ -53,9 +57,9 @@ static void dense(const Dense *d, const float *x, size_t x_stride, float *y, siz
     }
   for (int j = 0; d->outputs >= LANES && j < d->outputs; j += 2 * LANES) {
     const int first = fewer(j, d->outputs - LANES), second = fewer(j + LANES, d->outputs - LANES);
-    if (rows == 4) dense_tile(d, x, x_stride, y, y_stride, 4, first, second);
-    if (rows == 3) dense_tile(d, x, x_stride, y, y_stride, 3, first, second);
-    if (rows == 2) dense_tile(d, x, x_stride, y, y_stride, 2, first, second);
+    if (BATCH >= 4 && rows == 4) dense_tile(d, x, x_stride, y, y_stride, 4, first, second);
+    if (BATCH >= 3 && rows == 3) dense_tile(d, x, x_stride, y, y_stride, 3, first, second);
+    if (BATCH >= 2 && rows == 2) dense_tile(d, x, x_stride, y, y_stride, 2, first, second);
     if (rows == 1) dense_tile(d, x, x_stride, y, y_stride, 1, first, second);
   }
 }

@@ -1,11 +1,10 @@
-/* The calls of filterfm.h. The other files are compiled as parts of this one. Each follows the
+/* The calls of filterfm.h. The other files are compiled as parts of this one. Most follow the
  * Python file of the same name, which says what it does and why. */
 #include "filterfm.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,22 +37,54 @@
 #include "steadiness.c"
 #include "output.c"
 #include "setup.c"
+#include "saved.c"
 /* clang-format on */
 
-ffm_filter *ffm_create(const ffm_parameter *parameters, size_t count, int channels, int inputs,
-                       char message[FFM_MESSAGE_BYTES]) {
+const char *ffm_explain(ffm_status status) {
+  switch (status) {
+    case FFM_OK:
+      return "Nothing is wrong.";
+    case FFM_DAMAGED_STATE:
+      return "The state is damaged or cut short.";
+    case FFM_NOT_A_STATE:
+      return "These bytes are not a saved state.";
+    case FFM_OTHER_VERSION:
+      return "The state was saved in a format that this release does not read.";
+    case FFM_OTHER_WEIGHTS:
+      return "The state was saved by another model, or by other weights.";
+    case FFM_OTHER_SHAPE:
+      return "The state was saved with another number of channels or inputs.";
+    default:
+      return "The core was given a wrong argument.";
+  }
+}
+
+size_t ffm_filter_bytes(void) { return sizeof(ffm_filter); }
+
+ffm_filter *ffm_create_in(void *memory, size_t bytes, const ffm_parameter *parameters, size_t count,
+                          int channels, int inputs, char message[FFM_MESSAGE_BYTES]) {
   char unread[FFM_MESSAGE_BYTES];
   const Parameters given = {parameters, parameters ? count : 0, message ? message : unread};
-  ffm_filter *filter = (ffm_filter *)malloc(sizeof *filter);
   *given.message = 0;
-  if (filter) set_up(filter, &given, channels, inputs);
-  if (!filter) complain(&given, "Memory", "ran out");
-  if (!*given.message) return filter;
-  free(filter);
-  return NULL;
+  if (memory && bytes >= ffm_filter_bytes())
+    set_up((ffm_filter *)memory, &given, channels, inputs);
+  else
+    complain(&given, "Memory", "ran out");
+  return *given.message ? NULL : (ffm_filter *)memory;
+}
+
+#ifndef FFM_NO_HEAP
+ffm_filter *ffm_create(const ffm_parameter *parameters, size_t count, int channels, int inputs,
+                       char message[FFM_MESSAGE_BYTES]) {
+  void *memory = malloc(ffm_filter_bytes());
+  ffm_filter *filter =
+      ffm_create_in(memory, ffm_filter_bytes(), parameters, count, channels, inputs, message);
+  if (!filter) free(memory);
+  return filter;
 }
 
 void ffm_destroy(ffm_filter *filter) { free(filter); }
+#endif
 
 size_t ffm_state_bytes(const ffm_filter *filter) { return filter->state_floats * sizeof(float); }
 
@@ -81,7 +112,7 @@ ffm_status ffm_check(const ffm_filter *f, const void *state, size_t state_bytes)
 }
 
 ffm_status ffm_init(const ffm_filter *f, void *state, size_t state_bytes,
-                    const unsigned char *wraps, double period) {
+                    const unsigned char *wraps, ffm_real period) {
   if (!f || !state || state_bytes != ffm_state_bytes(f) || period <= 0 || period > FLT_MAX)
     return FFM_WRONG_ARGUMENT;
   memset(state, 0, state_bytes);
@@ -93,7 +124,7 @@ ffm_status ffm_init(const ffm_filter *f, void *state, size_t state_bytes,
   return FFM_OK;
 }
 
-ffm_status ffm_tell(const ffm_filter *f, void *state, size_t state_bytes, const double *max_rate,
+ffm_status ffm_tell(const ffm_filter *f, void *state, size_t state_bytes, const ffm_real *max_rate,
                     const unsigned char *on_change) {
   ffm_status status = ffm_check(f, state, state_bytes);
   for (int n = 0; !status && max_rate && n < f->channels; n++)
@@ -107,7 +138,7 @@ ffm_status ffm_tell(const ffm_filter *f, void *state, size_t state_bytes, const 
 }
 
 ffm_status ffm_tell_frequencies(const ffm_filter *f, void *state, size_t state_bytes,
-                                const double *bandwidth, const double *tones, int tone_count) {
+                                const ffm_real *bandwidth, const ffm_real *tones, int tone_count) {
   ffm_status status = ffm_check(f, state, state_bytes);
   if (status) return status;
   if (tone_count < 0 || tone_count > (tones && f->tones.count ? FFM_MOST_TONES : 0))
@@ -125,7 +156,7 @@ ffm_status ffm_tell_frequencies(const ffm_filter *f, void *state, size_t state_b
 }
 
 ffm_status ffm_tell_preferences(const ffm_filter *f, void *state, size_t state_bytes,
-                                double steadiness, ffm_outliers outliers) {
+                                ffm_real steadiness, ffm_outliers outliers) {
   ffm_status status = ffm_check(f, state, state_bytes);
   if (!(steadiness >= 0 && steadiness <= 1) || abs((int)outliers) > 1) status = FFM_WRONG_ARGUMENT;
   for (int n = 0; !status && n < f->channels; n++) {
@@ -146,7 +177,7 @@ static ffm_status check_call(const ffm_filter *f, const void *state, size_t stat
 
 static Row row_of(const ffm_filter *f, const ffm_rows *rows, size_t t) {
   const size_t first = t * (size_t)f->channels;
-  const double dt = rows->dt ? rows->dt[t] : NAN;
+  const ffm_real dt = rows->dt ? rows->dt[t] : NAN;
   const Row row = {(float)(dt > FLT_MAX ? FLT_MAX
                            : dt < 0     ? 0
                                         : dt),
@@ -169,7 +200,7 @@ ffm_status ffm_process(const ffm_filter *f, void *state, size_t state_bytes, voi
       network_step(f, (float *)state, w.observations, first, count, readouts, w.scratch,
                    network_width(f));
       for (int n = first; n < first + count; n++) {
-        double fields[FFM_FIELDS];
+        ffm_real fields[FFM_FIELDS];
         write_fields(f, (float *)state, &w, n, readouts[n - first], &tick, fields);
         for (int k = 0; results && k < FFM_FIELDS; k++)
           if (results->field[k]) results->field[k][t * (size_t)f->channels + (size_t)n] = fields[k];

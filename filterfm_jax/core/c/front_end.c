@@ -3,17 +3,17 @@
 /* One row as the core takes it. Arrays that are null count as NaN. */
 typedef struct {
   float dt;
-  const double *y, *noise_std, *inputs;
+  const ffm_real *y, *noise_std, *inputs;
 } Row;
 
-static float halves(const double *values, int index, float *residue) {
-  const double x = values ? values[index] : NAN;
-  const float value = fabs(x) <= FLT_MAX ? (float)x : NAN;
+static float halves(const ffm_real *values, int index, float *residue) {
+  const ffm_real x = values ? values[index] : NAN;
+  const float value = x >= -FLT_MAX && x <= FLT_MAX ? (float)x : NAN;
   *residue = known((float)(x - value));
   return value;
 }
 
-static void step_inputs(const ffm_filter *f, float *state, const double *values) {
+static void step_inputs(const ffm_filter *f, float *state, const ffm_real *values) {
   for (int k = 0; k < f->inputs; k++) {
     float residue;
     const float value = halves(values, k, &residue);

@@ -9,7 +9,7 @@ typedef struct {
 } Output;
 
 static void write_fields(const ffm_filter *f, float *state, const Work *w, int n, Readout r,
-                         const Tick *tick, double *fields) {
+                         const Tick *tick, ffm_real *fields) {
   const Channel *c = channel_of(f, state, n);
   const Findings *found = w->found + n;
   const Sample *x = &found->sample;
@@ -23,11 +23,11 @@ static void write_fields(const ffm_filter *f, float *state, const Work *w, int n
 
   /* A level is measured from the reading or the origin, whichever is nearer, for precision. */
   const int near = !x->awake || fabsf(r.level - o->reading) <= fabsf(r.level);
-  const double last = c->intake.run > 0 ? (double)c->intake.last + c->intake.last_residue : NAN;
-  const double anchor = near ? last : (double)o->origin + o->origin_residue;
-  const double unit = o->unit, size = fabs(unit), unread = 0 * last, stride = o->stride;
+  const ffm_real last = c->intake.run > 0 ? (ffm_real)c->intake.last + c->intake.last_residue : NAN;
+  const ffm_real anchor = near ? last : (ffm_real)o->origin + o->origin_residue;
+  const ffm_real unit = o->unit, size = fabsf(o->unit), unread = 0 * last, stride = o->stride;
   const float offset = near ? o->reading : 0;
-  const double value = fields[FFM_VALUE] = anchor + unit * (r.level - offset);
+  const ffm_real value = fields[FFM_VALUE] = anchor + unit * (r.level - offset);
   fields[FFM_LOWER] = value - size * r.reach, fields[FFM_UPPER] = value + size * r.reach;
   fields[FFM_RATE] = unit * r.rate / stride + unread;
   fields[FFM_SURPRISE] =

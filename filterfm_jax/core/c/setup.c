@@ -10,8 +10,13 @@ typedef struct {
   char *message;
 } Parameters;
 
+/* All texts are this file's own, and short. snprintf would bring a heap into firmware. */
+static char *joined(char *to, const char *first, const char *second, const char *third) {
+  return strcat(strcat(strcpy(to, first), second), third);
+}
+
 static void complain(const Parameters *p, const char *name, const char *fault) {
-  if (!*p->message) snprintf(p->message, FFM_MESSAGE_BYTES, "%s %s.", name, fault);
+  if (!*p->message) strcat(joined(p->message, name, " ", fault), ".");
 }
 
 static const ffm_parameter *find(const Parameters *p, const char *name) {
@@ -34,10 +39,8 @@ static int setting(const Parameters *p, const char *name, int most) {
 static Dense layer(const Parameters *p, const char *name, int inputs, int outputs) {
   char path[64];
   Dense d = {inputs, outputs, NULL, NULL};
-  snprintf(path, sizeof path, "%s/bias", name);
-  const ffm_parameter *bias = find(p, path);
-  snprintf(path, sizeof path, "%s/kernel", name);
-  const ffm_parameter *kernel = find(p, path);
+  const ffm_parameter *bias = find(p, joined(path, name, "/", "bias"));
+  const ffm_parameter *kernel = find(p, joined(path, name, "/", "kernel"));
   if (bias && !outputs && bias->count <= WIDEST_LAYER) d.outputs = (int)bias->count;
   if (bias && kernel && d.outputs && bias->count == (size_t)d.outputs &&
       kernel->count == (size_t)(inputs * d.outputs))
@@ -65,12 +68,12 @@ static void place_predictors(ffm_filter *f, const Parameters *p) {
 }
 
 static void find_layers(ffm_filter *f, const Parameters *p) {
-  char name[32];
+  char name[] = "encoder_0";
   int width = f->features;
   f->layers = setting(p, "layers", MOST_LAYERS), f->hidden = setting(p, "hidden", WIDEST_LAYER);
   if (!f->layers || !f->hidden) complain(p, "The network's size", "is missing");
   for (int k = 0; k < f->layers; k++) {
-    snprintf(name, sizeof name, "encoder_%d", k);
+    name[sizeof name - 2] = (char)('0' + k);
     f->encoder[k] = layer(p, name, width, 0), width = f->encoder[k].outputs;
   }
   f->cell = layer(p, "cell", width + f->hidden + OWN_FEATURES, 2 * f->hidden);

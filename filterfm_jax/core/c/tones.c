@@ -27,7 +27,7 @@ static float alias_of(const Tones *s, int k) {
 
 static void tones_forget(Tones *s) { memset(s->phase, 0, sizeof *s - sizeof s->frequency); }
 
-static void tones_name(Tones *s, const double *frequencies, int count) {
+static void tones_name(Tones *s, const ffm_real *frequencies, int count) {
   int same = 1;
   for (int k = 0; k < FFM_MOST_TONES; k++) {
     const float frequency = k < count ? (float)frequencies[k] : 0;

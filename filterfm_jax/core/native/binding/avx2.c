@@ -13,7 +13,7 @@
 #pragma GCC target("avx2,fma")
 #endif
 
-#define FFM_API static
+#define FFM_API static inline
 #define FFM_VECTOR_BYTES 32
 #include "build.h"
 

@@ -14,7 +14,7 @@
 #pragma GCC target("avx2,fma,avx512f,avx512vl,avx512dq,avx512bw,prefer-vector-width=512")
 #endif
 
-#define FFM_API static
+#define FFM_API static inline
 #define FFM_VECTOR_BYTES 64
 #include "build.h"
 

@@ -1,5 +1,5 @@
 /* The core, for any processor of this architecture. */
-#define FFM_API static
+#define FFM_API static inline
 #include "build.h"
 
 #include "../../c/filterfm.c"
