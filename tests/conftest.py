@@ -8,10 +8,6 @@ import pytest
 import typechecker
 from hypothesis import settings
 
-SLOW = """gpu adapt runs gradients agreement docs notebooks finetune tasks released paper baselines
-embedding contract studies lazy_frames revision_2 equation_filters fit corpus chains benchmarks
-predictors loop inference mixture"""
-
 typechecker.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,12 +31,9 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the slow files, and puts them first, so that no worker is left with one at the end."""
-    rank = {f"test_{name}.py": index for index, name in enumerate(SLOW.split())}
-    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
-    for item in items:
-        if item.path.name in rank:
-            item.add_marker("slow")
+    """Files with slow tests come first, so that no worker is left with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 def pytest_runtest_setup():
@@ -52,3 +45,16 @@ def model():
     import filterfm_jax as ffm
 
     return ffm.load()
+
+
+@pytest.fixture(scope="session")
+def micro():
+    import filterfm_jax as ffm
+
+    return ffm.load("micro")
+
+
+@pytest.fixture(scope="session", params=["model", "micro"])
+def either(request):
+    """Each of the two streaming models."""
+    return request.getfixturevalue(request.param)

@@ -8,6 +8,8 @@ import pytest
 
 from experiments import summary
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

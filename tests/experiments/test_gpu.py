@@ -21,6 +21,8 @@ from experiments.studies import paper_model
 from filterfm_jax.paper import network as paper
 from filterfm_jax.research.training import plan
 
+pytestmark = pytest.mark.slow
+
 ABSENT = ("grain", "ml_collections", "dysts", "openpyxl", "matplotlib")
 PROGRAM = f"""
 import runpy, sys

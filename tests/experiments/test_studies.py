@@ -17,6 +17,8 @@ from experiments.studies.ledger import Ledger, average_and_wins, shown
 from filterfm_jax import paper
 from filterfm_jax.settings import from_dict
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import dataclasses
 import filterfm_jax as ffm

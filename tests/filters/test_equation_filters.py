@@ -15,6 +15,8 @@ from filterfm_jax import filters
 from filterfm_jax.systems import fields
 from filterfm_jax.systems.integrate import plain_step
 
+pytestmark = pytest.mark.slow
+
 A = np.array([[0.95, 0.2], [-0.2, 0.9]])
 H = np.array([[1.0, 0.0], [0.5, 1.0], [0.0, 2.0]])
 LINEAR = ffm.StateSpaceModel(

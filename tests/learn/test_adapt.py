@@ -13,6 +13,8 @@ from filterfm_jax.learn import adaptation
 from filterfm_jax.learn.adaptation import likelihood, terms
 from filterfm_jax.systems import fields
 
+pytestmark = pytest.mark.slow
+
 NOISE, PERIOD, OFFSET = 0.25, 0.02, 5e6
 
 

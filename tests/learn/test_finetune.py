@@ -15,6 +15,8 @@ from filterfm_jax.evaluation.metrics import coverage, rmse
 from filterfm_jax.learn.finetuning.start import scaling_of
 from filterfm_jax.legacy.network.streaming import adapter, fallback
 
+pytestmark = pytest.mark.slow
+
 STATES = ["position", "velocity", "square"]
 
 

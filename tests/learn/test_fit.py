@@ -11,6 +11,8 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import coverage, rmse
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 U = RNG.standard_normal((1200, 1))
 X = np.zeros(1200)

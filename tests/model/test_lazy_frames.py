@@ -17,6 +17,8 @@ from fleet_logs import assert_same, log, with_long_ids
 
 from filterfm_jax.model import lazy_frames
 
+pytestmark = pytest.mark.slow
+
 LOG = log(12).assign(note="text")
 SHUFFLED = LOG.sample(frac=1, random_state=0).reset_index(drop=True)
 OPTIONS = {"time": "t", "group": "id", "rate": True, "health": True}

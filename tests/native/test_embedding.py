@@ -9,6 +9,8 @@ import pytest
 import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):

@@ -12,6 +12,8 @@ import filterfm_jax as ffm
 from filterfm_jax import paper
 from filterfm_jax.paper.network import converted
 
+pytestmark = pytest.mark.slow
+
 CONFIG = paper.PaperConfig(
     width=8,
     ffn_width=8,

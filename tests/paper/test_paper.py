@@ -14,6 +14,8 @@ from filterfm_jax.paper.losses import orthogonality_penalty, pinball, smooth_l1
 from filterfm_jax.paper.normalisation import running
 from filterfm_jax.paper.retrieve import own_channel
 
+pytestmark = pytest.mark.slow
+
 TINY = PaperConfig(
     width=16,
     ffn_width=32,

@@ -21,6 +21,8 @@ from filterfm_jax.research.baselines.llama import Llama
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.systems import corpus
 
+pytestmark = pytest.mark.slow
+
 SHAPES = {
     "self_attn.q_proj": (16, 16),
     "self_attn.k_proj": (8, 16),

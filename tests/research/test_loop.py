@@ -13,6 +13,8 @@ from configs import main
 from filterfm_jax.research.training import loop
 from filterfm_jax.research.training.step import learning_rate
 
+pytestmark = pytest.mark.slow
+
 CONFIG = dataclasses.replace(
     main.smoke(), learning_rate=0.1, checkpoint_every=5, log_every=1, max_skipped=4, patience=2
 )

@@ -15,6 +15,8 @@ from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import sources
 from filterfm_jax.systems.mixture import Mixture
 
+pytestmark = pytest.mark.slow
+
 TINY = dataclasses.replace(
     shipped.NETWORK,
     width=16,

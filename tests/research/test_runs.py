@@ -15,6 +15,8 @@ import pytest
 
 import filterfm_jax as ffm
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 # Without the other tests' older emitters: under them, this model's one-device run goes astray.
 QUICK_TO_COMPILE = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}

@@ -11,6 +11,8 @@ from filterfm_jax.filters.polynomial import fitted_trend
 from filterfm_jax.systems import fields
 from filterfm_jax.systems.integrate import diffrax_step
 
+pytestmark = pytest.mark.slow
+
 # States, then the raw and fitted-trend errors that an independent simulator gave.
 REFERENCE = {
     "tracking": (4, 3.15, 1.151),
