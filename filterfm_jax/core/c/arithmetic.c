@@ -43,10 +43,10 @@ static inline float exponential(float x) {
 
 /* Of a positive number, by the series for the inverse hyperbolic tangent. */
 static inline float logarithm(float x) {
-  int32_t bits;
+  uint32_t bits; /* Unsigned, so that the NaN of a damaged state cannot overflow it. */
   memcpy(&bits, &x, sizeof bits);
-  const int32_t power = (bits + 0x004afb0d) / (1 << 23) - 127; /* The rest is 0.71 to 1.41. */
-  bits -= power * (1 << 23);
+  const int32_t power = (int32_t)(bits + 0x004afb0d) / (1 << 23) - 127;
+  bits -= (uint32_t)power << 23; /* The rest is 0.71 to 1.41. */
   memcpy(&x, &bits, sizeof x);
   const float s = (x - 1) / (x + 1), t = s * s;
   return 0.693147181f * (float)power + s * (2 + t * (2.f / 3 + t * (2.f / 5 + t * (2.f / 7))));

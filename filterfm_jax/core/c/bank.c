@@ -86,11 +86,11 @@ static void predict_learned(const ffm_filter *f, float *state, const Work *w, in
   const Input *inputs = (const Input *)block(state, &f->input, 0);
   const int together = f->vector_shape.together;
   float joint[CLASSES] = {0}, awake = 0;
-  for (int n = 0; n < f->memory.count; n++) {
+  for (int n = 0; WHOLE && n < f->memory.count; n++) {
     const Memory m = memory_at(block(state, &f->memory, n), f->memory_rows);
     memory_add_joint(&m, w->contexts + n, joint), awake += (float)w->found[n].sample.awake;
   }
-  for (int i = 0; f->memory.count && i < CLASSES; i++) joint[i] /= greater(awake, 1);
+  for (int i = 0; WHOLE && f->memory.count && i < CLASSES; i++) joint[i] /= greater(awake, 1);
   for (int n = 0; n < f->channels; n++) {
     Findings *found = w->found + n;
     const Context *c = w->contexts + n;
@@ -98,15 +98,15 @@ static void predict_learned(const ffm_filter *f, float *state, const Work *w, in
       const Autoregression a = autoregression_at(block(state, &f->autoregression, n), f->lags);
       found->estimates[f->at.autoregression] = autoregression_predict(&a, c);
     }
-    if (f->memory.count) {
+    if (WHOLE && f->memory.count) {
       const Memory m = memory_at(block(state, &f->memory, n), f->memory_rows);
       memory_predict(&m, c, joint, phase, found->estimates + f->at.memory, found->features);
     }
-    if (f->vector.count && n % together == 0) {
+    if (WHOLE && f->vector.count && n % together == 0) {
       const VectorGroup g = vector_at(block(state, &f->vector, n / together), &f->vector_shape);
       vector_predict(&g, c, inputs, found->estimates + f->at.vector, FLOATS(Findings));
     }
-    if (f->plant.count) {
+    if (WHOLE && f->plant.count) {
       const Plant p = plant_at(block(state, &f->plant, n), f->inputs);
       found->estimates[f->at.plant] =
           plant_predict(&p, c, inputs, found->features + MEMORY_FEATURES);
@@ -176,15 +176,15 @@ static void update_learned(const ffm_filter *f, float *state, const Work *w, int
       const Autoregression a = autoregression_at(block(state, &f->autoregression, n), f->lags);
       autoregression_update(&a, c, r, phase, w->scratch);
     }
-    if (f->memory.count) {
+    if (WHOLE && f->memory.count) {
       const Memory m = memory_at(block(state, &f->memory, n), f->memory_rows);
       memory_update(&m, r, phase);
     }
-    if (f->vector.count && n % together == 0) {
+    if (WHOLE && f->vector.count && n % together == 0) {
       const VectorGroup g = vector_at(block(state, &f->vector, n / together), &f->vector_shape);
       vector_update(&g, c, r, phase, w->scratch);
     }
-    if (f->plant.count) {
+    if (WHOLE && f->plant.count) {
       const Plant p = plant_at(block(state, &f->plant, n), f->inputs);
       plant_update(&p, c, r);
     }
@@ -249,9 +249,9 @@ static void bank_step(const ffm_filter *f, float *state, const Work *w) {
   for (int n = 0; n < f->channels; n++) predict_trends(f, state, w, n);
   predict_learned(f, state, w, phase);
   for (int n = 0; n < f->channels; n++) judge_reading(f, state, w, n);
-  regress(f, state, w, phase);
+  if (WHOLE) regress(f, state, w, phase);
   update_learned(f, state, w, phase);
-  if (f->memory.count && phase == PATCH - 1) search_memories(f, state, w);
+  if (WHOLE && f->memory.count && phase == PATCH - 1) search_memories(f, state, w);
   for (int n = 0; n < f->channels; n++) update_channel(f, state, w, n);
   *position = (float)((phase + 1) % PATCH);
 }

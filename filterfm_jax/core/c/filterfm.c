@@ -8,6 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "NaN means no reading, so the core cannot be compiled with -ffast-math or -Ofast."
+#endif
+
+/* FFM_MICRO_ONLY leaves out the code that "micro" never runs, and `bandwidth`, to save flash. */
+#ifdef FFM_MICRO_ONLY
+#define WHOLE 0
+#else
+#define WHOLE 1
+#endif
+
 /* clang-format off */
 #include "arithmetic.c"
 #include "clock.c"
@@ -146,7 +157,7 @@ ffm_status ffm_tell_frequencies(const ffm_filter *f, void *state, size_t state_b
   for (int k = 0; k < tone_count; k++)
     if (!(tones[k] > 0 && tones[k] <= FLT_MAX)) return FFM_WRONG_ARGUMENT;
   for (int n = 0; bandwidth && n < f->channels; n++)
-    if (bandwidth[n] <= 0) return FFM_WRONG_ARGUMENT;
+    if (bandwidth[n] <= 0 || !WHOLE) return FFM_WRONG_ARGUMENT;
   for (int n = 0; n < f->channels; n++) {
     Traits *traits = &channel_of(f, (float *)state, n)->traits;
     traits->bandwidth = bandwidth && bandwidth[n] <= FLT_MAX ? (float)bandwidth[n] : 0;

@@ -14,7 +14,7 @@ static float halves(const ffm_real *values, int index, float *residue) {
 }
 
 static void step_inputs(const ffm_filter *f, float *state, const ffm_real *values) {
-  for (int k = 0; k < f->inputs; k++) {
+  for (int k = 0; WHOLE && k < f->inputs; k++) {
     float residue;
     const float value = halves(values, k, &residue);
     input_step((Input *)block(state, &f->input, k), value, residue);
@@ -81,7 +81,7 @@ static Tick observe(const ffm_filter *f, float *state, const Work *w, const Row 
     Observation *o = observation_of(f, w->observations, n);
     float residue, unused, value = halves(row->y, n, &residue);
     found->tones = 0;
-    if (f->tones.count)
+    if (WHOLE && f->tones.count)
       found->tones = tones_step((Tones *)block(state, &f->tones, n), &value, &residue,
                                 tick.interval, c->traits.wraps > 0);
     const Sample x = found->sample = found->real = intake_step(
@@ -93,6 +93,6 @@ static Tick observe(const ffm_filter *f, float *state, const Work *w, const Row 
   if (tick.dropped) bridge(f, state, w, tick.dropped);
   step_inputs(f, state, row->inputs), bank_step(f, state, w);
   for (int n = 0; n < f->channels; n++) observe_channel(f, state, w, n);
-  if (f->pooled) pooled_features(f, w);
+  if (WHOLE && f->pooled) pooled_features(f, w);
   return tick;
 }

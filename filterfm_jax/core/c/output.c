@@ -18,7 +18,7 @@ static void write_fields(const ffm_filter *f, float *state, const Work *w, int n
   const float away = o->wild > 0 ? fabsf((o->reading - r.level) / found->verdict.miss) : 0;
   if (o->restart > 0) memset(kept, 0, sizeof *kept);
   if (c->traits.on_change > 0) r.rate = r.acceleration = r.rate_reach = 0;
-  if (c->traits.bandwidth > 0) low_pass_step(&kept->low_pass, &r, o, c->traits.bandwidth);
+  if (WHOLE && c->traits.bandwidth > 0) low_pass_step(&kept->low_pass, &r, o, c->traits.bandwidth);
   if (c->traits.steadiness > 0) steady_step(&kept->steady, &r, o, c->traits.steadiness);
 
   /* A level is measured from the reading or the origin, whichever is nearer, for precision. */

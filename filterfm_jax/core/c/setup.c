@@ -62,7 +62,7 @@ static void place_predictors(ffm_filter *f, const Parameters *p) {
   if (setting(p, "CrossChannelRegression", 1)) f->at.cross = next, next += CROSS_ESTIMATES;
   if (setting(p, "Stacking", 1)) f->at.stacking = next++;
   f->at.estimates = next;
-  if (f->at.vector) f->vector_shape = vector_shape(f->channels, f->inputs);
+  if (WHOLE && f->at.vector) f->vector_shape = vector_shape(f->channels, f->inputs);
   const int groups = (f->channels + LARGEST_GROUP - 1) / LARGEST_GROUP;
   f->group = (f->channels + groups - 1) / groups;
 }
@@ -130,5 +130,8 @@ static void set_up(ffm_filter *f, const Parameters *p, int channels, int inputs)
   f->features = count_features(f);
   find_layers(f, p);
   lay_out(f, setting(p, "tones", 1));
-  design_bands(&f->bands), design_fading(&f->fading);
+  design_bands(&f->bands);
+  if (WHOLE) design_fading(&f->fading);
+  if (!WHOLE && (f->at.estimates > TRENDS + !!f->lags || f->pooled || f->tones.count || inputs))
+    complain(p, "The model", "needs more than FFM_MICRO_ONLY builds");
 }

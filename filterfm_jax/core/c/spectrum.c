@@ -18,6 +18,9 @@ typedef struct {
 } Spectrum;
 
 static void design_bands(BandDesign *d) {
+#if !WHOLE && defined(__GNUC__)
+#pragma GCC unroll 8 /* The compiler then works it all out, and links no sines. */
+#endif
   for (int k = 0; k < BANDS; k++) {
     const float angle = 2 * PI / BAND_PERIODS[k];
     const float radius = expf(-sinf(angle / 2) / BAND_QUALITY);
