@@ -27,18 +27,19 @@ VERDICTS = (
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A filter's answer, for one step or for a sequence with time as a leading axis.
-
-    A field that a filter lacks is NaN.
+    """A filter's answer, for one row or for many. A field that a filter lacks is NaN.
 
     Attributes:
-        value: The estimate of the state, in its units.
-        lower: The state's 0.1 quantile, and `upper` its 0.9 quantile.
-        rate: The state's change per unit of time, with `rate_lower` and `rate_upper` likewise.
-        surprise: Each reading against the prior, signed, in standard deviations; NaN where
-            there was no reading.
+        value: The estimate of the state, which as a rule is the reading without its noise.
+        lower: The lower edge of the 80% band, which is the state's 0.1 quantile.
+        upper: The upper edge of that band.
+        rate: The state's change per unit of time.
+        surprise: How far each reading lay from what was expected, signed, in standard deviations.
+            It is NaN where there was no reading.
         acceleration: The rate's change per unit of time.
-        noise: The estimated deviation of each channel's noise, in its units.
+        noise: The estimated standard deviation of each channel's noise.
+        rate_lower: The lower edge of the rate's 80% band.
+        rate_upper: The upper edge of that band.
         verdict: With `health=True`, each reading's place in `VERDICTS`; see `health` and `fault`.
     """
 
@@ -61,7 +62,7 @@ class Estimate:
 
     @property
     def health(self) -> np.ndarray:
-        """Each reading's QARTOD code."""
+        """Each reading's QARTOD code: 1 good, 2 unknown, 3 suspect, 4 failed or 9 missing."""
         return self._looked_up(1)
 
     @property

@@ -55,7 +55,20 @@ def _advance(settings: Array, memory: _Memory, y: Scalar) -> tuple[_Memory, Chan
 
 
 def autoregression(noise_std: npt.ArrayLike) -> ChannelFilter:
-    """Moves each reading towards its prediction, by the share of the error that is noise."""
+    """Moves each reading towards its prediction, by the share of the error that is noise.
+
+    Args:
+        noise_std: The standard deviation of the noise, as one number or one for each channel.
+
+    Returns:
+        A filter with `init`, `step` and `filter`.
+
+    Raises:
+        ValueError: `noise_std` is not positive and finite.
+
+    Examples:
+        >>> baseline = ffm.filters.autoregression(0.2)
+    """
     settings = np.reshape(np.asarray(noise_std, float), (-1, 1))
     if not (np.isfinite(settings) & (settings > 0)).all():
         raise ValueError(f"noise_std must be positive and finite, but is {noise_std!r}.")

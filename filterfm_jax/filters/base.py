@@ -60,6 +60,21 @@ class EquationFilter:
     advance: Callable[[PyTree, Observation, Map], tuple[PyTree, Moments]]
 
     def init(self, num_channels: int | None = None) -> PyTree:
+        """Makes the state before the first reading.
+
+        Args:
+            num_channels: If given, it is checked against the equations.
+
+        Returns:
+            The state, for `step`.
+
+        Raises:
+            ValueError: The equations observe another number of channels.
+
+        Examples:
+            >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+            >>> state = known.init()
+        """
         if num_channels not in (None, self.model.num_channels):
             raise ValueError(
                 f"The model observes {self.model.num_channels} channels, not {num_channels}."
@@ -73,7 +88,24 @@ class EquationFilter:
         inputs: npt.ArrayLike | None = None,
         dt: npt.ArrayLike | None = None,
     ) -> tuple[PyTree, Estimate]:
-        """`dt` is the time until the next reading."""
+        """Takes in one row.
+
+        Args:
+            state: What `init` or the last step returned.
+            y: One reading for each channel, with NaN for none.
+            inputs: What the transition is given, on its way to the next row.
+            dt: The time until the next row.
+
+        Returns:
+            The next state, and the estimate at this row.
+
+        Raises:
+            ValueError: The row, or what the transition returns, has the wrong shape.
+
+        Examples:
+            >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+            >>> state, now = known.step(known.init(), [2.3, 0.0, -0.2, 0.0])
+        """
         state, (estimate, _) = self._step(
             state, arrays.as_row(y, self.model.num_channels), inputs, dt
         )
@@ -86,9 +118,24 @@ class EquationFilter:
         times: npt.ArrayLike | None = None,
         inputs: npt.ArrayLike | None = None,
     ) -> Estimate:
-        """`y` is [T], [T, M] or [B, T, M]. `times` and `inputs` start with T, or with [B, T].
+        """Estimates the state at every row, from that row and the ones before it.
 
-        With `times`, the transition also gets `dt=`, and the process noise is per unit of time.
+        Args:
+            y: Readings of shape [T], [T, M] or [B, T, M], with NaN for none.
+            times: When each row was read, as [T] or [B, T]. The transition then also gets `dt=`,
+                and the process noise is per unit of time.
+            inputs: What the transition is given. Its shape starts with T, or with [B, T].
+
+        Returns:
+            An estimate with a column for each state.
+
+        Raises:
+            ValueError: A shape is wrong, or `times` runs backwards.
+
+        Examples:
+            >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+            >>> known.filter(np.zeros((10, 4))).value.shape
+            (10, 4)
         """
         return self._over(y, times, inputs, "filter")
 
@@ -99,7 +146,22 @@ class EquationFilter:
         times: npt.ArrayLike | None = None,
         inputs: npt.ArrayLike | None = None,
     ) -> Estimate:
-        """Like `filter`, but also uses later rows. The extended and unscented filters have it."""
+        """Estimates the state at every row from the whole record.
+
+        Args:
+            y: Readings. These and the other arguments are as in `filter`.
+
+        Returns:
+            An estimate with a column for each state.
+
+        Raises:
+            ValueError: The filter is neither `ekf` nor `ukf`, or a shape is wrong.
+
+        Examples:
+            >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+            >>> known.smooth(np.zeros((10, 4))).value.shape
+            (10, 4)
+        """
         return self._over(y, times, inputs, "smooth")
 
     def log_likelihood(
@@ -109,7 +171,22 @@ class EquationFilter:
         times: npt.ArrayLike | None = None,
         inputs: npt.ArrayLike | None = None,
     ) -> Array:
-        """Of each series, as the filter approximates it."""
+        """Says how well the equations explain the readings, as the filter approximates it.
+
+        Args:
+            y: Readings. These and the other arguments are as in `filter`.
+
+        Returns:
+            The log likelihood of each series.
+
+        Raises:
+            ValueError: The filter has no likelihood, or a shape is wrong.
+
+        Examples:
+            >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+            >>> known.log_likelihood(np.zeros((10, 4))).shape
+            ()
+        """
         return self._over(y, times, inputs, "log_likelihood")
 
     def _over(

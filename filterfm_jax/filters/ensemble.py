@@ -72,12 +72,24 @@ def enkf(
 ) -> EquationFilter:
     """The ensemble Kalman filter.
 
+    Three variants resist outliers, and take `threshold=5`, in deviations of the noise. Beyond it,
+    `enkfi` ignores an innovation, `enkfs` shrinks it smoothly and `hubenkf` clips it.
+
     Args:
         model: The equations.
         members: The ensemble's size.
         inflation: Multiplies the anomalies after each analysis.
         seed: Fixes every random draw.
         paper: Follow Appendix A.1 to the letter, which ignores the model's start distribution.
+
+    Returns:
+        A filter with `init`, `step` and `filter`.
+
+    Raises:
+        ValueError: There are under two members, or `inflation` is not positive.
+
+    Examples:
+        >>> known = ffm.filters.enkf(ffm.systems.get("pendulum").model, members=100)
     """
     return _ensemble_filter(Sampler(model, members, seed, paper), inflation)
 

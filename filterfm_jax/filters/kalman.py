@@ -22,7 +22,17 @@ def _prior(model: StateSpaceModel) -> Gaussian:
 
 
 def ekf(model: StateSpaceModel) -> EquationFilter:
-    """The extended Kalman filter, with Jacobians by automatic differentiation."""
+    """The extended Kalman filter, with Jacobians by automatic differentiation.
+
+    Args:
+        model: The equations.
+
+    Returns:
+        A filter with `init`, `step`, `filter`, `smooth` and `log_likelihood`.
+
+    Examples:
+        >>> known = ffm.filters.ekf(ffm.systems.get("pendulum").model)
+    """
 
     def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
         slope, expected = linearised(model.observe, prior.mean)
@@ -69,7 +79,17 @@ def unscented_update(
 
 
 def ukf(model: StateSpaceModel) -> EquationFilter:
-    """The unscented Kalman filter, with no negative weight."""
+    """The unscented Kalman filter, with no negative weight.
+
+    Args:
+        model: The equations.
+
+    Returns:
+        A filter with `init`, `step`, `filter`, `smooth` and `log_likelihood`.
+
+    Examples:
+        >>> known = ffm.filters.ukf(ffm.systems.get("pendulum").model)
+    """
 
     def advance(prior: Gaussian, reading: Observation, transition: Map) -> tuple[Gaussian, Moments]:
         posterior, expected, doubt, innovation = unscented_update(prior, reading, model.observe)

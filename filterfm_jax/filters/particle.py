@@ -24,6 +24,15 @@ def particle(
         jitter: Noise added after resampling, as a share of each state's deviation before it.
         seed: Fixes every random draw.
         paper: Follow Appendix A.1 to the letter, which ignores the model's start distribution.
+
+    Returns:
+        A filter with `init`, `step` and `filter`.
+
+    Raises:
+        ValueError: There are under two particles, or `jitter` is negative.
+
+    Examples:
+        >>> known = ffm.filters.particle(ffm.systems.get("pendulum").model, jitter=0.1)
     """
     if not jitter >= 0:
         raise ValueError(f"jitter must not be negative, but is {jitter}.")

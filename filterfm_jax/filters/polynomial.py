@@ -92,7 +92,20 @@ def hindsight_trend(
 
 
 def trend(sample: Float[ArrayLike, "steps *channels"]) -> ChannelFilter:
-    """The trend filters that best fit `sample`, [T] or [T, M] with no gaps, to run on any rows."""
+    """For each channel, the Kalman filter of a level, a velocity or an acceleration that fits best.
+
+    Args:
+        sample: Readings to choose by, as [T] or [T, M], with no gaps.
+
+    Returns:
+        A filter with `init`, `step` and `filter`.
+
+    Raises:
+        ValueError: The sample has gaps, or is too short.
+
+    Examples:
+        >>> baseline = ffm.filters.trend(np.random.default_rng(0).normal(0, 1, 100))
+    """
     _, best, noise_std = _best_of_grid(sample, None)
 
     def start(settings: Array) -> tuple[Array, Array]:

@@ -37,6 +37,16 @@ def sqrt_enkf(
         localisation: How far each channel may correct each state, from 0 to 1. It is meant for
             uncorrelated reading noise.
         rotate: Remix the anomalies at random after each analysis, at a cost cubic in `members`.
+
+    Returns:
+        A filter with `init`, `step` and `filter`.
+
+    Raises:
+        ValueError: There are under two members, `inflation` is not positive, or `localisation` is
+            not of shape [states, channels].
+
+    Examples:
+        >>> known = ffm.filters.sqrt_enkf(ffm.systems.get("pendulum").model, members=20)
     """
     require_positive(inflation=inflation)
     sampler, shape = Sampler(model, members, seed, False), (model.num_states, model.num_channels)

@@ -33,13 +33,28 @@ def assess(
     smooth: bool = False,
     **told: Unpack[Told],
 ) -> pd.DataFrame:
-    """One row per channel; docs/api.md describes the columns. A DataFrame's names are kept.
+    """Judges whether filtering helps on a record whose truth is unknown.
 
     Args:
         model: Any but a fine-tuned one, whose states are not what its sensors read.
-        y: Readings as [T], [T, M] or [B, T, M].
-        times: When each row was read, as in `filter`; likewise `inputs` and the other options.
+        y: Readings as [T], [T, M] or [B, T, M]. A DataFrame's column names are kept.
+        times: When each row was read, as in `Model.filter`, whose options apply too.
+        inputs: Known inputs, as in `Model.filter`.
         smooth: Whether `error` is to be the smoother's.
+
+    Returns:
+        A row for each channel. `noise` is the sensor's estimated error and `error` the
+            filter's. `next_by_model`, `next_by_kalman` and `next_by_last` are measured errors in
+            predicting the next reading. docs/api.md describes every column.
+
+    Raises:
+        ValueError: An argument is wrong, as in `Model.filter`, or the model is fine-tuned.
+
+    Examples:
+        >>> y = np.sin(np.arange(500) / 20) + np.random.default_rng(0).normal(0, 0.2, 500)
+        >>> report = ffm.assess(ffm.load(), y)
+        >>> bool(report["error"][0] < report["noise"][0])
+        True
     """
     recording = Recording.checked(model, y, times, inputs=inputs, **told)
     return report(

@@ -57,9 +57,22 @@ class FleetState:
         return [",".join(key) for key in self.tracks]
 
     def without(self, *series: Hashable) -> "FleetState":
-        """A copy that has forgotten those series. One that comes again starts anew.
+        """Forgets some series. One whose rows come again starts anew.
 
-        Each is given by its name in `series`, or by its cell or tuple of cells in the table.
+        Args:
+            *series: Each is a name in `series`, or the group's cell or tuple of cells.
+
+        Returns:
+            A copy of the state without them.
+
+        Raises:
+            ValueError: The state has no such series.
+
+        Examples:
+            >>> df = pd.DataFrame({"t": [0, 0, 1, 1], "tag": list("abab"), "level": [2, 5, 3, 4.0]})
+            >>> fleet, _ = ffm.load().advance_frame(None, df, time="t", group="tag")
+            >>> fleet.without("a").series
+            ['b']
         """
         gone = {",".join(key_of(x if isinstance(x, tuple) else [x])) for x in series}
         if unknown := gone - set(self.series):

@@ -18,7 +18,7 @@ _RATE, _RATE_REACH = CORE_FIELDS.index("rate"), CORE_FIELDS.index("rate_reach")
 
 
 class Stream:
-    """Made by `Model.stream`. It is for one thread, and cannot be traced."""
+    """A live stream, from `Model.stream`. Only one thread may use it, and it cannot be traced."""
 
     def __init__(self, weights: Weights, state: StreamState) -> None:
         stage, parts = chain.of(weights, state.options), dict(state.parts)
@@ -33,7 +33,7 @@ class Stream:
 
     @property
     def state(self) -> StreamState:
-        """A copy of what the stream remembers, for `save_state` or `Model.step`."""
+        """A copy of what the stream remembers, for `Model.save_state` or `Model.step`."""
         parts = self._state.parts.items()
         copied = {k: x.memory[None].copy() if isinstance(x, Owned) else x for k, x in parts}
         return dataclasses.replace(self._state, parts=copied)
@@ -50,7 +50,25 @@ class Stream:
         *,
         inputs: npt.ArrayLike | None = None,
     ) -> Estimate:
-        """Takes in one row, read `dt` after the last one; one period later by default."""
+        """Takes in one row.
+
+        Args:
+            y: One reading for each channel, with NaN for none.
+            dt: The time since the last row. The default is one period.
+            noise_std: The standard deviation of this row's noise, as one number or [M].
+            inputs: This row's known inputs, if the stream began with any.
+
+        Returns:
+            The estimate at this row.
+
+        Raises:
+            ValueError: The row has the wrong size, or `dt` is negative.
+            TypeError: It was called under `jit`, where `Model.step` is the call to use.
+
+        Examples:
+            >>> ffm.load().stream(2).step([3.0, 4.0], dt=0.02).value
+            array([3., 4.])
+        """
         row, interval = arrays.as_row(y, self._state.options.channels), checks.checked_dt(dt)
         plain = isinstance(row, np.ndarray) and isinstance(interval, float)
         if self._bare and plain and noise_std is None and inputs is None:
@@ -73,12 +91,46 @@ class Stream:
         *,
         inputs: npt.ArrayLike | None = None,
     ) -> Estimate:
-        """`step` on each of `rows`, which is [T, M]. `dt` may be [T]."""
+        """Takes in a block of rows, as `step` on each would.
+
+        Args:
+            rows: Readings of shape [T, M].
+            dt: The time before each row, as one number or [T]. The default is one period.
+            noise_std: The standard deviation of the noise, as one number, [M] or [T, M].
+            inputs: Known inputs of shape [T, K], if the stream began with any.
+
+        Returns:
+            The estimates at all the rows.
+
+        Raises:
+            ValueError: A shape is wrong, or an interval is negative.
+
+        Examples:
+            >>> ffm.load().stream(2).advance(np.ones((50, 2))).value.shape
+            (50, 2)
+        """
         self._check_untraced(rows, dt, noise_std, inputs)
         self._state, found = stream.block(self._weights, self._state, rows, dt, noise_std, inputs)
         return found
 
     def predict(self, ahead: Duration, *, inputs: npt.ArrayLike | None = None) -> Estimate:
-        """The estimate `ahead` after the last row. The stream is unchanged."""
+        """Estimates the state at some time after the last row. The stream stays as it was.
+
+        Args:
+            ahead: How long after the last row, in the unit of `dt`.
+            inputs: The known inputs at that time, if the stream began with any.
+
+        Returns:
+            An estimate of one row.
+
+        Raises:
+            ValueError: `ahead` is negative.
+
+        Examples:
+            >>> stream = ffm.load().stream(1)
+            >>> _ = stream.advance(np.arange(100.0)[:, None])
+            >>> stream.predict(2).value.round()
+            array([101.])
+        """
         interval = checks.checked_dt(ahead, "ahead")
         return stream.predict(self._weights, self.state, interval, inputs).estimate()

@@ -23,7 +23,7 @@ Default = TypeVar("Default")
 
 
 class Told(TypedDict, total=False):
-    """The options as the caller gives them. docs/api.md describes each."""
+    """The options as the caller gives them. `Model.filter` describes each."""
 
     angles: Iterable[int | np.generic]
     quaternions: Iterable[Iterable[int]]

@@ -55,13 +55,35 @@ _SYSTEMS["cubic100"] = dataclasses.replace(
 
 
 def names() -> tuple[str, ...]:
-    """The benchmark systems, in the paper's order."""
+    """Lists the benchmark systems.
+
+    Returns:
+        Their names, in the paper's order.
+
+    Examples:
+        >>> len(ffm.systems.names())
+        14
+    """
     return tuple(_SYSTEMS)
 
 
 @functools.cache
 def get(name: str) -> System:
-    """The benchmark system called `name`, or the `System` that "module:factory" returns."""
+    """Finds a system by its name.
+
+    Args:
+        name: One of `names()`, or "module:factory" for a function that returns your own system.
+
+    Returns:
+        The system.
+
+    Raises:
+        ValueError: There is no such system, or the function returns something else.
+
+    Examples:
+        >>> ffm.systems.get("pendulum").model.num_states
+        4
+    """
     if ":" in name:
         system = pkgutil.resolve_name(name)()
         if not isinstance(system, System):

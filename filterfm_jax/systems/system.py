@@ -68,7 +68,24 @@ class System:
         )
 
     def simulate(self, key: PRNGKeyArray, num_trajectories: int = 20, num_steps: int = 200) -> Run:
-        """Draws trajectories, and draws again any that diverges."""
+        """Draws trajectories, and draws again any that diverges.
+
+        Args:
+            key: Fixes every random draw.
+            num_trajectories: How many to draw.
+            num_steps: How many rows each has.
+
+        Returns:
+            The true `states` and the noisy `observations`.
+
+        Raises:
+            ValueError: A count is under one.
+            FloatingPointError: The system kept diverging.
+
+        Examples:
+            >>> ffm.systems.get("pendulum").simulate(jax.random.key(0), 2).states.shape
+            (2, 200, 4)
+        """
         if num_trajectories < 1 or num_steps < 1:
             raise ValueError(
                 "num_trajectories and num_steps must be at least 1, "

@@ -47,15 +47,26 @@ def adapt(
     *,
     seed: int = 0,
 ) -> Model:
-    """Returns a model that knows the system behind `y`, or `model` itself if that is no worse.
+    """Learns one system from its noisy readings alone.
 
     Progress and the verdict go to standard error.
 
     Args:
         model: Any streaming model. A fine-tuned one keeps its states.
         y: Noisy readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
-        times: When each row was read, as in `filter`; likewise `inputs`.
+        times: When each row was read, as in `Model.filter`.
+        inputs: Known inputs, as in `Model.filter`.
         seed: Fixes every random draw.
+
+    Returns:
+        A model that knows the system, or `model` itself if that predicts held-out rows as well.
+
+    Raises:
+        ValueError: There are under 200 rows or over 1,000 channels, or `model` cannot adapt.
+
+    Examples:
+        >>> y = np.sin(np.arange(300) / 10) + np.random.default_rng(0).normal(0, 0.2, 300)
+        >>> adapted = ffm.adapt(ffm.load(), y)
     """
     chain.check(model, "adapt")
     recording = Recording.checked(model.pretrained, y, times, inputs=inputs)

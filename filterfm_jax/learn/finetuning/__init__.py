@@ -37,18 +37,32 @@ def finetune(
     steps: int | None = None,
     seed: int = 0,
 ) -> Model:
-    """Returns a model that estimates `states` from `observations`, causally.
+    """Teaches a model to estimate states that its sensors do not read directly.
 
     Part of the data is held out. Progress, and the error there before and after, go to standard
-    error. If `model` already does as well, it is returned as it is.
+    error.
 
     Args:
         model: Shipped, pretrained, adapted or fine-tuned weights. What was adapted is kept.
         observations: Readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
         states: The truth at the same rows, as [T], [T, N] or [B, T, N]; NaN where it is unknown.
-        times: When each row was read, as in `filter`; likewise `inputs`.
+        times: When each row was read, as in `Model.filter`.
+        inputs: Known inputs, as in `Model.filter`.
         steps: How many updates to make; by default up to 4,000, by the size of the data.
         seed: Fixes every random draw.
+
+    Returns:
+        A causal model with a column for each state, or `model` itself if that does as well.
+
+    Raises:
+        ValueError: The shapes disagree, under 50 rows have a state, or `model` cannot be tuned.
+
+    Examples:
+        >>> t = np.arange(300) / 10
+        >>> y = np.sin(t) + np.random.default_rng(0).normal(0, 0.2, 300)
+        >>> tuned = ffm.finetune(ffm.load(), y, np.column_stack([np.sin(t), np.cos(t)]), steps=10)
+        >>> tuned.filter(y).value.shape
+        (300, 2)
     """
     return finetune_named(
         model,

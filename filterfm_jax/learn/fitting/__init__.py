@@ -45,20 +45,37 @@ def fit(
     angles: Iterable[int] = (),
     state_names: Iterable[str] = (),
 ) -> Model:
-    """Returns a model with one column for each entry of `initial_mean`.
+    """Fits the noises, the start and the parameters of your equations to noisy readings.
 
     Progress, what was learned and any doubts go to standard error.
 
     Args:
         y: Noisy readings as [T], [T, M] or [B, T, M]. A DataFrame's names are remembered.
-        times: When each row was read, as in `filter`; likewise `inputs` and `angles`.
+        times: When each row was read, as in `Model.filter`.
+        inputs: Known inputs, as in `Model.filter`.
         transition: `(x, u, dt, params)` to the state at this row, from `x` at the last. `u` holds
             this row's inputs, or is None. Without it, the motion is learned.
         observe: `(x, params)` to the readings without noise. Without it, they are the states.
         initial_mean: A rough state at the first row; without `observe`, the first readings.
         params: Any tree of numbers, as a first guess.
         fixed: The names of the parameters to hold, such as "scale" or "radio/offset".
-        state_names: For the columns of frames.
+        angles: Channels in radians that wrap around.
+        state_names: What the states' columns are called in tables.
+
+    Returns:
+        A model with a column for each state. It has `params` and their `standard_errors`.
+
+    Raises:
+        ValueError: A function returns the wrong shape, `observe` comes without `initial_mean`,
+            or `fixed` names no parameter.
+
+    Examples:
+        >>> t = np.arange(300) / 10
+        >>> y = 60 * np.exp(-t / 12) + np.random.default_rng(0).normal(0, 0.5, 300)
+        >>> def cool(x, u, dt, params):
+        ...     return x * jnp.exp(-dt / params["tau"])
+        >>> round(float(ffm.fit(y, t, transition=cool, params={"tau": 5.0}).params["tau"]))
+        12
     """
     recording = Recording.checked(load(), y, times, inputs=inputs, angles=angles)
     functions, channels = (
