@@ -172,7 +172,8 @@ def _note_timing(
     rows = jnp.where(changed, jnp.maximum(s.hold, waited), waited)
     # The shorter of two intervals is taken, so that one gap does not count.
     shorter = jnp.where(s.last_rows > 0, jnp.minimum(rows, s.last_rows), rows)
-    usual = averaged(before, shorter, s.changes, ROWS_SPAN)
+    early = (s.hold > 0) & (s.changes <= RUN_SPAN)
+    usual = jnp.where(early, rows, averaged(before, shorter, s.changes, ROWS_SPAN))
     noted = s._replace(rows=jnp.zeros_like(rows), last_rows=rows, rows_per_reading=usual)
     s = chosen(fresh & (waited > 0), noted, s._replace(rows=waited))
     now = s.rows_per_reading.clip(1)
@@ -203,8 +204,11 @@ def step(
     present, change = read & ~refused, ~refused * change
     repeat, asleep, equal_readings = present & ~first & (change == 0), s.unit == 0, s.run
     fresh = present & ~(repeat & (s.run < s.hold) & (told.on_change == 0))
+    was_holding, s = s.hold > 0, chosen(change != 0, _note_change(s, change), s)
+    # A sensor that turns out to be slow starts afresh, since its repeats had passed for readings.
+    asleep |= ~was_holding & (s.hold > 0) & (s.changes <= RUN_SPAN)
+    equal_readings = jnp.where(s.hold > 0, 1, equal_readings)
     s = chosen(asleep, s._replace(origin=s.last, origin_residue=s.last_residue, unit=change), s)
-    s = chosen(change != 0, _note_change(s, change), s)
     s, times = _note_timing(s, told, tick, fresh, change != 0)
     hinted = present & (hint >= 0) & jnp.isfinite(hint)
     s, relative_noise = _note_hint(s, hinted, known(hint))
@@ -232,6 +236,6 @@ def step(
             *(present, refused, repeat, fresh & awake, asleep, awake),
             *(awake * in_units(distance), in_units(change), jnp.abs(in_units(s.usual_change))),
             *(equal_readings, *times),
-            *(jnp.where(hinted & awake, jnp.abs(in_units(known(hint))), -1), relative_noise),
+            *(jnp.where(hinted, jnp.abs(in_units(known(hint))), -1), relative_noise),
         ]
     )

@@ -72,7 +72,8 @@ static void note_timing(Intake *s, Sample *x, const Tick *tick, int fresh, int o
   if (fresh && s->rows > 0) {
     const float rows = s->hold > 0 && x->change != 0 ? greater(s->hold, s->rows) : s->rows;
     const float shorter = s->last_rows > 0 ? lesser(rows, s->last_rows) : rows;
-    s->rows_per_reading = averaged(before, shorter, s->changes, ROWS_SPAN);
+    const int early = s->hold > 0 && s->changes <= RUN_SPAN;
+    s->rows_per_reading = early ? rows : averaged(before, shorter, s->changes, ROWS_SPAN);
     s->last_rows = rows, s->rows = 0;
   }
   const float now = greater(s->rows_per_reading, 1), stride = now * tick->spacing;
@@ -86,7 +87,7 @@ static void note_timing(Intake *s, Sample *x, const Tick *tick, int fresh, int o
 
 static void note_hint(Intake *s, Sample *x, float hint) {
   const int hinted = x->present && hint >= 0 && is_finite(hint);
-  x->hint = hinted && x->awake ? lesser(hint / fabsf(s->unit), LARGEST_STEP) : -1;
+  x->hint = hinted ? lesser(hint / (x->awake ? fabsf(s->unit) : 1), LARGEST_STEP) : -1;
   x->relative_noise = 1;
   if (!hinted) return;
   const float log_hint = logarithm(greater(hint, FLT_MIN));
@@ -107,8 +108,11 @@ static Sample intake_step(Intake *s, const Traits *traits, const Tick *tick, flo
   x.repeat = x.present && !first && change == 0;
   const int fresh = x.present && !(x.repeat && s->run < s->hold && traits->on_change == 0);
   x.asleep = s->unit == 0, x.equal_readings = s->run;
-  if (x.asleep) s->origin = s->last, s->origin_residue = s->last_residue, s->unit = change;
+  const int was_holding = s->hold > 0;
   if (change != 0) note_change(s, change);
+  x.asleep |= !was_holding && s->hold > 0 && s->changes <= RUN_SPAN;
+  if (s->hold > 0) x.equal_readings = 1;
+  if (x.asleep) s->origin = s->last, s->origin_residue = s->last_residue, s->unit = change;
   x.awake = s->unit != 0, x.fresh = fresh && x.awake;
   const float unit = x.awake ? s->unit : 1;
   x.change = within(change / unit, LARGEST_STEP);

@@ -73,7 +73,9 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
     own = np.sqrt(truth.var(0) + np.mean(stream.noise_std**2, 0)) + 1e-9
     level, size = (truth - origin) / unit, np.abs(unit) / own
     held_error = ((stream.held - truth) / own) ** 2
-    least = np.mean((0.07 * np.diff(truth, axis=0) / own) ** 2, 0) + 1e-7
+    changes = np.diff(truth, axis=0) / own
+    standing = (np.mean(changes == 0, 0) > 0.5) & ~stream.noise_std.any(0)  # That shows any noise.
+    least = np.mean((np.where(standing, 0.004, 0.07) * changes) ** 2, 0) + 1e-8
     misses = (seen.levels[..., ::2] - np.float32(level)[..., None]) * np.float32(size)[..., None]
     best = np.einsum("tck,tck,tc->ck", misses, misses, np.float32(scored)).min(1)
     best = np.minimum(best / np.maximum(scored.sum(0), 1), mean(held_error))

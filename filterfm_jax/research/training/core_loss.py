@@ -16,15 +16,15 @@ WEIGHTS = {
     "error": 1.0,
     "harm": 3.5,
     "jumps": 0.15,
-    "band": 0.3,
-    "rate": 0.08,
+    "band": 0.4,
+    "rate": 0.12,
     "acceleration": 0.02,
     "rate_band": 0.05,
-    "noise": 0.05,
-    "noise_time": 0.02,
-    "prior": 0.05,
+    "noise": 0.12,
+    "noise_time": 0.05,
+    "prior": 0.1,
     "prior_band": 0.05,
-    "alarm": 0.5,
+    "alarm": 1.5,
 }
 _BAND_SHARE, _ALARM_SHARE = 0.8, 0.995
 _HARM_SHARPNESS = 20.0

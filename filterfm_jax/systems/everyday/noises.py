@@ -4,13 +4,15 @@ Its noise is flat from the lowest frequencies up to a corner, and has no lower f
 """
 
 import numpy as np
+from jaxtyping import Float
 from numpy.random import Generator
 from scipy import fft, signal
 
 from filterfm_jax.systems import colours
 from filterfm_jax.systems.everyday import shapes
+from filterfm_jax.systems.everyday.scenes import one_of
 from filterfm_jax.systems.everyday.shapes import Curve, Shape, standardised
-from filterfm_jax.systems.signals import log_uniform
+from filterfm_jax.systems.signals import Signals, log_uniform
 
 
 def white(rng: Generator, steps: int) -> Curve:
@@ -52,7 +54,7 @@ def drifting(rng: Generator, steps: int) -> Curve:
 def named(rng: Generator, steps: int) -> Curve:
     """Noise that would pass for signal, and so comes only with a hint of its size."""
     smooth = shapes.swell(rng, steps) if rng.random() < 0.3 else shapes.slow(rng, steps, 6, 100)
-    return standardised(smooth) + log_uniform(rng, 0.05, 1) * white(rng, steps)
+    return standardised(smooth) + log_uniform(rng, 0.02, 1) * white(rng, steps)
 
 
 WHITE: dict[Shape, float] = {white: 6, heavy: 1}
@@ -68,6 +70,36 @@ def loudness(rng: Generator, steps: int) -> Curve:
     if kind < 0.15:
         return np.exp(rng.uniform(0.2, 0.6) * shapes.slow(rng, steps, 40))
     return np.ones(steps)
+
+
+def error(
+    rng: Generator,
+    truth: Signals,
+    level: Float[np.ndarray, "channels"],
+    step: float | None,
+    hinted: bool,
+) -> tuple[Signals, Signals]:
+    """The sensor's whole error, and its deviation on each row. `step` is its converter's."""
+    (steps, channels), kind = truth.shape, rng.random()
+    if kind < 0.06 and not step:
+        return 0 * truth, 0 * truth
+    colour = one_of(rng, COLOURED if kind < (0.41 if level.max() < 0.7 else 0.25) else WHITE)
+    colour = named if hinted and rng.random() < 0.35 else colour
+    unit = np.column_stack([standardised(colour(rng, steps)) for _ in range(channels)])
+    if channels > 1 and rng.random() < 0.1:
+        share = rng.uniform(0.1, 0.6)
+        unit[:, 1:] = np.sqrt(1 - share) * unit[:, 1:] + np.sqrt(share) * unit[:, :1]
+    size = level * loudness(rng, steps)[:, None]
+    if hinted and rng.random() < 0.3:  # A better sensor gives some of the rows.
+        better = np.arange(steps) % round(log_uniform(rng, 2, 30)) == 0
+        size = size * np.where(better, log_uniform(rng, 0.1, 0.8), 1)[:, None]
+    if step is None and level.all():
+        if channels == 1 and rng.random() < 0.02:
+            return colours.counted(rng, truth[:, 0], float(level[0]))[:, None], 0 * truth + level
+        step = (rng.random() < 0.15) * float(level.mean()) * log_uniform(rng, 0.4, 4)
+    if not step:
+        return size * unit, size
+    return np.round((truth + size * unit) / step) * step - truth, np.hypot(size, step / 12**0.5)
 
 
 def glitches(rng: Generator, steps: int, channels: int) -> np.ndarray:

@@ -63,6 +63,13 @@ def levels(rng: Generator, steps: int) -> Curve:
     return 1.0 * values[rng.integers(4)][count]
 
 
+def pulses(rng: Generator, steps: int) -> Curve:
+    """Of a row or a few, at a steady pace."""
+    return 1.0 * (
+        (np.arange(steps) + rng.integers(99)) % rng.integers(12, 150) < rng.choice([1, 1, 3])
+    )
+
+
 def settling(rng: Generator, steps: int) -> Curve:
     return signal.lfilter([1], [1, -np.exp(-1 / log_uniform(rng, 2, 100))], levels(rng, steps))
 
@@ -219,6 +226,9 @@ SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5
 SHAPES |= {repeating: 3, weekly: 2.5, counter: 2, walk: 5, swell: 1.5, calendar: 3, peaks: 1}
 DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 2, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
+EXACT: dict[Shape, float] = {levels: 8, pulses: 1, counter: 1, moves: 2, sawtooth: 1, weekly: 1}
+EXACT |= {ramp: 0.5, daylight: 1, walk: 1}
+RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, calendar: 2, ramp: 1}
 
 
 def drawn(rng: Generator, shapes: dict[Shape, float], steps: int) -> Curve:
