@@ -14,7 +14,7 @@ from filterfm_jax.core.predictors.protocol import Columns
 from filterfm_jax.core.predictors.trend_filters import TRENDS
 from filterfm_jax.core.spectrum import SPECTRUM_FEATURES
 
-SAMPLE_FEATURES = 35
+SAMPLE_FEATURES = 37
 POOLED_FEATURES = TRENDS + 4
 FAST_SCORE_GAIN = 2.0
 SLOW_SCORE_GAIN = 10.0
@@ -47,6 +47,7 @@ def of_sample(
 ) -> Columns:
     intake, gate, verdict, scale = c.intake, c.gate, found.verdict, c.gate.scale(x)
     miss, change = verdict.miss / scale / found.growth, x.change / scale
+    middle, span = (gate.high + gate.low) / 2, gate.high - gate.low + scale
     sizes = [
         1 + intake.run,
         found.elapsed + 0.05,
@@ -66,6 +67,7 @@ def of_sample(
         *(3 * intake.turning, c.trends.even, verdict.wild, verdict.shift, 3 * gate.echo),
         *(squashed(6 * c.moments.skew), best, x.hint >= 0),
         *(c.told.outliers.clip(0), (-c.told.outliers).clip(0), c.told.on_change),
+        *(within(2 * (found.blend - level) / span, 3.0) for level in (middle, x.step)),
     ]
     logs = within(jnp.log(jnp.stack(sizes, 1)) / 2, 6.0)
     return jnp.column_stack([logs, MISS_GAIN * squashed(jnp.stack(signed_sizes, 1)), *rest])

@@ -11,7 +11,8 @@ from filterfm_jax.core.intake import PerChannel, Sample
 
 JUMP_FEATURES = 8
 JUMP_MEMORY = 2000.0  # In strides, so that a long silence lifts the doubt.
-RETURNED = 0.3  # A jump has come back once this share of it is left.
+RETURNED = 0.12  # A jump has come back once this share of it is left, for two readings.
+FLAT_TOP = 0.25  # A glitch that lasts stays within this share of its size.
 LONGEST_EXCURSION = 8.0  # In readings. A jump that lasts longer is a step.
 SPIKE_SPAN = 6.0
 
@@ -22,16 +23,20 @@ class Jumps(NamedTuple):
     Attributes:
         weight: How much it counts, which is little if it was barely wild.
         before: Where the channel would be without it.
+        back: For how many readings it has been there again.
         spikes: Those that came back at the next reading. `excursions` took longer.
+        transients: Those that rang, faded or grew, as no glitch does.
     """
 
     size: PerChannel
     weight: PerChannel
     age: PerChannel
     before: PerChannel
+    back: PerChannel
     spikes: PerChannel
     excursions: PerChannel
     steps: PerChannel
+    transients: PerChannel
     spike_log_size: PerChannel
     spike_sign: PerChannel
 
@@ -47,23 +52,27 @@ def step(
 ) -> tuple[Jumps, Float[Array, "channels features"]]:
     """`drift` is how far the trend has moved since the row before."""
     kept, before, is_open = 1 / (1 + dt / JUMP_MEMORY), j.before + drift, j.size != 0
-    away = is_open * jnp.minimum(jnp.abs((x.step - before) / jnp.where(is_open, j.size, 1)), 2)
-    read = is_open & x.fresh
-    returned, age = read & (away < RETURNED), j.age + read
-    stayed = read & ~returned & (age >= LONGEST_EXCURSION)
-    spikes = kept * j.spikes + (returned & (age == 1)) * j.weight
-    excursions = kept * j.excursions + (returned & (age != 1)) * j.weight
+    left, read = (x.step - before) / jnp.where(is_open, j.size, 1), is_open & x.fresh
+    is_back = (jnp.abs(left) < RETURNED) | (~verdict.wild & (j.age == j.back))
+    back, age = jnp.where(read, is_back * (j.back + 1), j.back), j.age + read
+    returned = read & (back > 1)
+    passing = read & ~is_back & ((j.back > 0) | (jnp.abs(left - 1) > FLAT_TOP))
+    stayed = read & ~is_back & ~passing & (age >= LONGEST_EXCURSION)
+    spikes = kept * j.spikes + (returned & (age == back)) * j.weight
+    excursions = kept * j.excursions + (returned & (age != back)) * j.weight
     gain = returned * j.weight / (spikes + excursions).clip(1e-6, SPIKE_SPAN)
     begins, miss = verdict.wild & ~is_open, jnp.abs(verdict.miss)
     log_size = squashed(jnp.abs(j.size) / scale)
     j = Jumps(
-        size=jnp.where(begins, verdict.miss, ~(returned | stayed) * j.size),
+        size=jnp.where(begins, verdict.miss, ~(returned | stayed | passing) * j.size),
         weight=jnp.where(begins, jnp.minimum(miss / verdict.limit - 1, 1), j.weight),
         age=~begins * age,
         before=jnp.where(begins, blend, before),
+        back=~begins * back,
         spikes=spikes,
         excursions=excursions,
         steps=kept * j.steps + stayed * j.weight,
+        transients=kept * j.transients + passing * j.weight,
         spike_log_size=j.spike_log_size + gain * (log_size - j.spike_log_size),
         spike_sign=j.spike_sign + gain * (jnp.sign(j.size) - j.spike_sign),
     )
@@ -72,7 +81,7 @@ def step(
         verdict.wild * j.spike_sign * jnp.sign(verdict.miss),
         verdict.wild * (squashed(miss / scale) - j.spike_log_size) / 2,
         (j.size != 0) * 2 / (2 + j.age),
-        away,
-        1.0 * returned,
+        is_open * jnp.minimum(jnp.abs(left), 2),
+        squashed(3 * j.transients),
     ]
     return j, jnp.stack(features, 1)

@@ -19,7 +19,7 @@ typedef struct {
   Verdict verdict;
   Belief belief;
   float estimates[MOST_ESTIMATES], weights[TRENDS], features[MEMORY_FEATURES + 1];
-  float blend, rate, growth, elapsed, low, high, tones;
+  float blend, rate, growth, elapsed, low, high, repetition, tones;
 } Findings;
 
 typedef struct {
@@ -97,6 +97,7 @@ static void predict_learned(const ffm_filter *f, float *state, const Work *w, in
     if (f->autoregression.count) {
       const Autoregression a = autoregression_at(block(state, &f->autoregression, n), f->lags);
       found->estimates[f->at.autoregression] = autoregression_predict(&a, c);
+      found->repetition = repetition(&a, c);
     }
     if (WHOLE && f->memory.count) {
       const Memory m = memory_at(block(state, &f->memory, n), f->memory_rows);

@@ -1,6 +1,6 @@
 /* See features.py. */
 
-#define SAMPLE_FEATURES 35
+#define SAMPLE_FEATURES 37
 #define POOLED_FEATURES (TRENDS + 4)
 #define MISS_GAIN 0.7f
 #define FAST_SCORE_GAIN 2.f
@@ -8,7 +8,8 @@
 
 static int count_features(const ffm_filter *f) {
   return 3 * f->at.estimates + SAMPLE_FEATURES + JUMP_FEATURES + SPECTRUM_FEATURES +
-         (f->at.memory ? MEMORY_FEATURES : 0) + (f->at.plant ? 1 : 0) + f->pooled * POOLED_FEATURES;
+         (f->lags ? 1 : 0) + (f->at.memory ? MEMORY_FEATURES : 0) + (f->at.plant ? 1 : 0) +
+         f->pooled * POOLED_FEATURES;
 }
 
 /* Gives the logs of the best fast and slow scores, which the features are measured from. */
@@ -36,6 +37,7 @@ static void sample_features(const Channel *c, const Findings *found, const Obser
   const Intake *s = &c->intake;
   const Gate *g = &c->gate;
   const float unit = 1 / o->scale, miss = found->verdict.miss * unit / o->growth;
+  const float middle = (g->high + g->low) / 2, span = g->high - g->low + o->scale;
   const float sizes[] = {1 + s->run,
                          o->elapsed + 0.05f,
                          o->dt + 0.02f,
@@ -67,7 +69,9 @@ static void sample_features(const Channel *c, const Findings *found, const Obser
                         (float)(x->hint >= 0),
                         greater(c->traits.outliers, 0),
                         greater(-c->traits.outliers, 0),
-                        c->traits.on_change};
+                        c->traits.on_change,
+                        within(2 * (o->blend - middle) / span, 3),
+                        within(2 * (o->blend - x->step) / span, 3)};
   SIMD
   for (size_t k = 0; k < FLOATS(sizes); k++) to[k] = within(logarithm(sizes[k]) / 2, 6);
   to += FLOATS(sizes);

@@ -62,6 +62,7 @@ static void observe_channel(const ffm_filter *f, float *state, const Work *w, in
   jumps_step(&c->jumps, x, v, o->blend, found->rate * lesser(o->dt, 1), o->dt, o->scale,
              take(&next, JUMP_FEATURES));
   spectrum_features(&c->spectrum, take(&next, SPECTRUM_FEATURES));
+  if (f->lags) *next++ = found->repetition;
   if (f->at.memory)
     memcpy(take(&next, MEMORY_FEATURES), found->features, MEMORY_FEATURES * sizeof(float));
   if (f->at.plant) *next = found->features[MEMORY_FEATURES];

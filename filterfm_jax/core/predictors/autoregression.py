@@ -20,6 +20,8 @@ AUTOREGRESSION_PHASE = 4
 LAG_RIDGE = 6.0  # In squared scales.
 RIDGE_PER_LAG = 1.5
 OUTSIZED = 8.0  # A row with a regressor of so many times the usual size counts for half.
+REPEATED_ROWS = 6
+SHORTEST_PERIOD = 3
 
 
 class Lags(NamedTuple):
@@ -30,9 +32,25 @@ class Lags(NamedTuple):
     last: PerChannel
 
 
+def _repetition(differences: Columns, context: Context) -> PerChannel:
+    """The log of the latest differences' size, over their least distance from earlier ones."""
+    periods = np.arange(SHORTEST_PERIOD, differences.shape[1] - REPEATED_ROWS + 1)
+    if not len(periods):
+        return jnp.zeros_like(context.trend)
+    latest = differences[:, None, :REPEATED_ROWS]
+    earlier = differences[:, periods[:, None] + np.arange(REPEATED_ROWS)]
+    size = jnp.abs(latest).sum(2) + 0.01 * context.scale[:, None]
+    shares = jnp.abs(latest - earlier).sum(2) / size
+    known = periods + REPEATED_ROWS <= context.readings[:, None]
+    return -jnp.log(jnp.where(known, shares, 1).min(1).clip(0.01, 1))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Autoregression(Predictor[Lags]):
+    """Its one feature says whether the latest rows repeat earlier ones, long before a fit could."""
+
     predictions: ClassVar[int] = 1
+    features: ClassVar[int] = 1
 
     lags: int = 32
 
@@ -45,7 +63,8 @@ class Autoregression(Predictor[Lags]):
 
     def predict(self, state: Lags, context: Context) -> tuple[Lags, Columns]:
         x = state.regressors.at[:, -1].set(context.trend - state.last)
-        return state._replace(regressors=x), context.trend[:, None] + state.fit.predict(x)
+        found = [context.trend[:, None] + state.fit.predict(x), _repetition(x[:, :-1], context)]
+        return state._replace(regressors=x), jnp.column_stack(found)
 
     def update(self, state: Lags, context: Context, reading: Reading) -> Lags:
         x, value = state.regressors, reading.value

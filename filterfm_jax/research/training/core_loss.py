@@ -67,7 +67,7 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
     real = jnp.where(jnp.abs(seen.reading - want.level) < jump / 2, 1, -1)
     return {
         "error": jnp.log((error + usual) / (want.raw[0] + least + usual)),
-        "harm": worse * (1 + jnp.minimum(worse, 2)),
+        "harm": worse * (1 + 2 * jnp.minimum(worse, 1.5)),
         "jumps": _mean(jax.nn.softplus(-real * found.belief), clear),
         "band": _mean(_quantile_loss(found.reach, miss, floor, _BAND_SHARE), scored),
         "rate": jnp.log((squared(rate_miss, calm) + 1e-3 * usual + 0.1 * least) / raw),

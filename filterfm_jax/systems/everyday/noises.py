@@ -57,7 +57,7 @@ def named(rng: Generator, steps: int) -> Curve:
     return standardised(smooth) + log_uniform(rng, 0.02, 1) * white(rng, steps)
 
 
-WHITE: dict[Shape, float] = {white: 6, heavy: 1}
+WHITE: dict[Shape, float] = {white: 5.5, heavy: 1.5}
 COLOURED: dict[Shape, float] = {lagged: 2, low_passed: 4, averaged: 2, colours.differenced: 2}
 COLOURED |= {pink: 1.5, drifting: 1.5}
 

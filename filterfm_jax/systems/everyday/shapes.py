@@ -117,11 +117,11 @@ def ring_downs(rng: Generator, steps: int) -> Curve:
 
 def impacts(rng: Generator, steps: int) -> Curve:
     """Brief, ringing hits, as in a foot's accelerometer."""
-    angle, decay = rng.uniform(0.3, 2.2), rng.uniform(0.55, 0.93)
+    angle, decay = rng.uniform(0.3, 2.0), rng.uniform(0.55, 0.93)
     onset = rng.standard_normal(rng.choice([1, 1, 3, 6]))
     train = _strikes(rng, steps, 25, 350)
     x = signal.lfilter(onset, [1, -2 * decay * np.cos(angle), decay**2], train)
-    return standardised(x) + rng.choice([0, rng.uniform(0, 2)]) * repeating(rng, steps)
+    return standardised(x) + rng.choice([0, 0, rng.uniform(0, 2)]) * repeating(rng, steps)
 
 
 def repeating(rng: Generator, steps: int) -> Curve:
@@ -144,7 +144,7 @@ def daylight(rng: Generator, steps: int) -> Curve:
 
 def counter(rng: Generator, steps: int) -> Curve:
     rate = log_uniform(rng, 0.1, 50) * np.exp(rng.choice([0, 0, 1]) * slow(rng, steps))
-    return 1.0 * np.cumsum(rng.poisson(rate))
+    return 1.0 * np.cumsum(rng.poisson(rate * (slow(rng, steps, 100) > rng.choice([-9, -9, 0]))))
 
 
 def walk(rng: Generator, steps: int) -> Curve:
@@ -223,10 +223,10 @@ def chaos(rng: Generator, steps: int) -> Curve:
 SLOW: dict[Shape, float] = {slow: 4, waves: 4, chirp: 1, ramp: 1.5, chaos: 2, moves: 3}
 SLOW |= {settling: 2, daylight: 1.5, rest: 2}
 SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5, impacts: 1.5}
-SHAPES |= {repeating: 3, weekly: 2.5, counter: 2, walk: 5, swell: 1.5, calendar: 3, peaks: 1}
-DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 2, repeating: 2}
+SHAPES |= {repeating: 3, weekly: 4, counter: 2, walk: 5, swell: 1.5, calendar: 3, peaks: 1}
+DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 4, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
-EXACT: dict[Shape, float] = {levels: 8, pulses: 1, counter: 1, moves: 2, sawtooth: 1, weekly: 1}
+EXACT: dict[Shape, float] = {levels: 8, pulses: 1, counter: 2, moves: 2, sawtooth: 1, weekly: 1}
 EXACT |= {ramp: 0.5, daylight: 1, walk: 1}
 RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, calendar: 2, ramp: 1}
 

@@ -118,9 +118,10 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     if hinted and rng.random() < 0.15:  # Signal that would pass for noise.
         rough = shapes.drawn(rng, noises.COLOURED, steps)[:, None]
         truth = truth + level * log_uniform(rng, 1, 30) * rough
-    wild = noises.glitches(rng, steps, channels) * level * (glitchy or outliers < 0)
+    unit = level if scene.level else np.full(channels, log_uniform(rng, 0.003, 0.3))
+    wild = noises.glitches(rng, steps, channels) * unit * (glitchy or outliers < 0)
     if outliers < 0:
-        truth, wild = truth + wild.clip(-300 * level, 300 * level) * (not scene.on_change), 0 * wild
+        truth, wild = truth + wild.clip(-300 * unit, 300 * unit) * (not scene.on_change), 0 * wild
     error, noise_std = noises.error(rng, truth, level, scene.step, hinted)
     readings, booting = _mishaps(rng, (truth + error + wild).round(12), level)
 
@@ -134,7 +135,7 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
         hint[:, :channels] = noise_std * np.exp(rng.choice([0, 0.15]) * rng.standard_normal())
 
     # A jump is believed until one has come back. After that, a real one looks like a glitch.
-    jumps, hit = _jumps(truth, level), fresh & (np.abs(wild) > 8 * level)
+    jumps, hit = _jumps(truth, level), fresh & (np.abs(wild) > 8 * unit)
     warned = np.cumsum(hit, 0) + max(outliers, 0)
     first = hit & ((warned == 1) | ((warned == 2) & np.roll(hit, 1, 0)))
     prompt = (scene.dt < 8 * scene.dt.mean())[:, None]

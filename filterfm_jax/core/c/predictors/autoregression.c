@@ -6,6 +6,8 @@
 #define LAG_RIDGE 6.f
 #define RIDGE_PER_LAG 1.5f
 #define OUTSIZED 8.f
+#define REPEATED_ROWS 6
+#define SHORTEST_PERIOD 3
 
 /* `regressors` holds the latest differences, and then the trend's lead on the last value. */
 typedef struct {
@@ -25,6 +27,21 @@ static Autoregression autoregression_at(float *next, int lags) {
 static float autoregression_predict(const Autoregression *a, const Context *c) {
   a->regressors[a->lags] = c->trend - *a->last;
   return c->trend + fit_predict(&a->fit, 0, a->regressors);
+}
+
+static float repetition(const Autoregression *a, const Context *c) {
+  const float *d = a->regressors;
+  const int last = fewer(a->lags, (int)clipped(c->count, 0, MOST_LAGS)) - REPEATED_ROWS;
+  float size = 0.01f * c->scale, least = FLT_MAX;
+  if (last < SHORTEST_PERIOD) return 0;
+  for (int i = 0; i < REPEATED_ROWS; i++) size += fabsf(d[i]);
+  SIMD_REDUCING(min : least)
+  for (int period = SHORTEST_PERIOD; period <= last; period++) {
+    float distance = 0;
+    for (int i = 0; i < REPEATED_ROWS; i++) distance += fabsf(d[i] - d[i + period]);
+    least = distance < least ? distance : least;
+  }
+  return -logarithm(clipped(least / size, 0.01f, 1));
 }
 
 static void autoregression_update(const Autoregression *a, const Context *c, const Reading *r,
