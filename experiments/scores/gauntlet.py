@@ -1,27 +1,29 @@
-"""Random ordinary streams, scored by the worst case: signal x sensor x logging x neighbours.
+"""Simulated everyday streams, scored by the worst case.
 
-`python -m experiments.scores.gauntlet CASES SEED` prints the figures and the worst cases.
+Each crosses a signal, detail on it, a sensor, a way of logging and some neighbouring columns.
+`python -m experiments.scores.gauntlet [CASES] [SEED] [MODEL] [--smooth]` prints the figures and the
+worst cases, and `draw(seed, number)` gives one back.
 
 A case's harm is the estimate's error over that of holding the last reading. Two things that no
 filter can know are excused. Noise under a tenth of the signal's own row-to-row change cannot be
-seen, so that is the least error counted. And a jump or a kink looks like a glitch at first, so two
-readings are not scored after each of the first three, or after every one if the sensor glitches.
+seen, so that is the least error counted. And where the sensor does glitch, a real jump looks like a
+glitch at first, so the two readings after it are not scored. Elsewhere every jump counts in full.
 """
 
-import sys
+import argparse
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
-from scipy import signal
+from numpy.typing import ArrayLike, NDArray
+from scipy import interpolate, signal
 
 import filterfm_jax as ffm
 from experiments.scores.simulated import Scores
 
-Array = NDArray[np.floating]
+Array = NDArray[np.float64]
 ROWS = 3000
 t = np.arange(ROWS, dtype=float)
 
@@ -30,7 +32,7 @@ def spread(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def through(rng: Generator, b: object, a: object) -> Array:
+def through(rng: Generator, b: ArrayLike, a: ArrayLike) -> Array:
     return signal.lfilter(b, a, rng.normal(size=ROWS + 1000))[1000:]
 
 
@@ -68,9 +70,7 @@ def daylight(rng: Generator) -> Array:
 
 
 SIGNALS: dict[str, Callable[[Generator], Array]] = {
-    "tones": lambda r: np.sum(
-        [r.uniform(0.3, 1) * wave(r, 40, 600) for _ in range(r.integers(1, 4))], 0
-    ),
+    "tones": lambda r: sum(r.uniform(0.3, 1) * wave(r, 40, 600) for _ in range(r.integers(1, 4))),
     "chirp": lambda r: np.sin(np.pi * t**2 / ROWS / spread(r, 40, 150)),
     "chaos": chaos,
     "wander": lambda r: through(r, *signal.butter(3, spread(r, 0.003, 0.03))),
@@ -83,7 +83,43 @@ SIGNALS: dict[str, Callable[[Generator], Array]] = {
     "beats": lambda r: np.exp(-(((t % spread(r, 80, 250) - 40) / spread(r, 5, 12)) ** 2)),
     "ring_downs": ring_downs,
     "daylight": daylight,
+    "weekly": lambda r: (
+        np.resize(r.normal(size=r.choice([7, 12, 24])), ROWS) + 0.5 * wave(r, 300, 2000)
+    ),
+    "counter": lambda r: np.cumsum(r.poisson(spread(r, 0.5, 30), ROWS)) * 1.0,
+    "price": lambda r: np.cumsum(r.standard_t(4, ROWS) * np.exp(0.5 * wave(r, 200, 1500))),
 }
+
+
+def swell(rng: Generator) -> Array:
+    low = spread(rng, 0.02, 0.15)
+    return through(rng, *signal.butter(2, [low, low * rng.uniform(1.5, 3)], "band"))
+
+
+def impacts(rng: Generator) -> Array:
+    hits = (t % int(spread(rng, 60, 300)) == 40) * rng.lognormal(0, 0.4, ROWS)
+    angle, decay = rng.uniform(0.4, 1.5), rng.uniform(0.7, 0.9)
+    return signal.lfilter([1], [1, -2 * decay * np.cos(angle), decay**2], hits)
+
+
+# These are real, and small beside the signal that they ride on.
+DETAILS: dict[str, Callable[[Generator], Array]] = {
+    "swell": swell,
+    "bursts": lambda r: swell(r) * (t % spread(r, 300, 900) > 220),
+    "peaks": lambda r: np.convolve(
+        (r.random(ROWS) < 0.006) | (t == 50), signal.windows.gaussian(41, r.uniform(2, 6))
+    )[:ROWS],
+    "bumps": lambda r: (
+        np.maximum(
+            np.sin(np.cumsum(1 + 0.2 * wave(r, 100, 400)) * 2 * np.pi / spread(r, 20, 60)), 0
+        )
+        ** 2
+    ),
+    "ripple": lambda r: wave(r, 8, 60),
+    "impacts": impacts,
+}
+# These may carry detail, or have uneven times.
+SLOW = ["tones", "chirp", "chaos", "wander", "ramp", "settling", "daylight"]
 
 NOISES: dict[str, Callable[[Generator], Array]] = {
     "none": lambda r: np.zeros(ROWS),
@@ -113,6 +149,12 @@ LOGGING: dict[str, Callable[[Generator], NDArray[np.bool_]]] = {  # Which rows h
     "gaps": lambda r: (t + 1) % spread(r, 400, 900) < 380,
 }
 
+CLOCKS: dict[str, Callable[[Generator], Array]] = {  # The true intervals between rows.
+    "arrivals": lambda r: r.exponential(1, ROWS) + 0.01,
+    "several_rates": lambda r: r.choice([1.0, 5, 30, 60], ROWS),
+    "silences": lambda r: np.where(r.random(ROWS) < 0.003, spread(r, 20, 300), 1.0),
+}
+
 NEIGHBOURS: dict[str, Callable[[Generator, Array], list[Array]]] = {
     "alone": lambda r, y: [],
     "unrelated": lambda r, y: [
@@ -129,12 +171,17 @@ NEIGHBOURS: dict[str, Callable[[Generator, Array], list[Array]]] = {
 class Case(NamedTuple):
     """Column 0 of `readings` is scored against `truth`, on the rows of `scored`."""
 
-    kinds: tuple[str, str, str, str]
+    kinds: tuple[str, ...]
     level: float
+    times: Array
     readings: Array
     truth: Array
     held: Array
     scored: NDArray[np.bool_]
+
+
+def unit(x: Array) -> Array:
+    return (x - x.mean()) / (x.std() or 1)
 
 
 def draw(seed: int, number: int) -> Case:
@@ -142,9 +189,23 @@ def draw(seed: int, number: int) -> Case:
     shape, sensor = rng.choice(list(SIGNALS)), rng.choice(list(NOISES))
     logging = rng.choice([*LOGGING, "all", "all", "all"])
     company = rng.choice([*NEIGHBOURS, "alone", "alone"])
-    truth, noise, level = SIGNALS[shape](rng), NOISES[sensor](rng), spread(rng, 0.01, 0.4)
-    truth = (truth - truth.mean()) / truth.std()
-    y = truth + level * noise / (noise.std() or 1)
+    truth, noise, level = (
+        unit(SIGNALS[shape](rng)),
+        unit(NOISES[sensor](rng)),
+        spread(rng, 0.005, 0.4),
+    )
+    twist, times = (
+        rng.choice(["plain", "detail", "detail", "clock"]) if shape in SLOW else "plain",
+        t,
+    )
+    if twist == "detail":
+        twist, size = rng.choice(list(DETAILS)), spread(rng, 0.02, 0.3)
+        truth, level = truth + size * unit(DETAILS[twist](rng)), size * spread(rng, 0.03, 0.4)
+    if twist == "clock":
+        twist = rng.choice(list(CLOCKS))
+        times = np.r_[0, np.cumsum(CLOCKS[twist](rng))[:-1]]
+        truth = interpolate.PchipInterpolator(t, truth)(times / times[-1] * t[-1])
+    y = truth + level * noise
     if sensor == "glitches":
         y += (
             (t % 3 == 2)
@@ -158,20 +219,20 @@ def draw(seed: int, number: int) -> Case:
     latest = np.maximum.accumulate(np.where(fresh, t, 0)).astype(int)
     column = y[latest] if logging == "held" else np.where(fresh, y, np.nan)
 
-    scored, count = t >= 20, np.cumsum(fresh)
+    scored, count = t >= 3, np.cumsum(fresh)
     bend = np.abs(np.diff(truth, 2))
     jumps = np.flatnonzero(bend[2:] > 3 * np.maximum(bend[1:-1], bend[:-2]) + 0.02) + 4
-    for row in jumps if sensor == "glitches" else jumps[:3]:
+    for row in jumps if sensor == "glitches" else []:
         scored &= (t < row) | (count > count[row - 1] + 2)
     scale, offset = spread(rng, 1e-3, 1e3), rng.choice([0, 100])
     readings = np.column_stack([column, *NEIGHBOURS[company](rng, column)])
+    rows = int(spread(rng, 100, 500)) if rng.random() < 0.2 else ROWS
     return Case(
-        (str(shape), str(sensor), str(logging), str(company)),
+        (*map(str, (shape, twist, sensor, logging, company)), "long" if rows == ROWS else "short"),
         level,
-        scale * (readings + offset),
-        scale * (truth + offset),
-        scale * (y[latest] + offset),
-        scored,
+        times[:rows],
+        *(scale * (a[:rows] + offset) for a in (readings, truth, y[latest])),
+        scored[:rows],
     )
 
 
@@ -181,7 +242,11 @@ def score(case: Case, value: Array, lower: Array, upper: Array) -> tuple[float, 
     def rms(a: Array) -> float:
         return float(np.sqrt(np.mean(a[case.scored] ** 2)))
 
-    least = 0.1 * rms(np.diff(case.truth, prepend=case.truth[0])) + 1e-3 * case.truth.std()
+    least = (
+        0.1 * rms(np.diff(case.truth, prepend=case.truth[0]))
+        + 1e-4 * np.ptp(case.truth)
+        + 1e-9 * abs(case.truth).max()
+    )
     harm = max(rms(value - case.truth), least) / max(rms(case.held - case.truth), least)
     return float(np.nan_to_num(harm, nan=np.inf)), float(
         np.mean(((lower <= case.truth) & (case.truth <= upper))[case.scored])
@@ -189,20 +254,20 @@ def score(case: Case, value: Array, lower: Array, upper: Array) -> tuple[float, 
 
 
 def run(
-    method: Callable[[Array], ffm.Estimate], cases: int = 600, seed: int = 0, show: bool = False
+    method: Callable[..., ffm.Estimate], cases: int = 600, seed: int = 0, show: bool = False
 ) -> dict[str, float]:
-    """`method` takes [T, M] readings and gives an estimate with `value`, `lower` and `upper`."""
+    """`method` takes [T, M] readings and `times=`, and gives `value`, `lower` and `upper`."""
     drawn, scores = [draw(seed, n) for n in range(cases)], []
     for case in drawn:
-        estimate = method(case.readings)
+        estimate = method(case.readings, times=case.times)
         scores.append(
             score(
                 case, *(np.asarray(getattr(estimate, f))[:, 0] for f in ("value", "lower", "upper"))
             )
         )
     harm, covered = np.array(scores).T
-    coloured = np.array([c.kinds[1] in COLOURED and c.kinds[2] == "all" for c in drawn])
-    noisy = np.array([c.kinds[1] != "none" for c in drawn])
+    coloured = np.array([c.kinds[2] in COLOURED and c.kinds[3] == "all" for c in drawn])
+    noisy = np.array([c.kinds[2] != "none" for c in drawn])
     if show:
         by_kind = defaultdict(list)
         for case, value in zip(drawn, harm, strict=True):
@@ -221,6 +286,7 @@ def run(
         "mean": np.exp(np.log(harm).mean()),
         "worst": harm.max(),
         "over_1.1": np.mean(harm > 1.1),
+        "with_detail": np.exp(np.log(harm[[c.kinds[1] in DETAILS for c in drawn]]).mean()),
         "coloured": np.exp(np.log(harm[coloured]).mean()),
         "band_60_to_95": np.mean((covered[noisy] >= 0.6) & (covered[noisy] <= 0.95)),
     }
@@ -234,7 +300,18 @@ def worst_cases(model: ffm.Model, split: str) -> Scores:
             yield f"gauntlet, {call}: {name}", float(value)
 
 
-if __name__ == "__main__":
-    cases, seed = [*map(int, sys.argv[1:3]), *(600, 0)[len(sys.argv) - 1 :]]
-    figures = run(ffm.load().filter, cases, seed, show=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="?", type=int, default=600)
+    parser.add_argument("seed", nargs="?", type=int, default=0)
+    parser.add_argument("model", nargs="?", help="a name or a folder; the default model if none")
+    parser.add_argument("--smooth", action="store_true", help="score the smoother")
+    options = parser.parse_args()
+    model = ffm.load(options.model)
+    method = model.smooth if options.smooth else model.filter
+    figures = run(method, options.cases, options.seed, show=True)
     print(*(f"{name} {value:.3f}" for name, value in figures.items()), sep="; ")
+
+
+if __name__ == "__main__":
+    main()

@@ -14,6 +14,7 @@ from filterfm_jax.core.observation import Observation
 from filterfm_jax.core.state import Output, State
 
 ALARM_DEVIATIONS = 3.0
+BAND_DEVIATIONS = 1.28155157
 FOLLOWED = 0.25  # A wild reading counts as rejected from this share of the way back from it.
 
 
@@ -67,17 +68,19 @@ def finish(state: State, found: Readout, seen: Observation, notes: Notes) -> tup
     unread, offset = jnp.where(intake.run > 0, 0, jnp.nan), near * seen.reading
     unit, size, stride = jnp.asarray(seen.unit), jnp.abs(seen.unit), seen.stride
     value = unit * (found.level - offset)
+    hint = ~x.awake * x.hint.clip(0)  # Until a channel changes, only the caller knows its noise.
+    reach = size * found.reach + BAND_DEVIATIONS * hint
     surprise = ALARM_DEVIATIONS * jnp.sign(unit) * (seen.reading - found.prior) / found.alarm
     return state._replace(output=kept), Fields(
         anchor=anchor[0] + unread,
         anchor_residue=anchor[1],
         value=value,
-        lower=value - size * found.reach,
-        upper=value + size * found.reach,
+        lower=value - reach,
+        upper=value + reach,
         rate=unit * found.rate / stride + unread,
         surprise=jnp.where(x.present, surprise, jnp.nan),
         acceleration=unit * (found.acceleration / stride) / stride + unread,
-        noise=size * found.noise + unread,
+        noise=size * found.noise + hint + unread,
         rejected=jnp.where(x.refused, 1, ((away - FOLLOWED) / (1 - 2 * FOLLOWED)).clip(0, 1)),
         repeat=1.0 * x.repeat,
         prior=unit * (found.prior - offset),

@@ -5,7 +5,6 @@ import pytest
 from scipy import signal
 
 import filterfm_jax as ffm
-from experiments.scores import gauntlet
 from filterfm_jax.evaluation.metrics import coverage, rmse
 
 ROWS = np.arange(4000)
@@ -79,9 +78,7 @@ def test_tones_removes_a_drifting_mains_and_its_harmonic(model, call):
     assert "pass tones=[50.1]" in ffm.assess(model, y, times=t)["warnings"][0]
 
 
-@pytest.mark.parametrize(("seed", "case"), [(2, 18), (2, 82), (2, 152), (3, 124), (4, 139)])
-def test_the_smoother_leaves_a_rough_signal_with_little_noise_alone(model, seed, case):
-    """Random walks and daylight, in which the post-filter suspects coloured noise."""
-    drawn = gauntlet.draw(seed, case)
-    found = model.smooth(drawn.readings[:, 0])
-    assert gauntlet.score(drawn, found.value, found.lower, found.upper)[0] < 1.1
+@pytest.mark.parametrize("name", COLOURS)
+def test_the_smoother_leaves_a_random_walk_with_little_noise_alone(model, name):
+    x = np.cumsum(NOISE[::-1])
+    assert rmse(model.smooth(x + 0.15 * COLOURS[name]).value, x) < 1.1 * 0.15

@@ -42,22 +42,32 @@ def test_the_smoother_keeps_real_events(model, name):
 
 def test_equal_readings_are_no_proof_of_a_noiseless_sensor(model):
     y, _ = case("glitch_after_equal_readings")
-    assert model.filter(y).value[y.argmax()] == pytest.approx(19.5, abs=0.1)
-    assert model.filter(y[10:]).value.max() == pytest.approx(19.5, abs=0.1)
+    for rows in (y, y[10:]):
+        found = model.filter(rows, expect_outliers=True)
+        assert found.value.max() == pytest.approx(19.5, abs=0.1)
     assert model.filter(y, keep_outliers=True).value.max() == 85
 
 
-def test_a_jump_in_doubt_has_a_band_over_both_outcomes(model):
-    found = model.filter(NOISE + 50 * (ROWS >= 300))
-    assert found.lower[301] < 50 < found.upper[301] + 1
-    assert abs(found.value[302] - 50) < 3
+def test_a_first_jump_is_believed_and_an_expected_glitch_only_until_it_lasts(model):
+    y = NOISE + 50 * (ROWS >= 300)
+    assert abs(model.filter(y).value[300] - 50) < 3
+    doubted = model.filter(y, expect_outliers=True).value
+    assert abs(doubted[300]) < 3
+    assert np.abs(doubted[304:320] - 50).max() < 3
+
+
+def test_jumps_are_doubted_once_they_have_come_back(model):
+    found = model.filter(WAVE + NOISE + 40 * (ROWS % 170 == 100) * np.sign(NOISE))
+    misses = np.abs(found.value - WAVE)[100::170]
+    assert misses[0] > 30
+    assert misses[2:].max() < 4
 
 
 @pytest.mark.parametrize("call", ["filter", "smooth"])
 def test_keep_outliers_believes_a_lone_spike(model, call):
     y = WAVE + NOISE + 40 * (ROWS == 500)
     estimate = getattr(model, call)
-    assert abs(estimate(y).value[500] - WAVE[500]) < 2
+    assert abs(estimate(y, expect_outliers=call == "filter").value[500] - WAVE[500]) < 2
     assert estimate(y, keep_outliers=True).value[500] == pytest.approx(y[500])
 
 

@@ -64,7 +64,7 @@ def test_a_held_value_is_treated_like_a_missing_one(model, every, bound):
 def test_a_lone_spike_is_ignored_and_spares_the_neighbours(model, clean, row, spike):
     y = Y.copy()
     y[row, 0] = spike
-    found, after = model.filter(y), slice(max(row, 10), None)
+    found, after = model.filter(y, expect_outliers=True), slice(max(row, 10), None)
     assert np.abs(found.value - TRUTH)[after, 0].max() < 3
     for part in (0, slice(1, None)):
         errors = [rmse(x.value[after, part], TRUTH[after, part]) for x in (found, clean)]

@@ -1,6 +1,7 @@
 /* See output.py. */
 
 #define ALARM_DEVIATIONS 3.f
+#define BAND_DEVIATIONS 1.28155157f
 #define FOLLOWED 0.25f
 
 typedef struct {
@@ -28,12 +29,14 @@ static void write_fields(const ffm_filter *f, float *state, const Work *w, int n
   const ffm_real unit = o->unit, size = fabsf(o->unit), unread = 0 * last, stride = o->stride;
   const float offset = near ? o->reading : 0;
   const ffm_real value = fields[FFM_VALUE] = anchor + unit * (r.level - offset);
-  fields[FFM_LOWER] = value - size * r.reach, fields[FFM_UPPER] = value + size * r.reach;
+  const ffm_real hint = x->awake ? 0 : greater(x->hint, 0);
+  const ffm_real reach = size * r.reach + BAND_DEVIATIONS * hint;
+  fields[FFM_LOWER] = value - reach, fields[FFM_UPPER] = value + reach;
   fields[FFM_RATE] = unit * r.rate / stride + unread;
   fields[FFM_SURPRISE] =
       x->present ? ALARM_DEVIATIONS * sign_of(o->unit) * (o->reading - r.prior) / r.alarm : NAN;
   fields[FFM_ACCELERATION] = unit * r.acceleration / stride / stride + unread;
-  fields[FFM_NOISE] = size * r.noise + unread;
+  fields[FFM_NOISE] = size * r.noise + hint + unread;
   fields[FFM_REJECTED] = x->refused ? 1 : clipped((away - FOLLOWED) / (1 - 2 * FOLLOWED), 0, 1);
   fields[FFM_REPEAT] = x->repeat;
   fields[FFM_PRIOR] = anchor + unit * (r.prior - offset);
