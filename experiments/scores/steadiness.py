@@ -1,6 +1,6 @@
 """`steadiness` against the 1€ filter (Casiez, Roussel and Vogel, 2012), on rests and reaches.
 
-`python -m experiments.scores.steadiness FILE` takes a CSV with times `t`, readings `y` and truth `x`.
+`python -m experiments.scores.steadiness FILE` takes a CSV of times `t`, readings `y` and truth `x`.
 """
 
 import argparse

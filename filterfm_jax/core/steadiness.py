@@ -13,17 +13,18 @@ from filterfm_jax.core.observation import Observation
 
 RESTING_PULL = 0.1  # Per stride, at a steadiness of one half.
 LEAST_PULL = 0.002
-WIDEST_GAP = 2.5  # In the noise's deviations, at a steadiness of one.
-CLEAR_RATE = 3.0  # In the half widths of the rate's band, likewise.
+WIDEST_GAP = 5.0  # In the noise's deviations, at a steadiness of one.
+CLEAR_RATE = 6.0  # In the half widths of the rate's band, likewise.
 
 
 def step(
     level: PerChannel, found: Readout, seen: Observation, steadiness: PerChannel
 ) -> tuple[PerChannel, Readout]:
-    clear = within(found.rate / (CLEAR_RATE * steadiness * found.rate_reach + 1e-20), 1e3) ** 4
+    share = steadiness * (1 + steadiness**2) / 2
+    clear = within(found.rate / (CLEAR_RATE * share * found.rate_reach + 1e-20), 1e3) ** 4
     moving = clear / (1 + clear)
     gap = found.level - level - moving * found.rate * jnp.minimum(seen.dt, LONGEST_CARRY)
-    strain = within(gap / (WIDEST_GAP * steadiness * found.noise), 1e3) ** 4
+    strain = within(gap / (WIDEST_GAP * share * found.noise), 1e3) ** 4
     pull = LEAST_PULL + RESTING_PULL * (1 / steadiness - 1) ** 2 + moving
     gap *= jnp.exp(-seen.dt * pull - strain * (1 - seen.standing))
     reach = jnp.hypot(found.reach, gap)

@@ -114,7 +114,7 @@ class Smoother:
             for n, x in enumerate(whiteness)
         ]
         for n, one in enumerate(channels):
-            gaps.fill(one, y[:, n], np.cumsum(steps), bool(wraps[n]))
+            gaps.fill(one, _channel(ahead, n), _channel(back, n), y[:, n], np.cumsum(steps), bool(wraps[n]))
         answer = channels[0].mapped(lambda *x: np.column_stack(x), *channels[1:])
         if self.refine:
             trust = whiteness * self._trust(ahead, back, driven)

@@ -14,7 +14,7 @@ def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
     return float(np.mean(misses[spans if spans.any() else slice(None)] ** 2))
 
 
-def fill(answer: Answer, y: Curve, times: Curve, wraps: bool) -> None:
+def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wraps: bool) -> None:
     """Changes one channel's `answer` in place.
 
     The line counts as a third estimate, whose error is that of such lines elsewhere in the record.
@@ -37,6 +37,10 @@ def fill(answer: Answer, y: Curve, times: Curve, wraps: bool) -> None:
     midway = np.exp(np.interp(octaves, np.log2(halves), np.log(np.add(errors, 1e-300))))
     variance = ((upper - lower) / (2 * BAND_DEVIATIONS)) ** 2
     doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4
+    # Each pass shows at the far end how wrong it has gone, whatever its band says.
+    ends = (np.asarray(x.prior)[end] - value[end] for x, end in ((ahead, last), (back, first)))
+    astray = np.nan_to_num(np.hypot(*(short_way(x, wraps) for x in ends)))
+    variance[rows] = np.maximum(variance[rows], (along * (1 - along) * astray) ** 2)
     share = variance[rows] / np.maximum(variance[rows] + doubt, 1e-300)
     value[rows] += share * short_way(line - value[rows], wraps)
     reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt))
