@@ -22,8 +22,8 @@ from filterfm_jax.legacy.predictors.centring import Sample
 from filterfm_jax.model import chain, driver
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.weights import Weights
+from filterfm_jax.research.training.legacy import logs
 from filterfm_jax.stages.protocol import Rows
-from filterfm_jax.systems import logs
 from filterfm_jax.systems.streams import Streams
 
 ROWS = 48

@@ -26,9 +26,9 @@ from filterfm_jax.legacy.predictors.long_memory import LongMemory
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.requirements import require
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.legacy import long_streams
 from filterfm_jax.research.training.task import Batch, Metrics, stack
 from filterfm_jax.settings import replaced
-from filterfm_jax.systems import long_streams
 from filterfm_jax.systems.streams import PoolSize, Streams
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2

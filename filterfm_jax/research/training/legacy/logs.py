@@ -4,8 +4,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import signal
 
-from filterfm_jax.systems import colours, events, long_streams, sensors, signals
-from filterfm_jax.systems.long_streams import DrivenExample
+from filterfm_jax.research.training.legacy import long_streams
+from filterfm_jax.research.training.legacy.long_streams import DrivenExample
+from filterfm_jax.systems import colours, events, sensors, signals
 from filterfm_jax.systems.signals import Signals, log_uniform, standardised
 from filterfm_jax.systems.streams import Streams, flow_window, resample, uneven_steps
 
