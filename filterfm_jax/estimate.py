@@ -9,7 +9,6 @@ from jaxtyping import Float
 from filterfm_jax import pytrees
 from filterfm_jax.arrays import Numbers
 
-QUANTILES = (0.1, 0.5, 0.9)
 BAND_DEVIATIONS = 1.2815515655446004  # Half the width of a Gaussian's 80% band.
 VERDICTS = (
     ("", 1),

@@ -29,8 +29,5 @@ class Traits(NamedTuple):
         no, zero = np.zeros(channels, bool), np.zeros(channels, np.float32)
         return cls(no, zero + np.nan, no, zero, zero, zero, np.tile(zero[:, None], MOST_TONES))
 
-    def tiled(self, series: int) -> "Traits":
-        return Traits._make(np.concatenate([x] * series) for x in self)
-
     def table(self) -> Float[np.ndarray, "channels traits"]:
         return np.column_stack(self).astype(np.float32)

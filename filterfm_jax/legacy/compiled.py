@@ -152,10 +152,11 @@ class Compiled:
 
     def start(self, traits: Traits, period: Numbers) -> Packed:
         """For all the series, as the signals of one state."""
+        traits = Traits._make(np.concatenate([x] * len(period)) for x in traits)
         if is_traced(period):
-            return _start(self.estimator, traits.tiled(len(period)), period)
+            return _start(self.estimator, traits, period)
         with jax.core.eval_context():
-            return _start(self.estimator, traits.tiled(len(period)), np.float32(period))
+            return _start(self.estimator, traits, np.float32(period))
 
     def starts(self, traits: Traits, period: Numbers) -> Float[Numbers, "series size"]:
         if is_traced(period):

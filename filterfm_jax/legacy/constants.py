@@ -1,9 +1,9 @@
 """The numbers that belong to an architecture's revision, and not to a model's config.
 
-JAX and the native core both read them from here. Released answers depend on every one.
+Released answers depend on every one.
 """
 
-# The period, in model/engines/period.py.
+# The period, in predictors/period.py.
 PERIOD_TOLERANCE = 3.0  # The corpus misstates the period by up to this factor.
 RECENT_INTERVALS = 128
 FEWEST_INTERVALS = 3  # Of two intervals that disagree, either may be the odd one.

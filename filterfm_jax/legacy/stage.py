@@ -10,30 +10,28 @@ from filterfm_jax.arrays import Numbers, is_traced, namespace
 from filterfm_jax.legacy.compiled import Compiled
 from filterfm_jax.legacy.network.config import config_of
 from filterfm_jax.stages.core import Unstarted
-from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State
+from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State, Streaming
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays
 from filterfm_jax.traits import Traits
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Pretrained:
+class Pretrained(Streaming):
     params: dict
     description: Description
-    parameters = None
-    in_c = False
 
     @functools.cached_property
     def _made(self) -> dict[tuple[int, int], Compiled]:
         return {}
 
-    def compiled(self, *sizes: int) -> Compiled:
-        if sizes not in self._made:
-            self._made[sizes] = Compiled.of(config_of(self.description), self.params, *sizes)  # type: ignore[index]
-        return self._made[sizes]  # type: ignore[index]
+    def compiled(self, channels: int, inputs: int) -> Compiled:
+        if (sizes := (channels, inputs)) not in self._made:
+            self._made[sizes] = Compiled.of(config_of(self.description), self.params, *sizes)
+        return self._made[sizes]
 
     def stage(self, traits: Traits, inputs: int, name: str = "core") -> "Core":
-        return Core(self, traits, inputs, name)
+        return Core(self, traits=traits, inputs=inputs, name=name)
 
 
 class _Abreast(NamedTuple):
@@ -47,10 +45,6 @@ class Core(Innermost):
     """`warm_start` is the end of a stream's vector: all but its clock and its watch."""
 
     pretrained: Pretrained
-    traits: Traits
-    inputs: int = 0
-    name: str = "core"
-    warm_start: Numbers | None = None
 
     @property
     def _compiled(self) -> Compiled:

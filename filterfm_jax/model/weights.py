@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from filterfm_jax.legacy import v1
 from filterfm_jax.model.configs import LEARNED, config_of
 from filterfm_jax.stages.core import Pretrained
+from filterfm_jax.stages.protocol import Streaming
 from filterfm_jax.store.description import Description
 
 if TYPE_CHECKING:
@@ -97,13 +98,13 @@ class Weights:
         return Weights(params, Description("streaming", json.dumps(settings)), "", self.jax_only)
 
     @functools.cached_property
-    def core(self) -> Pretrained:
+    def core(self) -> Streaming:
         base = self.pretrained
         if not base.description.is_legacy:
             return Pretrained(base.params, base.description, self.jax_only)
         from filterfm_jax.legacy import stage  # It loads JAX.
 
-        return stage.Pretrained(base.params, base.description)  # type: ignore[return-value]
+        return stage.Pretrained(base.params, base.description)
 
     @functools.cached_property
     def backend(self) -> str:

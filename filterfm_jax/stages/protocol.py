@@ -1,6 +1,8 @@
 """What goes into a stage, what comes out, and the two calls between."""
 
 import abc
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -10,6 +12,7 @@ from jaxtyping import Bool, Float
 from filterfm_jax.arrays import Numbers, namespace
 from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate
 from filterfm_jax.store.tensors import Arrays
+from filterfm_jax.traits import Traits
 
 State = dict
 """The arrays of a whole chain, by name, each with the series as its first axis."""
@@ -119,10 +122,20 @@ class Stage(Protocol):
         """Takes a block of rows. Entries of `state` that are not its own pass through."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Innermost(abc.ABC):
     """A stage that runs pretrained weights. Its one entry in a state, `name`, is opaque."""
 
+    traits: Traits
+    inputs: int
     name: str
+    warm_start: Numbers | None = None
+
+    @abc.abstractmethod
+    def init(self, start: Start) -> State: ...
+
+    @abc.abstractmethod
+    def advance(self, state: State, rows: Rows) -> tuple[State, Answer]: ...
 
     @abc.abstractmethod
     def named(self, memory: object) -> Arrays:
@@ -138,3 +151,19 @@ class Innermost(abc.ABC):
     def owned(self, memory: object) -> object:
         """The entry in a form that may be moved on in place."""
         return memory
+
+
+class Streaming(abc.ABC):
+    """A streaming model's weights, of any release."""
+
+    @functools.cached_property
+    def parameters(self) -> Arrays | None:
+        """As the C core takes them, if it has this model's predictors."""
+        return None
+
+    @functools.cached_property
+    def in_c(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def stage(self, traits: Traits, inputs: int, name: str = "core") -> Innermost: ...

@@ -1,7 +1,6 @@
 """Self-attention followed by a feed-forward network (Eq. 3)."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -21,34 +20,25 @@ class _Attention(Layer):
     def attend(
         self, query: Heads, key: Heads, value: Heads, mask: Array | None, bias: Array | None = None
     ) -> Heads:
-        """Flax's, since JAX's own takes a single batch axis and cannot show its weights."""
+        """Flax's, since JAX's own takes a single batch axis."""
         weights = nn.dot_product_attention_weights(
             query, key, bias, mask, dtype=query.dtype, force_fp32_for_softmax=True
         ).astype(value.dtype)
-        self.sow("intermediates", "attention", weights)
         return jnp.einsum("...hqk,...khc->...qhc", weights, value)
 
     @nn.nowrap
     def finish(self, x: Sequences, mixed: Heads) -> Sequences:
-        return self.feed_forward(x + self.drop(self.dense(mixed.reshape(x.shape), "out")))
+        return self.feed_forward(x + self.dense(mixed.reshape(x.shape), "out"))
 
 
 class AttentionBlock(_Attention):
     """Attends along the second-to-last axis."""
 
-    causal: bool = True
-
     @nn.compact
     def __call__(self, x: Sequences) -> Sequences:
         normed = self.norm(x, "norm")
         query, key, value = (self.split_heads(self.dense(normed, name)) for name in "qkv")
-        if self.causal and self.config.fused_attention:
-            flat = (part.reshape(-1, *part.shape[-3:]) for part in (query, key, value))
-            mixed = jax.nn.dot_product_attention(*flat, is_causal=True, implementation="cudnn")
-        else:
-            mask = jnp.tri(x.shape[-2], dtype=bool) if self.causal else None
-            mixed = self.attend(query, key, value, mask)
-        return self.finish(x, mixed)
+        return self.finish(x, self.attend(query, key, value, None))
 
 
 class WindowedBlock(_Attention):

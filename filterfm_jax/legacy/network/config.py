@@ -1,4 +1,4 @@
-"""The sizes and switches of the two presets."""
+"""The sizes and switches of `v1` to `v3`."""
 
 import dataclasses
 import json
@@ -18,12 +18,11 @@ NEWEST_REVISION = 2
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LayerConfig:
-    """What the shared modules need. The defaults are Table 13's.
+    """What the layers need. `dropout` and `fused_attention` are only here since files name them.
 
     Attributes:
         gate_hidden: Whether gates have a hidden layer, as in the paper, or are linear.
         precision: The type that activations are computed in; weights are always float32.
-        fused_attention: Use cuDNN's kernel for causal attention. Needs a GPU and bfloat16.
         remat: Recompute each block's activations in the backward pass instead of keeping them.
     """
 

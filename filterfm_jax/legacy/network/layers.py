@@ -10,16 +10,6 @@ from filterfm_jax.legacy.network.config import LayerConfig
 Vectors = Float[Array, "*tokens width"]
 
 
-class Dropout(nn.Module):
-    """On exactly when `apply` is given a "dropout" key."""
-
-    rate: float
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        return nn.Dropout(self.rate, deterministic=not self.has_rng("dropout"))(x)
-
-
 class Layer(nn.Module):
     """A module that builds its parts at the configured precision."""
 
@@ -41,10 +31,6 @@ class Layer(nn.Module):
         return nn.LayerNorm(dtype=self.config.precision, name=name)(x)
 
     @nn.nowrap
-    def drop(self, x: Array) -> Array:
-        return Dropout(self.config.dropout)(x)
-
-    @nn.nowrap
     def mlp(self, x: Array, name: str, hidden: int = 0, bias: float = 0.0) -> Vectors:
         inner = getattr(jax.nn, self.config.activation)(self.dense(x, f"{name}_in", hidden))
         return self.dense(inner, f"{name}_out", bias=bias)
@@ -52,7 +38,7 @@ class Layer(nn.Module):
     @nn.nowrap
     def feed_forward(self, x: Vectors) -> Vectors:
         """The residual FFN that closes Eqs. 3, 5 and 6."""
-        return x + self.drop(self.mlp(self.norm(x, "ffn_norm"), "ffn", self.config.ffn_width))
+        return x + self.mlp(self.norm(x, "ffn_norm"), "ffn", self.config.ffn_width)
 
     @nn.nowrap
     def gated_add(
@@ -66,14 +52,9 @@ class Layer(nn.Module):
         gate = self.dense(normed, "gate_own") + self.dense(found, "gate_found")
         if config.gate_hidden:
             gate = self.dense(getattr(jax.nn, config.activation)(gate), "gate_out")
-        return x + self.drop(jax.nn.sigmoid(gate + config.gate_bias) * self.dense(found, "out"))
+        return x + jax.nn.sigmoid(gate + config.gate_bias) * self.dense(found, "out")
 
 
-def rematerialised(module: type[Layer], config: LayerConfig) -> type[Layer]:
-    return nn.remat(module) if config.remat else module
-
-
-def softmax(logits: Array, mask: Array | bool = True, axis: int = -1) -> Array:
-    """A float32 softmax over the unmasked entries, returned in the logits' type."""
-    masked = jnp.where(mask, logits.astype(jnp.float32), -1e30)
-    return jax.nn.softmax(masked, axis=axis).astype(logits.dtype)
+def softmax(logits: Array) -> Array:
+    """In float32, and returned in the logits' type."""
+    return jax.nn.softmax(logits.astype(jnp.float32)).astype(logits.dtype)

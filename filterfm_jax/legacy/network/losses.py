@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.estimate import QUANTILES
 from filterfm_jax.legacy.constants import BAND_DEVIATIONS
 from filterfm_jax.legacy.network.streaming.output import Output
 from filterfm_jax.legacy.network.streaming.tokens import PerStep
@@ -17,7 +16,7 @@ _LEAST_RATIO = 1e-12  # After a first change of mere rounding, the estimated noi
 
 def pinball(quantiles: Float[Array, "3 *shape"], truth: Float[Array, "*shape"]) -> Array:
     """Eq. 24, averaged over the three levels."""
-    error, levels = truth - quantiles, jnp.array(QUANTILES).reshape(3, *[1] * truth.ndim)
+    error, levels = truth - quantiles, jnp.array([0.1, 0.5, 0.9]).reshape(3, *[1] * truth.ndim)
     return jnp.maximum(levels * error, (levels - 1) * error).mean(0)
 
 

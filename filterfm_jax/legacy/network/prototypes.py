@@ -25,12 +25,11 @@ class PrototypeInteraction(Layer):
         logits = jnp.einsum("...d,scd->...sc", self.dense(normed, "query"), keys.astype(x.dtype))
         positive, negative = jnp.unstack(softmax(scale * logits), axis=-2)
         routing = positive - config.negative_weight * negative
-        self.sow("intermediates", "routing", routing)
         share = (valid / jnp.maximum(valid.sum(-1, keepdims=True), 1)).astype(x.dtype)
         slots = jnp.einsum(
             "...mc,...md->...cd", routing * share[..., None], self.dense(normed, "value")
         )
-        slots = AttentionBlock(config, causal=False, name="slots")(slots)
+        slots = AttentionBlock(config, name="slots")(slots)
 
         logits = jnp.einsum(
             "...md,...cd->...mc", self.dense(normed, "read_query"), self.dense(slots, "read_key")

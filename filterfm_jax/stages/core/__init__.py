@@ -8,7 +8,7 @@ import numpy as np
 
 from filterfm_jax.arrays import Numbers, is_traced, namespace
 from filterfm_jax.core.native import filter as native
-from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State
+from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State, Streaming
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays, flattened
 from filterfm_jax.traits import Traits
@@ -20,7 +20,7 @@ else:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Pretrained:
+class Pretrained(Streaming):
     """A streaming model's weights, and what has been made of them for each shape."""
 
     params: dict
@@ -41,24 +41,28 @@ class Pretrained:
         return not self.jax_only and native.accepts(self.parameters)
 
     @functools.cached_property
-    def _made(self) -> dict[tuple, object]:
+    def _in_c(self) -> dict[tuple[int, int], native.Filter]:
+        return {}
+
+    @functools.cached_property
+    def _in_jax(self) -> dict[tuple[int, int], Compiled]:
         return {}
 
     def native(self, channels: int, inputs: int) -> native.Filter:
         assert self.parameters
-        if (key := ("native", channels, inputs)) not in self._made:
-            self._made[key] = native.Filter(self.parameters, channels, inputs)
-        return self._made[key]  # type: ignore[return-value]
+        if (key := (channels, inputs)) not in self._in_c:
+            self._in_c[key] = native.Filter(self.parameters, *key)
+        return self._in_c[key]
 
     def compiled(self, channels: int, inputs: int) -> Compiled:
         from filterfm_jax.stages.core.compiled import Compiled
 
-        if (key := ("jax", channels, inputs)) not in self._made:
-            self._made[key] = Compiled.of(self.description.settings, self.params, channels, inputs)
-        return self._made[key]  # type: ignore[return-value]
+        if (key := (channels, inputs)) not in self._in_jax:
+            self._in_jax[key] = Compiled.of(self.description.settings, self.params, *key)
+        return self._in_jax[key]
 
     def stage(self, traits: Traits, inputs: int, name: str = "core") -> "Core":
-        return Core(self, traits, inputs, name)
+        return Core(self, traits=traits, inputs=inputs, name=name)
 
 
 class Unstarted(NamedTuple):
@@ -88,10 +92,6 @@ class Core(Innermost):
     """
 
     pretrained: Pretrained
-    traits: Traits
-    inputs: int = 0
-    name: str = "core"
-    warm_start: Numbers | None = None
 
     @functools.cached_property
     def filter(self) -> native.Filter:
