@@ -13,8 +13,10 @@ from experiments.studies.settings import TRAIN, Runtime
 
 _PARTS = (
     "step",
+    "frame",
     "core",
     "enkf",
+    "compile",
     "scaling",
     "memory",
     "start",

@@ -1,4 +1,4 @@
-"""Whether each part of the streaming preset pays, at an equal training budget.
+"""Whether each part of the streaming model pays, at an equal training budget.
 
 python -m experiments.departures --config=configs/departures.py
 """
@@ -24,7 +24,7 @@ def _measure(config: TrainConfig) -> Cell:
     run = runs.trained(config)
     model = ffm.load(run.model)
     return {
-        "validation": float(np.exp(run.progress.best_score or 0)),
+        "validation": run.progress.best_score,
         "flows": next(simulated.unseen_flows(model, "validation"))[1],
         "long flows": simulated.late_on_flows(model, "validation"),
         "mixtures": next(simulated.many_channels(model, "validation"))[1],
@@ -54,7 +54,7 @@ def main() -> None:
         pairs = zip(values.mean(0), np.ptp(values, axis=0) / 2, strict=True)
         rows.append([name, *(f"{mean:.3f} ± {reach:.3f}" for mean, reach in pairs)])
     ledger.finish(
-        "Validation and inputs are error / noise, on the training mix and on driven plants. "
+        "Validation is the training loss on new streams. Inputs is error / noise on driven plants. "
         "Mixtures is error / that of each channel alone. The rest is error / fitted trend. "
         f"Validation data; the mean of {departures.seeds} seed(s), and half their range.\n",
         markdown_table(["change", *keys], rows),

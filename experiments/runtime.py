@@ -67,11 +67,14 @@ def _table_5(ledger: Ledger, study: Study, machine: str) -> str:
 
 
 def _measure(runtime: Runtime, folder: Path) -> None:
-    model, earlier = ffm.load(runtime.study.weights), runtime.pretraining_run
+    models = {name: ffm.load(name) for name in (runtime.study.weights, "micro")}
+    model, earlier = models[runtime.study.weights], runtime.pretraining_run
     parts: dict[str, Callable[[], Iterator[Row]]] = {
-        "step": functools.partial(inference.streaming, model),
-        "core": functools.partial(core.loop, model),
-        "enkf": functools.partial(inference.against_enkf, model),
+        "step": functools.partial(inference.streaming, models),
+        "frame": functools.partial(inference.frames, models),
+        "core": functools.partial(core.loops, models),
+        "enkf": functools.partial(inference.against_enkf, models),
+        "compile": functools.partial(inference.compiling, models),
         "scaling": functools.partial(inference.scaling, model),
         "memory": inference.memory,
         "start": inference.cold_start,
@@ -91,7 +94,11 @@ def _measure(runtime: Runtime, folder: Path) -> None:
     ledger, rows = Ledger(folder), []
     for name in filter(parts.__contains__, runtime.parts):
         labels = {"part": name, "protocol": "causal", "setting": "tuned"}
-        settings = [model.fingerprint, machine, name == "pretrain" and earlier]
+        settings = [
+            *(x.fingerprint for x in models.values()),
+            machine,
+            name == "pretrain" and earlier,
+        ]
         rows += ledger.cell(labels, settings, functools.partial(_judged, parts[name]))["rows"]
     ledger.finish(
         f"{machine}\n",

@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,12 @@ _FLAGS = ("-O3", "-march=native", "-mprefer-vector-width=512", "-ffp-contract=fa
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-DFFM_OPENMP_SIMD")
 
 
-def loop(model: ffm.Model) -> Iterator[Row]:
+def loops(models: Mapping[str, ffm.Model]) -> Iterator[Row]:
+    for name, model in models.items():
+        yield from _loop(name, model)
+
+
+def _loop(name: str, model: ffm.Model) -> Iterator[Row]:
     """It needs `cc` on x86-64, and a model that the core runs."""
     if model.core.parameters is None:
         return
@@ -28,6 +33,6 @@ def loop(model: ffm.Model) -> Iterator[Row]:
         product, peak, *steps = map(float, subprocess.check_output([program], text=True).split())
     median, slow = np.quantile(steps, [0.5, 0.999])
     detail = f"{slow:.0f} us against {median:.0f} us"
-    yield Row("the C loop's 99.9th percentile / its median", detail, slow / median, most=3)
+    yield Row(f"{name}: the C loop's 99.9th percentile / its median", detail, slow / median, most=3)
     detail = f"{product:.0f} against {peak:.0f} GFLOP/s"
-    yield Row("its matrix product / bare multiply-adds", detail, product / peak, least=0.5)
+    yield Row(f"{name}: its matrix product / bare multiply-adds", detail, product / peak, least=0.5)

@@ -14,13 +14,17 @@ static double microseconds(void) {
   return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
 }
 
+/* `work` holds the last row's observations. */
 static double product_speed(const ffm_filter *f, float *work) {
-  const Dense *layer = &f->network.embed;
-  const int stride = f->tokeniser.stride;
+  const Dense *layer = f->encoder;
+  const Work w = work_at(f, work);
+  const float *features = features_of(f, observation_of(f, w.observations, 0));
   const double start = microseconds();
-  for (int i = 0; i < REPEATS; i++)
-    apply(layer, work + f->features, stride, work + f->network.x, layer->columns, BLOCK_TOKENS);
-  return 2e-3 * REPEATS * BLOCK_TOKENS * layer->inner * layer->columns / (microseconds() - start);
+  for (int i = 0; i < REPEATS; i++) {
+    dense(layer, features, observation_floats(f), w.scratch, network_width(f), BATCH);
+    __asm__ volatile("" : : : "memory"); /* Or the compiler could keep only the last turn. */
+  }
+  return 2e-3 * REPEATS * BATCH * layer->inputs * layer->outputs / (microseconds() - start);
 }
 
 static double peak_speed(float *work) {
@@ -31,7 +35,7 @@ static double peak_speed(float *work) {
     _Pragma("GCC unroll 12") for (int n = 0; n < CHAINS; n++) chains[n] = 0.5f * chains[n] + 1;
   }
   memcpy(work, chains, sizeof chains);
-  return 2e-3 * turns * CHAINS * VECTOR / (microseconds() - start);
+  return 2e-3 * turns * CHAINS * LANES / (microseconds() - start);
 }
 
 int main(void) {
@@ -50,8 +54,8 @@ int main(void) {
     if (ffm_process(f, state, state_bytes, work, work_bytes, &row, &results)) return 1;
     times[t] = microseconds() - start;
   }
-  printf("%f\n", product_speed(f, aligned(work)));
-  printf("%f\n", peak_speed(aligned(work)));
+  printf("%f\n", product_speed(f, work));
+  printf("%f\n", peak_speed(work));
   for (int t = 0; t < STEPS; t++) printf("%.2f\n", times[t]);
   return 0;
 }

@@ -1,11 +1,14 @@
-"""How fast, and in how much memory, the shipped model filters."""
+"""How fast, and in how much memory, the shipped models filter."""
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,52 +16,107 @@ from filterpy.kalman import KalmanFilter
 
 import filterfm_jax as ffm
 from experiments.timing.stopwatch import Row, seconds
+from filterfm_jax.model.live import Stream
 
 _STEPS = 1000
 _FILTER_ROWS = (
     "import numpy as np, filterfm_jax as ffm; "
     "ffm.load().filter(np.random.default_rng(0).standard_normal(({}, 8)))"
 )
-_FIRST_CALL = (
-    "import numpy as np, filterfm_jax as ffm; "
-    "ffm.load({}, backend='jax').filter(np.random.default_rng(0).standard_normal((200, 6)))"
-)
+_FULL_MEMORY = 4200  # In rows. A step costs most from then on.
+_FACE_MESH = 1434  # 478 points in three dimensions.
+_FRAME_MS = 33  # At 30 frames a second.
+_COMPILING = """
+import sys, time, jax, numpy as np, filterfm_jax as ffm
+model, y, start = ffm.load(sys.argv[1]), np.ones((200, 6), np.float32), time.perf_counter()
+if sys.argv[2] == "a gradient":
+    jax.jit(jax.grad(lambda y: model.filter(y).value.sum())).lower(y).compile()
+else:
+    step = model.export(6)
+    jax.jit(step.call).lower(*step.in_avals).compile()
+print(time.perf_counter() - start)
+"""
 _FIRST_JIT = (
     "import jax, numpy as np, filterfm_jax as ffm; "
     "jax.block_until_ready(jax.jit(ffm.load().filter)(np.ones((200, 6))))"
 )
 
 
+class Targets(NamedTuple):
+    over_filterpy: float
+    speed_up: float
+    compile_seconds: float
+
+
+Models = Mapping[str, ffm.Model]
+"""By the names that load them."""
+
+
+def _targets(model: ffm.Model) -> Targets:
+    return Targets(0.5, 100, 15) if "micro" in model.kinds else Targets(1, 30, 30)
+
+
 def _noise(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape)
 
 
-def streaming(model: ffm.Model) -> Iterator[Row]:
+def streaming(models: Models) -> Iterator[Row]:
+    """Six channels. The peer is a Kalman filter of their levels and velocities."""
     rows, peer = _noise(_STEPS, 6), KalmanFilter(dim_x=12, dim_z=6)
-    full = model.advance(model.init(6), _noise(5000, 6))[0]
     peer.F, peer.H = np.eye(12) + np.eye(12, k=6), np.eye(6, 12)
 
-    def ours() -> None:
-        state = full
+    def ours(stream: Stream) -> None:
         for row in rows:
-            state, _ = model.step(state, row)  # A bare step reads its result back to NumPy.
+            stream.step(row)
 
     def theirs() -> None:
         for row in rows:
             peer.predict()
             peer.update(row)
 
-    step, kalman = (1e6 * x / _STEPS for x in seconds(ours, theirs, repeats=5))
-    yield Row("step / filterpy", f"{step:.0f} us against {kalman:.0f} us", step / kalman, most=2)
+    for name, model in models.items():
+        stream = model.stream(6)
+        stream.advance(_noise(_FULL_MEMORY, 6))
+        taken = seconds(functools.partial(ours, stream), theirs, repeats=9)
+        step, kalman = (1e6 * x / _STEPS for x in taken)
+        detail, most = f"{step:.1f} us against {kalman:.1f} us", _targets(model).over_filterpy
+        yield Row(f"{name}: stream.step / filterpy", detail, step / kalman, most=most)
 
 
-def against_enkf(model: ffm.Model) -> Iterator[Row]:
+def frames(models: Models) -> Iterator[Row]:
+    """Some frames cost more than others, since costly work is done once in a patch of rows."""
+    for name, model in models.items():
+        stream, rng, taken = model.stream(_FACE_MESH), np.random.default_rng(0), []
+        for _ in range(_FULL_MEMORY // 100):
+            stream.advance(rng.standard_normal((100, _FACE_MESH)))
+        for row in rng.standard_normal((160, _FACE_MESH)):
+            start = time.perf_counter()
+            stream.step(row)
+            taken.append(1e3 * (time.perf_counter() - start))
+        detail = f"median {np.median(taken):.1f} ms, slowest {max(taken):.1f} ms"
+        measure = f"{name}: a frame of {_FACE_MESH:,} channels, mean ms"
+        yield Row(measure, detail, float(np.mean(taken)), most=_FRAME_MS)
+
+
+def against_enkf(models: Models) -> Iterator[Row]:
     system = ffm.systems.get("lorenz96")
     y = np.asarray(system.simulate(jax.random.key(0)).observations)
-    enkf = ffm.filters.enkf(system.model)
-    ours, theirs = seconds(lambda: model.filter(y), lambda: enkf.filter(y))
-    detail = f"{theirs:.2f} s against {ours:.2f} s"
-    yield Row("EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=35)
+    filters = ffm.filters.enkf(system.model), *models.values()
+    theirs, *taken = seconds(*(functools.partial(x.filter, y) for x in filters))
+    for (name, model), ours in zip(models.items(), taken, strict=True):
+        detail, least = f"{theirs:.2f} s against {ours:.3f} s", _targets(model).speed_up
+        yield Row(f"{name}: EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=least)
+
+
+def compiling(models: Models) -> Iterator[Row]:
+    """Tracing and compiling for six channels, each in a new process with no cache."""
+    settings = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    for (name, model), what in itertools.product(models.items(), ("a gradient", "an export")):
+        taken = subprocess.check_output(
+            [sys.executable, "-c", _COMPILING, name, what], env=settings
+        )
+        most = _targets(model).compile_seconds
+        yield Row(f"{name}: seconds to compile {what}", "6 channels", float(taken), most=most)
 
 
 def scaling(model: ffm.Model) -> Iterator[Row]:
@@ -68,20 +126,15 @@ def scaling(model: ffm.Model) -> Iterator[Row]:
     many, few = 1e6 * wide / inputs[2].size, 1e6 * long / inputs[1].size
     detail = f"{many:.1f} us against {few:.1f} us"
     yield Row("1,000 / 8 channels, per value", detail, many / few, most=2)
-    y, first = _noise(100_000), ffm.load("v1")
-    ours, theirs = seconds(lambda: model.filter(y), lambda: first.filter(y))
-    detail = f"{1e6 * ours / y.size:.1f} us against {1e6 * theirs / y.size:.1f} us"
-    yield Row("one channel, values a second / v1's", detail, theirs / ours, least=3)
-    y, second = _noise(5000, 6), ffm.load("v2")
-    calls = (
-        functools.partial(x.filter, y, same=same)
-        for x, same in ((model, []), (second, []), (model, [(0, 1)]))
-    )
-    ours, theirs, fused = (1e6 * x / len(y) for x in seconds(*calls, repeats=5))
+    y = _noise(5000, 6)
+    calls = (functools.partial(model.filter, y, same=same) for same in ([], [(0, 1)]))
+    ours, fused = (1e6 * x / len(y) for x in seconds(*calls, repeats=5))
     yield Row(
-        "6 channels / v2's", f"{ours:.1f} us a row against {theirs:.1f}", ours / theirs, most=1
+        "6 channels with two fused / without",
+        f"{fused:.1f} us a row against {ours:.1f}",
+        fused / ours,
+        most=2,
     )
-    yield Row("the same with two fused / without", f"{fused:.1f} us a row", fused / ours, most=2)
 
 
 def under_jit(model: ffm.Model) -> Iterator[Row]:
@@ -137,9 +190,4 @@ def cold_start() -> Iterator[Row]:
         )
     yield Row(
         "the command / import pandas", f"{ours:.2f} s against {bare:.2f} s", ours / bare, most=4
-    )
-    programs = [_FIRST_CALL.format(name) for name in (None, '"v1"')]
-    ours, theirs = seconds(*(functools.partial(run, "-c", x) for x in programs), repeats=1)
-    yield Row(
-        "JAX's first call / v1's", f"{ours:.0f} s against {theirs:.0f} s", ours / theirs, most=1
     )

@@ -1,11 +1,12 @@
 """How much of the machine training uses."""
 
+import dataclasses
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -39,18 +40,14 @@ def _fresh_timings() -> list[dict[str, float]]:
     return records
 
 
-def _useful_flops(task: Task, batches: Iterable[Batch]) -> float:
-    """Forward and backward matrix products, less the share spent on padding channels."""
+def _useful_flops(task: Task, batch: Batch) -> float:
+    """Matrix products, less the share spent on padding channels, and on working any out again.
+
+    The backward pass takes two for each one of the forward pass.
+    """
     params = jax.eval_shape(task.init_params, jax.random.key(0))
-    gradient = jax.grad(lambda params, batch: task.loss(params, batch)["loss"])
-    by_shape: dict[tuple[int, ...], int] = {}
-    total = 0.0
-    for batch in batches:
-        shape, filled = batch["states"].shape, batch.get("observations_valid")
-        if shape not in by_shape:
-            by_shape[shape] = matmul_flops(gradient, params, batch)
-        total += by_shape[shape] * (1 if filled is None else filled.mean())
-    return total
+    filled = batch.get("observations_valid")
+    return 3 * matmul_flops(task.loss, params, batch) * (1 if filled is None else filled.mean())
 
 
 def _share_of_peak(name: str, rate: float, least: float) -> Row:
@@ -62,10 +59,10 @@ def _share_of_peak(name: str, rate: float, least: float) -> Row:
 def shipped_preset(config: TrainConfig, workdir: Path | None) -> Iterator[Row]:
     """Medians over the log's intervals, which leaves compiling and validating out."""
     records = _fresh_timings() if workdir is None else _timings(workdir)
-    task, sample = plan.make_task(config), range(50)
-    flops = _useful_flops(task, (task.batch(step, range(config.batch_size)) for step in sample))
+    task = plan.make_task(dataclasses.replace(config, shards_kept=1, shard_steps=1))
+    flops = _useful_flops(task, task.batch(0, range(config.batch_size)))
     steps, elapsed = (np.diff([record[key] for record in records]) for key in ("step", "seconds"))
-    yield _share_of_peak("pretrain.py", flops / len(sample) * np.median(steps / elapsed), least=0.2)
+    yield _share_of_peak("pretrain.py", flops * np.median(steps / elapsed), least=0.2)
     waited = float(np.median([record["data_wait"] for record in records[1:]]))
     yield Row(
         "pretrain.py, share of time waiting for data", f"{steps.sum()} steps", waited, most=0.05
@@ -96,7 +93,7 @@ def paper_preset(config: TrainConfig) -> Iterator[Row]:
         return metrics
 
     stepping, loading = seconds(step, lambda: task.batch(0, range(2)), repeats=1)
-    yield _share_of_peak("main.py at 64 channels", _useful_flops(task, [batch]) / stepping, 0.4)
+    yield _share_of_peak("main.py at 64 channels", _useful_flops(task, batch) / stepping, 0.4)
     detail = f"{1e3 * loading:.1f} ms against {stepping:.1f} s"
     yield Row("main.py, making a batch / a step", detail, loading / stepping, most=0.05)
 
