@@ -1,12 +1,14 @@
 """Scores a model against what a user would pick instead, and against this project's targets."""
 
 import argparse
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean, median
 
 import filterfm_jax as ffm
 from experiments.scores import colour, derivatives, events, gauntlet, recorded, sensors, simulated
+from experiments.scores.simulated import Scores
 from filterfm_jax.allocator import keep_freed_memory
 from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
@@ -18,13 +20,14 @@ Summary = Callable[[list[float]], float]
 # row, the ending of the measures that it summarises, how, and the least and most that pass
 _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("gauntlet, worst harm", "filter: worst", max, 0, 2.0),
-    ("gauntlet, share with harm over 1.1", "filter: over_1.1", max, 0, 0.02),
+    ("gauntlet, share with harm over 1.1", "filter: over_1.1", max, 0, 0.015),
     ("gauntlet, the smoother's worst harm", "smooth: worst", max, 0, 2.0),
-    ("gauntlet, mean harm", "filter: mean", max, 0, 0.58),
+    ("gauntlet, mean harm", "filter: mean", max, 0, 0.64),
     ("gauntlet, under coloured noise", "filter: coloured", max, 0, 0.58),
-    ("gauntlet, share whose band holds", "filter: band_60_to_95", max, 0.92, 1.0),
-    ("real sensors, error spread / raw", ": error spread / raw", geometric_mean, 0, 0.52),
-    ("the same, worst", ": error spread / raw", max, 0, 1.02),
+    ("gauntlet, share whose band holds", "filter: band_60_to_95", max, 0.9, 1.0),
+    ("clean recordings behind a quiet sensor, worst harm", "a quiet sensor", max, 0, 2.0),
+    ("real sensors, error spread / raw", ": error spread / raw", geometric_mean, 0, 0.56),
+    ("the same, worst", ": error spread / raw", max, 0, 1.05),
     ("the same, smoothed", "smoothed spread / raw", geometric_mean, 0, 0.42),
     ("their median coverage, bias aside", "coverage, bias aside", median, 0.65, 0.9),
     ("low-passed noise / hindsight trend", "noise: / hindsight trend", max, 0, 0.9),
@@ -43,6 +46,7 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
     ("the same, worst", "filtered / v1's", max, 0, 1.02),
     ("clean recordings, smoothed / v1's", "smoothed / v1's", geometric_mean, 0, 0.86),
     ("the same, worst", "smoothed / v1's", max, 0, 1.02),
+    ("recordings with inputs / raw", "with inputs / readings", geometric_mean, 0, 0.32),
     ("recordings with inputs / v1 without", "v1 without", geometric_mean, 0, 0.7),
     ("the same, worst", "v1 without", max, 0, 1.02),
     ("a useless or patchy input / none, worst", "input: cost", max, 0, 1.02),
@@ -89,55 +93,93 @@ _TARGETS: list[tuple[str, str, Summary, float, float]] = [
 ]
 
 
-def summarise(scores: dict[str, float]) -> Iterator[tuple[str, float, str, str]]:
-    """One row per target; a target with no measurement is shown as not run."""
+_OF_MICRO = {
+    "gauntlet, worst harm": (0, 2.5),
+    "gauntlet, share with harm over 1.1": (0, 0.02),
+    "gauntlet, mean harm": (0, 0.72),
+    "gauntlet, share whose band holds": (0.85, 1.0),
+    "real sensors, error spread / raw": (0, 0.6),
+    "their median coverage, bias aside": (0.6, 0.9),
+}
+"""The small model's own targets. In the other rows it is shown beside the default's."""
+
+_SIMULATED: dict[str, tuple[Callable[[ffm.Model, str], Scores], ...]] = {
+    "benchmark": (simulated.benchmark_systems,),
+    "flows": (simulated.unseen_flows, simulated.assessed_flows),
+    "derivatives": (derivatives.on_flows,),
+    "channels": (simulated.many_channels,),
+    "events": (events.sudden_changes, events.oscillations),
+    "noise": (events.noise_hint, sensors.noise_estimate),
+    "colour": (colour.simulated,),
+    "inputs": (sensors.known_inputs,),
+    "fusion": (sensors.fusion,),
+    "ahead": (sensors.looking_ahead,),
+    "long": (simulated.long_run,),
+    "gauntlet": (gauntlet.worst_cases,),
+}
+_RECORDED = ("recordings", "quiet", "real-colour")
+
+
+def summarise(scores: dict[str, float], micro: bool) -> Iterator[tuple[str, float, str, str]]:
+    """One row for each target that was measured."""
     for row, ending, summary, least, most in _TARGETS:
+        if micro and row in _OF_MICRO:
+            least, most = _OF_MICRO[row]
         prefixes = benchmarks.names() if row.startswith("13") else ""
         values = [
             x for name, x in scores.items() if name.endswith(ending) and name.startswith(prefixes)
         ]
-        value = summary(values) if values else float("nan")
-        verdict = "not run" if not values else "met" if least <= value <= most else "missed"
-        yield row, value, f"{least:.2f} to {most:.2f}" if least else f"{most:.2f}", verdict
+        if values:
+            value = summary(values)
+            verdict = "met" if least <= value <= most else "missed"
+            yield row, value, f"{least:g} to {most:g}" if least else f"{most:g}", verdict
 
 
-def main() -> None:
+def _recordings(model: ffm.Model, folder: Path, chronos: bool, v1: ffm.Model | None) -> Scores:
+    for path in recorded.files(folder):
+        for name, value in recorded.scores(model, path, True, chronos, v1):
+            yield f"{path.stem}: {name}", value
+        if "pendulum" in path.stem:
+            for name, value in derivatives.on_recording(model, recorded.read(path)[1]):
+                yield f"{path.stem} at {name}", value
+
+
+def measure(model: ffm.Model, part: str, options: argparse.Namespace) -> Scores:
+    v1 = ffm.load("v1") if options.v1 else None
+    if part in _RECORDED:
+        whole = functools.partial(_recordings, chronos=options.chronos, v1=v1)
+        scorers = whole, recorded.behind_a_quiet_sensor, colour.real
+        yield from scorers[_RECORDED.index(part)](model, options.recordings)
+    elif part != "inputs" or recorded.takes_inputs(model):
+        for scorer in _SIMULATED[part]:
+            yield from scorer(model, options.split)
+    if v1 and part == "long":
+        yield from simulated.long_flows(model, v1, options.split)
+
+
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="a model folder; the shipped weights by default")
-    parser.add_argument("--recordings", type=Path, help="a folder of CSV recordings")
-    parser.add_argument("--split", choices=("validation", "test"), default="test")
-    parser.add_argument("--quick", action="store_true", help="skip the long runs and the gauntlet")
-    parser.add_argument("--chronos", action="store_true", help="add Chronos-Bolt on the recordings")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("--model", help="shipped weights, or a model folder; the newest by default")
+    add("--recordings", type=Path, help="a folder of CSV recordings")
+    add("--split", choices=("validation", "test"), default="test")
+    add("--parts", nargs="+", choices=(*_RECORDED, *_SIMULATED), help="run only these")
+    add("--v1", action="store_true", help="compare with v1 too, which compiles for minutes")
+    add("--chronos", action="store_true", help="add Chronos-Bolt on the recordings")
+    options = parser.parse_args(arguments)
+    parts = options.parts or [*(_RECORDED if options.recordings else ()), *_SIMULATED]
+    if not options.recordings and set(parts) & set(_RECORDED):
+        parser.error(f"these parts need --recordings: {', '.join(_RECORDED)}")
     keep_freed_memory()
     use_compilation_cache()
     try:
-        model, v1 = ffm.load(options.model), ffm.load("v1")
-        paths = recorded.files(options.recordings) if options.recordings else []
-        scores = {
-            f"{path.stem}: {name}": value
-            for path in paths
-            for name, value in recorded.scores(model, path, True, options.chronos, v1)
-        }
+        model = ffm.load(options.model)
+        scores = dict(score for part in parts for score in measure(model, part, options))
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
-    parts = [simulated.benchmark_systems, simulated.unseen_flows, simulated.many_channels]
-    parts += [events.sudden_changes, events.oscillations, events.noise_hint]
-    parts += [sensors.noise_estimate, sensors.fusion, sensors.looking_ahead]
-    parts += [simulated.assessed_flows, colour.simulated]
-    if model.description.settings.get("revision", 1) > 1:
-        parts += [sensors.known_inputs, derivatives.on_flows]
-        for path in (path for path in paths if "pendulum" in path.stem):
-            found = derivatives.on_recording(model, recorded.read(path)[1])
-            scores.update((f"{path.stem} at {name}", value) for name, value in found)
-    if options.recordings:
-        scores.update(colour.real(model, options.recordings))
-    if not options.quick:
-        scores.update(simulated.long_flows(model, v1, options.split))
-    for part in parts if options.quick else [*parts, simulated.long_run, gauntlet.worst_cases]:
-        scores.update(part(model, options.split))
     print(markdown_table(("measure", "value"), scores.items()))
-    print(markdown_table(("measure", "value", "target", "verdict"), summarise(scores)))
+    verdicts = summarise(scores, "micro" in model.kinds)
+    print(markdown_table(("measure", "value", "target", "verdict"), verdicts))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from filterfm_jax import Estimate, Model
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
 from filterfm_jax.filters.autoregressive import autoregression
 from filterfm_jax.filters.polynomial import hindsight_trend
+from filterfm_jax.model.chain import REFUSED
 
 
 def files(folder: Path) -> list[Path]:
@@ -39,6 +40,26 @@ def with_noise(x: np.ndarray) -> np.ndarray:
     return x + 0.3 * x.std(0) * np.random.default_rng(0).standard_normal(x.shape)
 
 
+def takes_inputs(model: Model) -> bool:
+    return not any("inputs" in REFUSED[kind] for kind in model.kinds)
+
+
+def behind_a_quiet_sensor(model: Model, folder: Path) -> Scores:
+    """Real detail that a filter could take for noise. Each channel is in its own deviations.
+
+    The harm is the estimate's error over the readings', on all of a recording's channels.
+    """
+    for path in files(folder):
+        _, x, y = read(path)
+        if y.size or path.stem.endswith("_io"):
+            continue
+        x, rows = (x - x.mean(0)) / x.std(0), np.arange(len(x))[:, None]
+        noise = 0.05 * np.random.default_rng(0).standard_normal(x.shape)
+        for name, slow in (("alone", 0), ("on slow motion", 15 * 2**0.5 * np.sin(rows / 150))):
+            harm = rmse(model.filter(x + slow + noise).value, x + slow) / rmse(noise, 0 * x)
+            yield f"{path.stem}, {name}: harm behind a quiet sensor", float(harm)
+
+
 def scores(
     model: Model,
     path: Path,
@@ -52,9 +73,9 @@ def scores(
         return _real_sensor(model, times, x, y, earlier)
     y = with_noise(x)
     inputs = pd.read_csv(path).filter(regex="^u_").to_numpy()
-    if inputs.size and model.description.settings.get("front_end", {}).get("inputs"):
+    if inputs.size and takes_inputs(model):
         return _driven(model, x, y, inputs, earlier)
-    return _clean(model, x, y, smoother, chronos, earlier)
+    return iter(()) if inputs.size else _clean(model, x, y, smoother, chronos, earlier)
 
 
 def _alarms(found: Estimate) -> tuple[str, float]:
