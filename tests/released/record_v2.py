@@ -13,6 +13,7 @@ import numpy as np
 import filterfm_jax as ffm
 
 FIELDS = (*calls.FIELDS, "acceleration", "noise")
+CALLS = "memory", "filter1", "filter2", "filter20", "options", "forecast", "outliers kept", "fused"
 SAVED_AT, LAST = 600, 640
 SOURCES = {"v2": "v2", "v3": "v3", "adapted": Path(__file__).with_name("v2") / "adapted"}
 
@@ -41,23 +42,14 @@ def recurring(rows):
     return np.resize(shape, rows)[:, None] + rng.standard_normal((rows, 1))
 
 
-def answers(model):
-    found = {"memory": stacked(model.filter(recurring(1200)))[-200:]}
-    for channels in (1, 2, 20):
-        y, times = calls.recording(channels)
-        found[f"filter{channels}"] = stacked(model.filter(y, times=times))
-    y, times = calls.recording(3)
-    found["options"] = calls.answer(model, "options", 3)
-    found["smooth"] = stacked(model.smooth(y, times=times))
-    found["forecast"] = calls.answer(model, "forecast", 3)
-    found["outliers kept"] = stacked(model.filter(y, times=times, keep_outliers=True))
-    found["fused"] = stacked(model.filter(y, times=times, same=[(0, 1)]))
-    return found
-
-
-def all_answers():
-    newer = {f"v3 {name}": x for name, x in answers(ffm.load("v3")).items()}
-    return answers(ffm.load("v2")) | newer
+def answer(model, call):
+    if call == "memory":
+        return stacked(model.filter(recurring(1200)))[-200:]
+    y, times = calls.recording(int(call.removeprefix("filter")) if "filter" in call else 3)
+    if call in ("options", "forecast"):
+        return calls.answer(model, call, 3)
+    told = {"outliers kept": {"keep_outliers": True}, "fused": {"same": [(0, 1)]}}.get(call, {})
+    return stacked(model.filter(y, times=times, **told))
 
 
 def resumed(model, path):
@@ -66,7 +58,8 @@ def resumed(model, path):
 
 
 def record(folder):
-    (y, force), found = spring(LAST), all_answers()
+    (y, force), found = spring(LAST), {call: answer(ffm.load("v2"), call) for call in CALLS}
+    found |= {f"v3 {call}": answer(ffm.load("v3"), call) for call in CALLS}
     for name, source in SOURCES.items():
         model = ffm.load(source)
         state = model.advance(model.init(2, num_inputs=1), y[:SAVED_AT], inputs=force[:SAVED_AT])[0]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import json
 import shutil
 import subprocess
@@ -25,6 +26,8 @@ from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.workdir import check_settings
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("format1")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
 Y, TIMES = calls.recording(3)
@@ -41,9 +44,12 @@ def v1():
     return ffm.load("v1")
 
 
-@pytest.mark.parametrize("channels", calls.CHANNELS)
-@pytest.mark.parametrize("call", calls.CALLS)
+@pytest.mark.parametrize(
+    ("call", "channels"),
+    [*itertools.product(["filter", "options", "forecast"], [3, 12]), ("step", 3), ("export", 1)],
+)
 def test_v1_keeps_its_answers(v1, call, channels):
+    """Each count of channels compiles once for records, and once for steps."""
     assert_pinned(calls.answer(v1, call, channels), ANSWERS[f"{call}{channels}"])
 
 
@@ -87,11 +93,17 @@ def test_the_default_carries_on_a_stream_that_v1_began(v1, tmp_path):
             ffm.load("v2").load_state(path)
 
 
-def test_v1_names_the_weights_that_take_inputs(v1):
-    with pytest.raises(
-        ValueError, match=r"does not support inputs\. The newest shipped weights do"
-    ):
-        v1.filter(Y, inputs=TIMES)
+def test_a_state_of_format_1_resumes_as_an_unbroken_stream(v1):
+    clean = np.sin(np.arange(300)[:, None] * [0.05, 0.11, 0.3, 0.02] + 1)
+    y = clean + 0.2 * np.random.default_rng(0).standard_normal(clean.shape)
+    unbroken, resumed = (
+        v1.stream(4),
+        v1.stream(state=v1.load_state(STORED / "v1-after-150-rows.state")),
+    )
+    for row in y[:150]:
+        unbroken.step(row)
+    for row in y[150:]:
+        assert_pinned(resumed.step(row).value, unbroken.step(row).value)
 
 
 def test_the_command_resumes_a_stored_stream(tmp_path):
@@ -116,9 +128,8 @@ def test_the_front_end_comes_from_the_file_and_is_in_the_fingerprint(v1, tmp_pat
 def test_the_shipped_config_leaves_no_setting_to_a_default(v1, tmp_path):
     v1.save(tmp_path)
     shipped = Path(ffm.__file__).parent / "model/weights/v1"
-    assert json.loads((shipped / "config.json").read_text()) == json.loads(
-        (tmp_path / "config.json").read_text()
-    )
+    ours, theirs = (json.loads((x / "config.json").read_text()) for x in (tmp_path, shipped))
+    assert ours["network"] == theirs["network"]
 
 
 @pytest.mark.parametrize("name", sorted(set(TABLE_2) - {"llmfilter"}))

@@ -9,6 +9,8 @@ from record_fleet1 import HEATER, LOG, OPTIONS, SAVED_AT, Y
 
 import filterfm_jax as ffm
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("fleet1")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
 

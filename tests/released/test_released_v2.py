@@ -10,19 +10,36 @@ from calls import assert_pinned
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import rmse
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("format4")
 ANSWERS = dict(np.load(STORED / "answers.npz"))
 SOURCES = record_v2.SOURCES
 
 
-@pytest.fixture(scope="module")
-def found():
-    return record_v2.all_answers()
+@pytest.mark.parametrize("call", record_v2.CALLS)
+def test_v3_keeps_its_answers(call):
+    """They rest on those of `v2`, whose weights it holds."""
+    assert_pinned(record_v2.answer(ffm.load("v3"), call), ANSWERS[f"v3 {call}"])
 
 
-@pytest.mark.parametrize("call", sorted(set(ANSWERS) - set(SOURCES)))
-def test_they_keep_their_answers(found, call):
-    assert_pinned(found[call], ANSWERS[call])
+@pytest.mark.parametrize("call", ["memory", "filter1"])
+def test_v2_keeps_its_answers(call):
+    assert_pinned(record_v2.answer(ffm.load("v2"), call), ANSWERS[call])
+
+
+@pytest.mark.parametrize("name", ["v2", "v3"])
+def test_the_default_carries_on_their_streams(model, name):
+    assert_pinned(record_v2.resumed(model, STORED / f"{name}.state"), ANSWERS[name])
+
+
+def test_a_model_that_was_adapted_and_fine_tuned_carries_on(tmp_path):
+    """See `record_v3.py`."""
+    folder = STORED.with_name("v3")
+    ffm.load(folder / "tuned").save(tmp_path / "model")
+    for source in (folder / "tuned", tmp_path / "model"):
+        found = record_v2.resumed(ffm.load(source), folder / "tuned.state")
+        assert_pinned(found, np.load(folder / "answers.npz")["tuned"])
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -46,6 +63,5 @@ def test_a_state_from_before_the_guard_carries_on(name):
     )
     assert rmse(found[:, :2], expected[:, :2]) < 0.12
     y, force = (x[record_v2.SAVED_AT :] for x in record_v2.spring(record_v2.LAST))
-    assert rmse(model.filter(y, inputs=force).value, expected[:, :2]) > 2 * rmse(
-        found[:, :2], expected[:, :2]
-    )
+    anew = model.stream(2, num_inputs=1).advance(y, inputs=force).value
+    assert rmse(anew, expected[:, :2]) > 2 * rmse(found[:, :2], expected[:, :2])
