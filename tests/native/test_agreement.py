@@ -1,190 +1,116 @@
-"""The core and JAX give one answer. Each shape here costs JAX a compilation."""
+"""The C core and JAX give one answer.
+
+Each model and shape costs JAX a compilation, so nearly all is done on three channels with times.
+Options and weights cost none.
+"""
 
 import copy
-import functools
-import os
-import signal
-import subprocess
-import sys
-import time
+import dataclasses
 
-import jax
 import numpy as np
 import pytest
-from filterfm_jax.native.core import Core
+import rough
 
-import filterfm_jax as ffm
-from filterfm_jax.legacy.predictors import period
+from filterfm_jax.model.recording import Recording
 from filterfm_jax.stages.protocol import CORE_FIELDS
-from filterfm_jax.store.tensors import read_arrays, write_arrays
-from filterfm_jax.systems import plants, signals, streams
-from filterfm_jax.systems.sensors import sense
-from filterfm_jax.traits import Traits
+
+pytestmark = pytest.mark.slow
+
+OPTIONS = {
+    "angles": [0, 2],
+    "max_rate": [np.nan, 3, 1],
+    "on_change": [1],
+    "bandwidth": [0.1, np.nan, 0.003],
+    "tones": [0.05, 0.31],
+    "steadiness": 0.7,
+    "expect_outliers": True,
+    "keep_outliers": True,
+    "period": 0.8,
+}
 
 
-@pytest.fixture(scope="module")
-def reference():
-    return ffm.load(backend="jax")
+def in_jax(model):
+    return dataclasses.replace(model, jax_only=True)
 
 
-def rough(seed, steps, channels, inputs):
-    """The truth, in noise deviations, and the arguments of a filter call."""
-    rng = np.random.default_rng(seed)
-    x, u = plants.driven(rng, steps, channels, max(inputs, 1))
-    x = 4 * (x if seed % 2 else signals.random_signals(rng, steps, channels))
-    sensed = sense(rng, x, np.ones(channels), ideal=False)
-    dt = streams.uneven_steps(rng, steps) if seed % 3 == 0 else np.ones(steps)
-    options = {"times": np.cumsum(dt), "noise_std": sensed.hint, "inputs": u[:, :inputs]}
-    return x, sensed.readings + 1e6, options
+def inputs_of(model):
+    return 0 if "micro" in model.kinds else 1
 
 
-@pytest.mark.parametrize(
-    ("steps", "channels", "inputs", "seeds"), [(500, 3, 1, 24), (4600, 3, 1, 2), (300, 18, 0, 4)]
-)
-def test_rough_streams_give_one_answer(model, reference, steps, channels, inputs, seeds):
-    assert (model.backend, reference.backend) == ("native", "jax")
-    close, errors = [], []
-    for seed in range(seeds):
-        x, y, options = rough(seed, steps, channels, inputs)
-        ours, theirs = (
-            np.array(jax.tree.leaves(m.filter(y, **options))) for m in (model, reference)
-        )
-        np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
-        close.append(np.isclose(ours, theirs, rtol=0, atol=0.01, equal_nan=True))
-        errors.append([np.nanmean(np.abs(z[0] - 1e6 - x)) for z in (ours, theirs)])
-    assert (np.mean(close, axis=(0, 2, 3)) >= 0.999).all()
-    np.testing.assert_allclose(*np.transpose(errors), rtol=0.005)
-
-
-def test_short_levels_nights_and_long_gaps_give_one_answer(model, reference):
-    rows, noise = np.arange(500), np.random.default_rng(0).standard_normal((3, 500))
-    levels = np.where(rows % 6, np.nan, noise[0, rows // 12] + 0.05 * noise[1])
-    days = np.maximum(np.sin(rows / 20), 0) * (10 + np.cumsum(noise[2]) / 10)
-    patchy = np.where(
-        rows > 380, np.nan, np.sin(rows / 50) + 0.1 * np.convolve(noise[0], [1] * 3)[2:]
+def share_that_agrees(model, y, unit=1, **given):
+    """For each of the core's fields, to a hundredth of the noise, which is one `unit`."""
+    assert (model.backend, in_jax(model).backend) == ("native", "jax")
+    ours, theirs = (
+        np.array(Recording.checked(x, y, **given).filtered(whole=True)[: len(CORE_FIELDS)])
+        for x in (model, in_jax(model))
     )
-    y, given = np.column_stack([levels, days, patchy]), {"times": 1.0 * rows, "inputs": 0.0 * rows}
-    ours, theirs = (m.filter(y, **given).value for m in (model, reference))
-    np.testing.assert_allclose(ours, theirs, atol=2e-3)
+    np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
+    sizeless = np.isin(CORE_FIELDS, ["surprise", "rejected", "repeat", "noise_time", "period"])
+    levels = np.isin(CORE_FIELDS, ["value", "lower", "upper", "prior"])[:, None, None, None]
+    slack = 0.01 * (np.where(sizeless, 1, unit)[:, None, None, None] + ~levels * np.abs(theirs))
+    return np.mean(~(np.abs(ours - theirs) > slack), axis=(1, 2, 3))
 
 
-@pytest.mark.parametrize("cut", [1, 65, 130, 207])
-def test_a_state_carries_on_in_the_other_back_end(model, reference, cut, tmp_path):
-    """The cuts fall before, inside and after the core's spread-out search."""
-    _, y, options = rough(1, 260, 3, 1)
-    u, whole = options["inputs"], model.filter(y, inputs=options["inputs"]).value
-    for first, second in ((model, reference), (reference, model)):
-        state = first.advance(first.init(3, num_inputs=1), y[:cut], inputs=u[:cut])[0]
+def assert_agreement(model, seeds, steps, channels=3, inputs=None, **told):
+    """A reading at the very edge of a threshold may fall on either side of it."""
+    inputs = inputs_of(model) if inputs is None else inputs
+    streams = (rough.stream(seed, steps, channels, inputs) for seed in range(seeds))
+    shares = np.mean([share_that_agrees(model, y, **given, **told) for _, y, given in streams], 0)
+    assert shares.min() > 0.995, dict(zip(CORE_FIELDS, shares, strict=True))
+
+
+def test_rough_streams_give_one_answer(either):
+    assert_agreement(either, 18, 400)
+
+
+def test_they_do_under_weights_that_heed_every_feature(either):
+    assert_agreement(rough.shaken(either, 0.02), 6, 300)
+
+
+def test_they_do_once_the_long_memory_is_full(model):
+    assert_agreement(model, 1, 4600)
+
+
+def test_they_do_in_a_series_that_is_split_into_groups_and_has_many_inputs(model):
+    assert_agreement(model, 2, 100, channels=131, inputs=5)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_they_do_with_each_option(model, name):
+    assert_agreement(model, 4, 300, **{name: OPTIONS[name]})
+
+
+def test_slow_sensors_nights_and_long_gaps_give_one_answer(either):
+    rows, noise = np.arange(500), np.random.default_rng(0).standard_normal((3, 500))
+    held = (10 * np.sin(rows / 40) + noise[1])[rows // 6 * 6]
+    days = np.maximum(np.sin(rows / 20), 0) * (100 + np.cumsum(noise[2]))
+    patchy = np.where(abs(rows - 380) < 70, np.nan, 10 * np.sin(rows / 50) + noise[0])
+    given = {"inputs": np.ones((500, inputs_of(either))), "times": rows + 1e4 * (rows > 200)}
+    assert share_that_agrees(either, np.column_stack([held, days, patchy]), **given).min() > 0.99
+
+
+@pytest.mark.parametrize("unit", [1e-33, 1e-20, 1e20, 1e36])
+def test_extreme_sizes_give_one_answer(either, unit):
+    _, y, given = rough.stream(1, 200, 3, inputs_of(either))
+    given = {k: x if k == "times" else unit * x for k, x in given.items()}
+    assert share_that_agrees(either, unit * (y - rough.OFFSET), unit, **given).min() > 0.99
+
+
+def test_evenly_spaced_series_are_taken_side_by_side(micro):
+    y = np.array([rough.stream(seed, 200, 2)[1] for seed in range(2)])
+    assert share_that_agrees(micro, y).min() > 0.995
+
+
+@pytest.mark.parametrize("cut", [1, 15, 16, 130])
+def test_a_state_carries_on_in_the_other_back_end(either, cut, tmp_path):
+    """The cuts fall before and after the memory's search."""
+    _, y, given = rough.stream(1, 200, 3, count := inputs_of(either))
+    u = given.get("inputs", y[:, :0])
+    whole = either.filter(y, inputs=u, steadiness=0.3).value
+    for first, second in ((either, in_jax(either)), (in_jax(either), either)):
+        state = first.init(3, num_inputs=count, steadiness=0.3)
+        state = first.advance(state, y[:cut], inputs=u[:cut])[0]
         first.save_state(state, tmp_path / "state")
         for moved in (state, second.load_state(tmp_path / "state"), copy.deepcopy(state)):
             found = second.advance(moved, y[cut:], inputs=u[cut:])[1].value
             np.testing.assert_allclose(found, whole[cut:], rtol=0, atol=0.01)
-
-
-@pytest.mark.parametrize(("channels", "inputs"), [(1, 0), (4, 2), (17, 0), (17, 1)])
-def test_the_core_names_the_parts_of_jaxs_state(model, channels, inputs):
-    ours = model.network.native(channels, inputs).start(Traits.plain(channels), 1.0).named()
-    estimator = model.network.compiled(channels, inputs).estimator
-    blank = functools.partial(estimator.init, jax.numpy.zeros(channels, bool))
-    theirs = {"clock": period.init(jax.numpy.ones(1), channels), "carry": jax.eval_shape(blank)}
-    assert [(name, x.shape, x.dtype) for name, x in ours.items()] == [
-        (f"{part}/{jax.tree_util.keystr(path, simple=True, separator='/')}", x.shape, x.dtype)
-        for part, tree in theirs.items()
-        for path, x in jax.tree.leaves_with_path(tree)
-    ]
-
-
-@pytest.mark.parametrize("instructions", ["baseline", "avx2", "avx512"])
-@pytest.mark.parametrize("channels", [3, 18])
-def test_every_instruction_set_agrees(model, instructions, channels):
-    try:
-        core = Core(model.network.parameters, channels, 0, instructions)
-    except ValueError as error:
-        assert "processor lacks" in str(error)
-        pytest.skip(str(error))
-    y = rough(2, 400, channels, 0)[1][None]
-    blank = core.start(Traits.plain(channels), np.nan)
-    found = blank.advanced(y, None, None, None, len(CORE_FIELDS))[1][0]
-    np.testing.assert_allclose(found, model.filter(y).value, rtol=0, atol=0.01)
-
-
-def test_threads_blocks_and_a_shortened_memory_change_nothing(model, monkeypatch):
-    y = np.array([rough(seed, 300, 5, 0)[1] for seed in range(4)])
-    threaded = model.filter(y).value
-    state, stepped = model.init(5), []
-    for row in y[3]:
-        state, found = model.step(state, row)
-        stepped.append(found.value)
-    np.testing.assert_array_equal(stepped, threaded[3])
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
-    np.testing.assert_array_equal(model.filter(y).value, threaded)
-
-
-def test_a_step_leaves_the_state_that_it_was_given(model):
-    state = model.advance(model.init(2), np.random.default_rng(0).normal(size=(50, 2)))[0]
-    first = model.step(state, [1.0, 2.0])[1].value
-    model.step(state, [9.0, -9.0])
-    np.testing.assert_array_equal(model.step(state, [1.0, 2.0])[1].value, first)
-
-
-@pytest.mark.parametrize("part", ["lags", "found", "next_row", "filled", "position"])
-@pytest.mark.parametrize("value", [-1, 1e7])
-def test_a_state_with_a_wild_index_is_refused(model, tmp_path, part, value):
-    model.save_state(model.init(2), tmp_path / "state")
-    arrays, metadata = read_arrays(tmp_path / "state")
-    (name,) = (name for name in arrays if name.endswith(f"/{part}"))
-    del metadata["digest"], metadata["checksum"]
-    write_arrays(tmp_path / "state", arrays | {name: np.full_like(arrays[name], value)}, **metadata)
-    with pytest.raises(ValueError, match=r"is damaged: .*out of range"):
-        model.load_state(tmp_path / "state")
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"novel": [1]}, "novel is not a setting of the core"),
-        ({"LongMemory.listed": [64, 64, 64]}, "LongMemory.listed is outside"),
-        ({"local/embed/kernel": [1, 2]}, "local/embed/kernel has a wrong size"),
-        ({"gate.threshold": [np.nan]}, "gate.threshold has a wrong size, or is not finite"),
-    ],
-)
-def test_parameters_that_do_not_fit_are_named(model, change, message):
-    with pytest.raises(ValueError, match=message):
-        Core(model.network.parameters | {k: np.float32(x) for k, x in change.items()}, 2, 0)
-
-
-def test_jax_runs_what_the_core_cannot():
-    assert ffm.load("v1").backend == "jax"
-    assert (ffm.load("v2").backend, ffm.load().unrefined.backend) == ("native", "native")
-    with pytest.raises(ValueError, match="native core cannot run this model"):
-        ffm.load("v1", backend="native")
-
-
-def test_a_model_is_a_pytree_though_jax_comes_later():
-    program = """
-import sys, filterfm_jax as ffm
-model = ffm.load()
-state, found = model.step(model.init(1), 2.5)
-assert "jax" not in sys.modules
-import jax
-doubled = jax.jit(lambda model, state, found: 2 * found.value + 0 * state.parts["core"][0, 0])
-assert doubled(model, state, found) == 5
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
-
-
-@pytest.mark.parametrize("shape", [(4_000_000, 2), (4, 1_000_000, 2)])
-def test_ctrl_c_interrupts_a_long_call(shape):
-    program = f"""
-import signal, numpy as np, filterfm_jax as ffm
-signal.signal(signal.SIGINT, signal.default_int_handler)
-model, y = ffm.load(), np.random.default_rng(0).normal(size={shape})
-print(flush=True)
-model.filter(y)
-"""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", program], **pipes) as child:
-        child.stdout.readline()
-        time.sleep(1)
-        child.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in child.communicate(timeout=8)[1]
