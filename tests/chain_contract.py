@@ -4,10 +4,11 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
 
 from filterfm_jax.estimate import mapped
 
-BACKENDS = ["native", "jax"]
+BACKENDS = ["native", pytest.param("jax", marks=pytest.mark.slow)]
 
 
 def assert_close(actual, expected, atol):
@@ -19,19 +20,26 @@ def assert_close(actual, expected, atol):
 def assert_kept(model, backend, y, inputs, folder, atol, **told):
     """Causal; the same in one call, in pieces, by steps and across a restart; and as in C."""
     plain, model = model, dataclasses.replace(model, jax_only=backend == "jax")
-    whole, cut = model.filter(y, inputs=inputs, **told), len(y) // 2
+    blank = model.init(y.shape[1], num_inputs=0 if inputs is None else inputs.shape[1], **told)
+
+    def filtered(y):
+        """JAX would compile a record and a stream apart."""
+        if backend == "jax":
+            return model.advance(blank, y, inputs=inputs)[1]
+        return model.filter(y, inputs=inputs, **told)
+
+    whole, cut = filtered(y), len(y) // 2
     assert np.isfinite(whole.value[5:]).all()
     assert (whole.lower[5:] <= whole.value[5:]).all() and (whole.value <= whole.upper)[5:].all()
 
-    other = model.filter(np.concatenate([y[:cut], 9 - y[cut:]]), inputs=inputs, **told)
+    other = filtered(np.concatenate([y[:cut], 9 - y[cut:]]))
     assert_close(*(mapped(lambda x: x[:cut], z) for z in (other, whole)), 1e-12)
     assert np.abs(other.value - whole.value).max() > 100 * atol
 
     def pushes(rows):
         return None if inputs is None else inputs[rows]
 
-    state = model.init(y.shape[1], num_inputs=0 if inputs is None else inputs.shape[1], **told)
-    state, first = model.advance(state, y[:cut], inputs=pushes(slice(cut)))
+    state, first = model.advance(blank, y[:cut], inputs=pushes(slice(cut)))
     model.save_state(state, folder / "state")
     state, second = model.step(model.load_state(folder / "state"), y[cut], inputs=pushes(cut))
     third = model.advance(state, y[cut + 1 :], inputs=pushes(slice(cut + 1, None)))[1]

@@ -7,10 +7,21 @@ from pathlib import Path
 
 import pytest
 
+import filterfm_jax
+
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "filterfm_jax"
+# The first is the files at the package's top.
 LAYERS = (
-    *("tables", "evaluation", "filters", "systems", "predictors", "guard", "postfilter"),
-    *("paper", "network", "store", "native", "stages", "model", "learn", "research", "cli"),
+    *("", "tables", "evaluation", "filters", "systems", "paper", "store", "core", "stages"),
+    *("legacy", "model", "learn", "research", "cli"),
+)
+# These work out what to import: optional libraries, or the files of their own folder.
+COMPUTING = (
+    "tables/instruments/contents.py",
+    "research/baselines/llama.py",
+    "legacy/predictors/catalogue.py",
 )
 COMMAND = "from filterfm_jax.cli.main import main\ntry: main({})\nexcept SystemExit: pass"
 
@@ -41,12 +52,47 @@ def test_only_what_is_needed_is_loaded(program, needed, tmp_path):
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
 
 
-def test_a_folder_imports_only_from_those_above_it():
-    for path in (Path(__file__).parents[1] / "experiments").rglob("*.py"):
-        assert "from configs" not in path.read_text(encoding="utf-8"), path
-    for rank, layer in enumerate(LAYERS):
-        for path in (Path(__file__).parents[1] / "filterfm_jax" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("filterfm_jax"):
-                    used = {f"{node.module}.{name.name}".split(".")[1] for name in node.names}
-                    assert not used & set(LAYERS[rank + 1 :]), path
+def imported(path):
+    """Whatever of this project a file names in an import, or in a call of `import_module`."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, path
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+        elif isinstance(node, ast.Call) and "import_module" in ast.unparse(node.func):
+            name = node.args[0]
+            start = name.values[0] if isinstance(name, ast.JoinedStr) else name
+            if isinstance(start, ast.Constant):
+                yield start.value
+            else:
+                assert path.relative_to(PACKAGE).as_posix() in COMPUTING, path
+
+
+def layer_of(parts):
+    return parts[0] if parts and (PACKAGE / parts[0]).is_dir() else ""
+
+
+@pytest.fixture(scope="module")
+def uses():
+    """The layers that each file imports from. The package's own first file names them all."""
+    return {
+        path.relative_to(PACKAGE): {
+            layer_of(x.split(".")[1:]) for x in imported(path) if x.startswith("filterfm_jax")
+        }
+        for path in PACKAGE.rglob("*.py")
+        if path != PACKAGE / "__init__.py"
+    }
+
+
+def test_a_folder_imports_only_from_those_above_it(uses):
+    for path, layers in uses.items():
+        assert layers <= set(LAYERS[: LAYERS.index(layer_of(path.parts)) + 1]), path
+    for path in (ROOT / "experiments").rglob("*.py"):
+        assert not [x for x in imported(path) if x.startswith("configs")], path
+
+
+def test_only_opening_a_stored_file_leads_to_legacy(uses):
+    leading = {path.parent.as_posix() for path, layers in uses.items() if "legacy" in layers}
+    assert {x for x in leading if "legacy" not in x} == {"model", "research/training"}
+    assert not [x for x in filterfm_jax._HOMES.values() if "legacy" in x]

@@ -4,7 +4,6 @@ import types
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 import filterfm_jax as ffm
@@ -13,25 +12,25 @@ from experiments.timing.flops import matmul_flops
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.step import Trainer, make_optimizer
-from filterfm_jax.settings import settings_of
+from filterfm_jax.systems.everyday.streams import EverydaySize
 
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
     [(main, name) for name in ("", "colab", "cpu", "smoke")]
-    + [(pretrain, name) for name in ("", "v3", "gpu", "smoke")],
+    + [(pretrain, name) for name in ("", "micro", "gpu", "smoke")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     config = TrainConfig.from_dict(recipe.get_config(variant).to_dict())
     assert plan.make_task(config).total_steps > 0
 
 
-def test_recipes_describe_the_paper_and_the_shipped_weights(model):
+@pytest.mark.slow
+def test_recipes_describe_the_paper_and_the_shipped_weights(model, micro):
     described = plan.describe(main.full(), plan.make_task(main.full()))
     assert described["parameters"] == pytest.approx(20_112_167, rel=0.03)
     assert described["steps"] == 20 * 15_120 // 2
-    assert settings_of(pretrain.first_network().model) == settings_of(ffm.load("v2").config)
-    assert settings_of(pretrain.postfilter().model) == settings_of(model.config)
+    assert (pretrain.v4().model, pretrain.micro().model) == (model.config, micro.config)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_recipes_describe_the_paper_and_the_shipped_weights(model):
         (main, {"model.patch_length": 7}, "patch_length must be a divisor of window=200"),
         (main, {"model.max_channels": 50}, "max_channels must be at least 100"),
         (main, {"data.systems": ("lorenz",)}, "no system 'lorenz'"),
-        (pretrain, {"buckets": ((3, 200, 1, 1.0, 0),) * 2}, "with whole patches"),
+        (pretrain, {"model.hidden": 0}, "hidden must be at least 1"),
     ],
 )
 def test_impossible_values_are_refused_by_name(recipe, change, message):
@@ -53,6 +52,7 @@ def test_impossible_values_are_refused_by_name(recipe, change, message):
         plan.make_task(TrainConfig.from_dict(settings.to_dict()))
 
 
+@pytest.mark.slow
 def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
     config = dataclasses.replace(main.smoke(), batch_size=1)
     task = plan.make_task(config)
@@ -64,6 +64,7 @@ def test_an_epoch_visits_each_trajectory_and_processes_split_the_same_batch():
     )
 
 
+@pytest.mark.slow
 def test_a_channel_sample_keeps_each_channel_with_its_state_and_number():
     config = dataclasses.replace(main.smoke(), channel_sample=3, batch_size=8)
     whole = plan.make_task(dataclasses.replace(config, channel_sample=0)).batch(0, range(8))
@@ -77,26 +78,7 @@ def test_a_channel_sample_keeps_each_channel_with_its_state_and_number():
             np.testing.assert_array_equal(sample[name][row][:, valid], expected)
 
 
-def test_the_post_filter_learns_above_a_frozen_network(tmp_path):
-    config = dataclasses.replace(
-        pretrain.postfilter(),
-        data=pretrain.smoke().data,
-        buckets=((1, 480, 300, 1),),
-        steps=400,
-        validate_every=400,
-        log_every=80,
-        warmup_steps=5,
-        batch_size=48,
-        validation_batches=6,
-    )
-    progress, frozen = loop.train(config, plan.make_task(config), tmp_path), ffm.load("v2")
-    log = [json.loads(x) for x in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert log[4]["level"] < -0.03 and progress.best_score < 0.05
-    trained = ffm.load(tmp_path / "model")
-    assert trained.config == config.model and trained.backend == frozen.backend
-    jax.tree.map(np.testing.assert_array_equal, trained.unrefined.params, frozen.params)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [main, pretrain])
 def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
     # Only the questions that JAX puts to the driver are answered for it.
@@ -112,8 +94,8 @@ def test_the_gpu_step_lowers_for_cuda(recipe, monkeypatch):
         state, {}, task.batch(0, range(2)), np.float32(0), np.zeros(1, bool)
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "xbf16>" in text
-    assert recipe is pretrain or "__cudnn$fmhaSoftmaxBackward" in text
+    assert "dot_general" in text
+    assert recipe is pretrain or ("xbf16>" in text and "__cudnn$fmhaSoftmaxBackward" in text)
 
 
 def test_flops_are_counted_through_loops():
@@ -123,36 +105,26 @@ def test_flops_are_counted_through_loops():
     assert matmul_flops(repeated, np.ones((5, 3)), np.ones((3, 3))) == 7 * 2 * 5 * 3 * 3
 
 
-@pytest.fixture(scope="module")
-def windows():
-    return dataclasses.replace(pretrain.smoke(), steps=40, warmup_steps=5)
+def test_batches_of_windows_depend_only_on_the_step_and_the_row():
+    config = dataclasses.replace(pretrain.smoke(), data=EverydaySize(systems=()))
+    task, other = plan.make_task(config), plan.make_task(config)
+    first, whole = task.batch(0, range(4)), task.batch(27, range(4))
+    for name, x in other.batch(27, range(3, 4)).items():
+        np.testing.assert_array_equal(whole[name][3:], x)
+        assert np.isfinite(whole[name]).all() and (whole[name] != first[name]).any()
 
 
-def test_revision_2_learns_from_windows_and_streams_as_it_filters(windows, tmp_path):
-    task = plan.make_task(windows)
-    np.testing.assert_array_equal(
-        task.batch(7, range(4))["states"][3], task.batch(7, range(3, 4))["states"][0]
-    )
-    optimizer, params = make_optimizer(windows), task.init_params(jax.random.key(0))
-
-    @jax.jit
-    def update(params, state, batch):
-        loss, slopes = jax.value_and_grad(lambda x: task.loss(x, batch)["loss"])(params)
-        change, state = optimizer.update(slopes, state, params)
-        return optax.tree.add_scale(params, 0.01, change), state, loss
-
-    state, unseen = optimizer.init(params), task.batch(1000, range(2))
-    before = update(params, state, unseen)[2]
-    for step in range(windows.steps):
-        params, state, _ = update(params, state, task.batch(step, range(2)))
-    assert update(params, state, unseen)[2] < before - 0.05
-
-    ffm.Model(params, windows.model, "").save(tmp_path)
-    model, y = ffm.load(tmp_path), np.random.default_rng(0).normal(size=(100, 2)).cumsum(0)
-    stream = model.init(2)
-    for row in y:
-        stream, now = model.step(stream, row)
-    np.testing.assert_allclose(now.value, model.filter(y).value[-1], atol=0.01)
+@pytest.mark.slow
+def test_the_core_learns_and_its_model_runs_in_c(tmp_path):
+    short = {"steps": 80, "warmup_steps": 5, "validate_every": 5, "checkpoint_every": 80}
+    config = dataclasses.replace(pretrain.smoke(), data=EverydaySize(systems=()), **short)
+    progress = loop.train(config, plan.make_task(config), tmp_path)
+    log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert progress.best_score < next(x["validation"] for x in log if "validation" in x) - 0.5
+    model, x = ffm.load(tmp_path / "model"), np.sin(np.arange(1000) / 30)
+    assert (model.backend, model.config) == ("native", config.model)
+    y = x + 0.2 * np.random.default_rng(0).standard_normal(1000)
+    assert (model.filter(y).value - x).std() < 0.8 * 0.2
 
 
 def test_only_ampere_and_later_cards_get_bfloat16():

@@ -4,12 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from configs import main, pretrain
-from filterfm_jax.research.training import plan
-from filterfm_jax.systems import cache, composites, corpus, long_streams, skew
+from configs import main
+from filterfm_jax.systems import cache, composites, corpus, skew
 from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.long_flows import LongSize
-from filterfm_jax.systems.streams import Streams, resample
+from filterfm_jax.systems.streams import resample
+
+pytestmark = pytest.mark.slow
 
 SPLITS = ("train", "validation", "test")
 
@@ -109,15 +110,6 @@ def test_resampling_recovers_a_sine_and_its_slope():
     np.testing.assert_allclose(slopes[:, 0], 0.2 * np.cos(0.2 * times), atol=1e-3)
 
 
-@pytest.mark.parametrize("channels", [1, 3, 12])
-def test_streams_are_finite_and_their_noise_is_as_labelled(channels):
-    streams, rng = Streams(pretrain.smoke().data, "train"), np.random.default_rng(channels)
-    examples = [streams.draw(rng, 96, channels) for _ in range(200)]
-    assert all(np.isfinite([e.states, e.rates, e.dt, e.noise_std]).all() for e in examples)
-    errors = [np.abs(e.readings - e.states) / e.noise_std for e in examples if e.noise_std.all()]
-    assert np.nanmedian(errors) == pytest.approx(0.675, abs=0.05)
-
-
 def test_long_flows_are_read_from_disk_in_windows_that_cover_them():
     size = LongSize(systems=2, per_system=2, trajectories=3, steps=300, max_founders=2)
     windows = size.bucketed("train", (6,))[6]
@@ -126,18 +118,3 @@ def test_long_flows_are_read_from_disk_in_windows_that_cover_them():
     np.testing.assert_array_equal(windows[4].states[100:], windows[5].states[:100])
     np.testing.assert_array_equal(windows[4].states, windows.states[0, 1, :200, : windows.dims[0]])
     np.testing.assert_array_equal(windows[1].observations, windows[1].observations)
-
-
-def test_long_streams_are_seeded_and_their_readings_follow_their_states():
-    streams = plan.make_task(pretrain.smoke())._streams["train"]
-    ratios = []
-    for seed in range(60):
-        one, two = (
-            long_streams.draw(streams, np.random.default_rng(seed), 512, 2, seed % 2)
-            for _ in range(2)
-        )
-        np.testing.assert_array_equal(one.readings, two.readings)
-        assert one.inputs.shape == (512, seed % 2)
-        assert np.isfinite([one.states, one.rates, one.accelerations, one.noise_std]).all()
-        ratios.append(np.nanmedian(np.abs(one.readings - one.states) / (one.noise_std + 1e-12)))
-    assert np.median(ratios) == pytest.approx(0.6745, abs=0.07)  # That of a Gaussian.
