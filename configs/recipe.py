@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from filterfm_jax.settings import settings_of
+from filterfm_jax.store.settings import settings_of
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict

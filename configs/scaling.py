@@ -8,7 +8,7 @@ from configs import main
 from configs.recipe import choose
 from experiments.studies.settings import Scaling
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.settings import replaced
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.long_flows import LongSize
 

@@ -17,7 +17,7 @@ from experiments.studies.settings import Ablation
 from filterfm_jax.research.report import markdown_table
 from filterfm_jax.research.training import workdir
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 from filterfm_jax.systems import corpus
 
 SWITCHES = {

@@ -13,8 +13,8 @@ from scipy.signal import lfilter
 import filterfm_jax as ffm
 from experiments.scores import recorded
 from experiments.scores.simulated import fitted
-from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import coverage, geometric_mean, normalised_rmse, rmse
+from filterfm_jax.process.caches import use_compilation_cache
 from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import benchmarks, corpus, signals
 

@@ -10,7 +10,7 @@ from experiments.studies.method import Method
 from experiments.studies.settings import Study
 from filterfm_jax.evaluation.metrics import geometric_mean
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 Table = dict[str, dict[str, Cell]]
 """By method, then by system."""

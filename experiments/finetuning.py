@@ -9,9 +9,9 @@ import numpy as np
 
 import filterfm_jax as ffm
 from experiments.scores import recorded
-from filterfm_jax.allocator import keep_freed_memory
-from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import coverage, rmse
+from filterfm_jax.process.allocator import keep_freed_memory
+from filterfm_jax.process.caches import use_compilation_cache
 from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import corpus
 

@@ -13,12 +13,12 @@ from experiments.studies import cells, figures, paper_model
 from experiments.studies.ledger import Cell, Ledger
 from experiments.studies.method import source_of
 from experiments.studies.settings import Study
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.paper.config import STATISTICS
 from filterfm_jax.paper.network import PaperNetwork
 from filterfm_jax.paper.normalisation import scalings
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 
 def _maps(study: Study, weights: paper_model.Chosen, system: str) -> Cell:

@@ -8,8 +8,8 @@ from pathlib import Path
 from absl import flags
 from ml_collections import config_flags
 
-from filterfm_jax.allocator import keep_freed_memory
-from filterfm_jax.caches import use_compilation_cache
+from filterfm_jax.process.allocator import keep_freed_memory
+from filterfm_jax.process.caches import use_compilation_cache
 
 CONFIG = config_flags.DEFINE_config_file(
     "config", None, "A recipe, such as configs/main.py or configs/main.py:smoke."

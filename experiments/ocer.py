@@ -7,7 +7,7 @@ from experiments.studies import catalogue, cells, figures
 from experiments.studies.ledger import Ledger, shown
 from experiments.studies.settings import Study
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from experiments.studies.settings import Runtime, Study
 from experiments.timing import core, inference, peers, training
 from experiments.timing.stopwatch import Row, seconds
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 
 def _judged(part: Callable[[], Iterator[Row]]) -> Cell:

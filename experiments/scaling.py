@@ -15,7 +15,7 @@ from filterfm_jax.research import power_law
 from filterfm_jax.research.report import markdown_table
 from filterfm_jax.research.training import workdir
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.settings import from_dict, replaced
+from filterfm_jax.store.settings import from_dict, replaced
 from filterfm_jax.systems import corpus
 
 _DEPTHS = ("summary_layers", "patch_blocks", "intra_blocks", "reconstruction_blocks")

@@ -9,9 +9,9 @@ from statistics import fmean, median
 import filterfm_jax as ffm
 from experiments.scores import colour, derivatives, events, gauntlet, recorded, sensors, simulated
 from experiments.scores.simulated import Scores
-from filterfm_jax.allocator import keep_freed_memory
-from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.evaluation.metrics import geometric_mean
+from filterfm_jax.process.allocator import keep_freed_memory
+from filterfm_jax.process.caches import use_compilation_cache
 from filterfm_jax.research.report import markdown_table
 from filterfm_jax.systems import benchmarks
 

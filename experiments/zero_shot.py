@@ -15,7 +15,7 @@ from experiments.studies.ledger import Cell, Ledger, shown
 from experiments.studies.method import Method, scored_pairs
 from experiments.studies.settings import Study
 from filterfm_jax.research.report import markdown_table
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 from filterfm_jax.systems import corpus
 
 _DRAWN = 5

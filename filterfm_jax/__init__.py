@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from filterfm_jax import filters, systems
-    from filterfm_jax.contract import StateSpaceModel
-    from filterfm_jax.estimate import Estimate
+    from filterfm_jax.interface.contract import StateSpaceModel
+    from filterfm_jax.interface.estimate import Estimate
     from filterfm_jax.learn.adaptation import adapt
     from filterfm_jax.learn.finetuning import finetune
     from filterfm_jax.learn.fitting import fit
@@ -29,8 +29,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Estimate": "estimate",
-    "StateSpaceModel": "contract",
+    "Estimate": "interface.estimate",
+    "StateSpaceModel": "interface.contract",
     "Model": "model.model",
     "load": "model.model",
     "assess": "model.assessment",

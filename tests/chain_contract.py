@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from filterfm_jax.estimate import mapped
+from filterfm_jax.interface.estimate import mapped
 
 BACKENDS = ["native", pytest.param("jax", marks=pytest.mark.slow)]
 

@@ -24,7 +24,7 @@ def pytest_configure(config):
     if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows.
         flags += " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
     os.environ.setdefault("XLA_FLAGS", flags)
-    from filterfm_jax.caches import use_compilation_cache
+    from filterfm_jax.process.caches import use_compilation_cache
 
     use_compilation_cache()
 

@@ -12,10 +12,9 @@ import filterfm_jax
 HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "filterfm_jax"
-# The first is the files at the package's top.
 LAYERS = (
-    *("", "tables", "evaluation", "filters", "systems", "paper", "store", "core", "stages"),
-    *("legacy", "model", "learn", "research", "cli"),
+    *("interface", "process", "store", "tables", "evaluation", "filters", "systems", "paper"),
+    *("core", "stages", "legacy", "model", "learn", "research", "cli"),
 )
 # These work out what to import: optional libraries, or the files of their own folder.
 COMPUTING = (
@@ -60,7 +59,7 @@ def imported(path):
             yield from (f"{node.module}.{name.name}" for name in node.names)
         elif isinstance(node, ast.Import):
             yield from (name.name for name in node.names)
-        elif isinstance(node, ast.Call) and "import_module" in ast.unparse(node.func):
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
             name = node.args[0]
             start = name.values[0] if isinstance(name, ast.JoinedStr) else name
             if isinstance(start, ast.Constant):
@@ -69,16 +68,12 @@ def imported(path):
                 assert path.relative_to(PACKAGE).as_posix() in COMPUTING, path
 
 
-def layer_of(parts):
-    return parts[0] if parts and (PACKAGE / parts[0]).is_dir() else ""
-
-
 @pytest.fixture(scope="module")
 def uses():
     """The layers that each file imports from. The package's own first file names them all."""
     return {
         path.relative_to(PACKAGE): {
-            layer_of(x.split(".")[1:]) for x in imported(path) if x.startswith("filterfm_jax")
+            x.split(".")[1] for x in imported(path) if x.startswith("filterfm_jax.")
         }
         for path in PACKAGE.rglob("*.py")
         if path != PACKAGE / "__init__.py"
@@ -87,7 +82,7 @@ def uses():
 
 def test_a_folder_imports_only_from_those_above_it(uses):
     for path, layers in uses.items():
-        assert layers <= set(LAYERS[: LAYERS.index(layer_of(path.parts)) + 1]), path
+        assert layers <= set(LAYERS[: LAYERS.index(path.parts[0]) + 1]), path
     for path in (ROOT / "experiments").rglob("*.py"):
         assert not [x for x in imported(path) if x.startswith("configs")], path
 

@@ -19,7 +19,7 @@ from experiments.gpu.resident import ResidentTask, compile_side_by_side
 from experiments.gpu.settings import GpuStudy, from_flags
 from experiments.studies import paper_model
 from experiments.studies.ledger import Cell, Ledger
-from filterfm_jax.caches import use_compilation_cache
+from filterfm_jax.process.caches import use_compilation_cache
 from filterfm_jax.research.training import loop, pipeline, plan, workdir
 from filterfm_jax.research.training.step import Trainer, make_optimizer
 

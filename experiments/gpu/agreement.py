@@ -11,7 +11,7 @@ import filterfm_jax as ffm
 from experiments.gpu.settings import GpuStudy
 from experiments.studies import paper_model
 from experiments.studies.ledger import Cell
-from filterfm_jax.contract import Filter
+from filterfm_jax.interface.contract import Filter
 from filterfm_jax.paper import network as paper
 from filterfm_jax.systems import benchmarks, corpus
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.atomic import staged
+from filterfm_jax.store.atomic import staged
 from filterfm_jax.systems import cache, corpus, skew
 
 

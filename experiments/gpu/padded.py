@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import Params
-from filterfm_jax.estimate import Estimate, of_levels
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.estimate import Estimate, of_levels
 from filterfm_jax.paper import network as paper
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.paper.normalisation import scalings

@@ -12,7 +12,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.research.training.paper_task import PaperTask
 from filterfm_jax.research.training.step import Trainer
 from filterfm_jax.research.training.task import Batch, Metrics

@@ -5,9 +5,9 @@ import dataclasses
 import runpy
 from collections.abc import Sequence
 
-from filterfm_jax.requirements import require, require_at_least
+from filterfm_jax.interface.requirements import require, require_at_least
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.settings import replaced
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize
 

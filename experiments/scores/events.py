@@ -5,8 +5,8 @@ from numpy.random import Generator
 
 from experiments.scores.simulated import Scores
 from filterfm_jax import Model
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.evaluation.metrics import geometric_mean, rmse
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.systems import corpus, signals
 
 _SERIES = 16

@@ -12,8 +12,8 @@ import filterfm_jax as ffm
 from experiments.studies import classical, learned, paper_model
 from experiments.studies.method import Method, Ready, bare, on_readings, source_of
 from experiments.studies.settings import Study
-from filterfm_jax.estimate import Estimate
 from filterfm_jax.filters.polynomial import fitted_trend
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.systems import benchmarks, corpus
 
 ZERO_SHOT = ("raw", "trend", "autoregression", "streaming", "paper_oracle", "paper_causal")

@@ -6,7 +6,7 @@ import numpy as np
 from experiments.studies.ledger import Cell, Ledger
 from experiments.studies.method import Estimator, Method, scored, source_of
 from experiments.studies.settings import Study
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.systems import benchmarks, corpus
 
 DRAWN = ("streaming", "paper_oracle", "paper_fixed")

@@ -10,8 +10,8 @@ import numpy as np
 from experiments.studies.method import Method, Ready
 from experiments.studies.settings import Study
 from filterfm_jax import filters
-from filterfm_jax.contract import Filter, StateSpaceModel
 from filterfm_jax.evaluation.metrics import rmse
+from filterfm_jax.interface.contract import Filter, StateSpaceModel
 from filterfm_jax.systems import benchmarks, corpus
 
 _INFLATION = (1.0, 1.01, 1.04)

@@ -12,8 +12,8 @@ from experiments.studies import runs
 from experiments.studies.ledger import Cell
 from experiments.studies.method import Method, Ready, bare
 from experiments.studies.settings import Learning, Study
-from filterfm_jax.estimate import Estimate
 from filterfm_jax.evaluation.metrics import rmse
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.research.baselines import kalmannet
 from filterfm_jax.research.baselines.base import LearnedFilter
 from filterfm_jax.research.baselines.config import TABLE_2, BaselineConfig, recipe

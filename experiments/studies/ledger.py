@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from jaxtyping import PyTree
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.store import formats
+from filterfm_jax.store.atomic import staged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

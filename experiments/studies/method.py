@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from experiments.studies.ledger import Cell
-from filterfm_jax.estimate import Estimate, of_levels
 from filterfm_jax.evaluation.metrics import coverage, normalised_rmse, rmse
+from filterfm_jax.interface.estimate import Estimate, of_levels
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import Pair
 

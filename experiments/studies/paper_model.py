@@ -13,12 +13,12 @@ from experiments.studies.ledger import Cell
 from experiments.studies.method import Estimator, Method, Ready, on_readings
 from experiments.studies.settings import TRAIN, Study
 from filterfm_jax import paper
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.research.training import workdir
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.settings import replaced
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems import benchmarks, corpus, sources
 
 METHODS = {"paper_oracle": "oracle", "paper_causal": "running", "paper_fixed": "fixed"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 from experiments.studies.ledger import Cell, digest
-from filterfm_jax.caches import cache_root
+from filterfm_jax.process.caches import cache_root
 from filterfm_jax.research.training import loop, plan, workdir
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Task

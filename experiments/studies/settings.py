@@ -3,8 +3,8 @@
 import dataclasses
 
 from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.interface.requirements import require, require_at_least
 from filterfm_jax.model.storage import DEFAULTS
-from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.systems import benchmarks
 from filterfm_jax.systems.corpus import CorpusSize

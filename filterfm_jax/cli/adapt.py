@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.caches import use_compilation_cache
 from filterfm_jax.cli import flags, reading
 from filterfm_jax.cli.destination import check_new_folder
 from filterfm_jax.learn.adaptation import adapt_recordings
 from filterfm_jax.model.model import load
 from filterfm_jax.model.recording import Recording
+from filterfm_jax.process.caches import use_compilation_cache
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.selection import select

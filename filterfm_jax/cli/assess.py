@@ -3,10 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, text_output
 from filterfm_jax.model import assessment, frames
+from filterfm_jax.store.atomic import staged
 from filterfm_jax.tables.files import read_table
 from filterfm_jax.tables.output import write_csv
 from filterfm_jax.tables.selection import select

@@ -12,7 +12,7 @@ import filelock
 import pandas as pd
 import pyarrow as pa
 
-from filterfm_jax.atomic import require_writable, staged
+from filterfm_jax.store.atomic import require_writable, staged
 from filterfm_jax.tables.output import write_csv
 from filterfm_jax.tables.selection import Selection
 

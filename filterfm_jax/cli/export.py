@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags
 from filterfm_jax.cli.destination import check_new_folder
 from filterfm_jax.core.native import export
 from filterfm_jax.core.native.filter import IS_BUILT
 from filterfm_jax.model.model import load
+from filterfm_jax.store.atomic import staged
 
 
 def run(options: Namespace) -> None:

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.cli import flags, loading, reading
 from filterfm_jax.cli.destination import check_outputs, table_output
-from filterfm_jax.durations import SECONDS
-from filterfm_jax.estimate import Estimate, mapped
 from filterfm_jax.evaluation.diagnostics import about_tone
+from filterfm_jax.interface.estimate import Estimate, mapped
 from filterfm_jax.model import frames
 from filterfm_jax.model.checks import checked_count
 from filterfm_jax.model.recording import MAX_FORECAST
-from filterfm_jax.progress import progress_bar
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.stages.protocol import Answer
+from filterfm_jax.store.atomic import staged
 from filterfm_jax.tables import clock, grids
+from filterfm_jax.tables.durations import SECONDS
 from filterfm_jax.tables.files import is_parquet, read_table
 from filterfm_jax.tables.selection import Selection, as_written_out, select
 

@@ -17,7 +17,7 @@ from filterfm_jax.model import frames, pieces
 from filterfm_jax.model.fleet import FleetState, Key, owner_of
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.state import read_state
-from filterfm_jax.progress import progress_bar
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.tables import limits, parquet
 from filterfm_jax.tables.files import is_parquet, read_table
 from filterfm_jax.tables.selection import as_written_out

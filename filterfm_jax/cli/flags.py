@@ -7,10 +7,10 @@ from argparse import Namespace
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
-from filterfm_jax.durations import SECONDS
 from filterfm_jax.model import frames
 from filterfm_jax.model.options import OPTIONS
 from filterfm_jax.tables import clock
+from filterfm_jax.tables.durations import SECONDS
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.layout import Spelling
 from filterfm_jax.tables.selection import Choices

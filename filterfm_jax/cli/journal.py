@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from filterfm_jax.atomic import sync
+from filterfm_jax.store.atomic import sync
 from filterfm_jax.tables.output import csv_line
 
 _BLOCK = 2**16

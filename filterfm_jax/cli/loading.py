@@ -10,7 +10,7 @@ from filterfm_jax.model.weights import Weights
 
 def prepare(weights: Weights) -> None:
     if weights.backend == "jax" or weights.is_tuned or "correction" in weights.params:
-        from filterfm_jax.caches import use_compilation_cache
+        from filterfm_jax.process.caches import use_compilation_cache
 
         use_compilation_cache()
 

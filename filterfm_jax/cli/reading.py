@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from filterfm_jax.estimate import VERDICTS
+from filterfm_jax.interface.estimate import VERDICTS
 from filterfm_jax.tables import clock, suspects
 from filterfm_jax.tables.hints import Hints
 from filterfm_jax.tables.names import some

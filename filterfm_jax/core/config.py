@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 
-from filterfm_jax import settings
 from filterfm_jax.core.predictors.autoregression import Autoregression
 from filterfm_jax.core.predictors.cross_channel_regression import CrossChannelRegression
 from filterfm_jax.core.predictors.learned_plant import LearnedPlant
@@ -12,7 +11,8 @@ from filterfm_jax.core.predictors.protocol import Predictor, from_entry
 from filterfm_jax.core.predictors.stacking import Stacking
 from filterfm_jax.core.predictors.trend_filters import TRENDS
 from filterfm_jax.core.predictors.vector_autoregression import VectorAutoregression
-from filterfm_jax.requirements import require, require_at_least
+from filterfm_jax.interface.requirements import require, require_at_least
+from filterfm_jax.store import settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,12 @@
 """The whole core as one pure step: the front end, the network and the output."""
 
-from filterfm_jax.contract import Params
 from filterfm_jax.core import front_end, output
 from filterfm_jax.core.config import CoreConfig
 from filterfm_jax.core.front_end import Row
 from filterfm_jax.core.network import Network
 from filterfm_jax.core.output import Fields
 from filterfm_jax.core.state import State
+from filterfm_jax.interface.contract import Params
 
 
 def step(

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.core.arithmetic import squashed, within
 from filterfm_jax.core.observation import ACCELERATIONS, RATES, Observation
+from filterfm_jax.interface.arrays import Numbers
 
 MISS_GAIN = 0.7
 HEAD_GAIN = 3.0  # Lets small weights give sharp mixtures.

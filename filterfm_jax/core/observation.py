@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.interface.arrays import Numbers, namespace
 
 RATES = 12
 ACCELERATIONS = 5

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.core import spectrum, tones
 from filterfm_jax.core.bandwidth import LowPass
 from filterfm_jax.core.bank import Bank, Channels, Moments
@@ -24,7 +23,8 @@ from filterfm_jax.core.jumps import Jumps
 from filterfm_jax.core.network import Recurrence
 from filterfm_jax.core.predictors.protocol import Sizes
 from filterfm_jax.core.predictors.trend_filters import TRENDS, Belief, Trends
-from filterfm_jax.traits import Traits
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.traits import Traits
 
 Packed = Float[Array, "size"]
 Fields = TypeVar("Fields")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface.estimate import Estimate
 
 
 def rmse(

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface.estimate import Estimate
 
 MAX_PANELS = 8
 _CLOSE_UP = 150

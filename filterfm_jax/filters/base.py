@@ -11,11 +11,11 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, Bool, Float, PyTree
 
-from filterfm_jax import arrays
-from filterfm_jax.contract import StateSpaceModel, scan_steps
-from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate, of_levels
 from filterfm_jax.filters import gaussian
 from filterfm_jax.filters.gaussian import Innovation, Vector
+from filterfm_jax.interface import arrays
+from filterfm_jax.interface.contract import StateSpaceModel, scan_steps
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS, Estimate, of_levels
 
 Map = Callable[[Vector], Vector]
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from filterfm_jax.contract import StateSpaceModel
 from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation
 from filterfm_jax.filters.gaussian import weighed
 from filterfm_jax.filters.sampling import (
@@ -16,6 +15,7 @@ from filterfm_jax.filters.sampling import (
     each_member,
     require_positive,
 )
+from filterfm_jax.interface.contract import StateSpaceModel
 
 _PAPER_RIDGE = 1e-4
 

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from filterfm_jax.contract import StateSpaceModel
 from filterfm_jax.filters import gaussian
 from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, as_float
 from filterfm_jax.filters.gaussian import (
@@ -15,6 +14,7 @@ from filterfm_jax.filters.gaussian import (
     linearised,
     symmetric,
 )
+from filterfm_jax.interface.contract import StateSpaceModel
 
 
 def _prior(model: StateSpaceModel) -> Gaussian:

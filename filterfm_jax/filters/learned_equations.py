@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.filters import gaussian
 from filterfm_jax.filters.gaussian import Gaussian
+from filterfm_jax.interface.arrays import Numbers
 
 _WIDEST = 25.0  # The largest variance.
 _UNEXPLAINED = 4.5  # In deviations. A believed reading this far off is a jump of the state.

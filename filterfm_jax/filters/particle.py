@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from filterfm_jax.contract import StateSpaceModel
 from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation
 from filterfm_jax.filters.sampling import Cloud, Sampler, each_member
+from filterfm_jax.interface.contract import StateSpaceModel
 
 
 def particle(

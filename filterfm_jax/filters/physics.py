@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.filters import gaussian
 from filterfm_jax.filters.gaussian import Gaussian, Innovation, Matrix, Vector, linearised
+from filterfm_jax.interface.arrays import Numbers
 
 _OUTLIER = 3.5  # In deviations. Beyond it, a reading counts for less the further it is.
 _LOST, _FORGETTING = 0.4, 0.1  # The running share of outliers at which the track is lost.

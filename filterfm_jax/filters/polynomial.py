@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from filterfm_jax.contract import scan_steps
 from filterfm_jax.filters.model_free import ChannelEstimate, ChannelFilter, Scalar
+from filterfm_jax.interface.contract import scan_steps
 
 _GRID = [(order, width) for order in (1, 2, 3) for width in np.geomspace(0.003, 2.0, 18)]
 _TRANSITION = np.array(

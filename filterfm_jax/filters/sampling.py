@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.arrays import is_traced
-from filterfm_jax.contract import StateSpaceModel
 from filterfm_jax.filters.base import Map, as_float
+from filterfm_jax.interface.arrays import is_traced
+from filterfm_jax.interface.contract import StateSpaceModel
 
 Members = Float[Array, "size members"]
 """Members are the last axis, so that the equations vectorise across them."""

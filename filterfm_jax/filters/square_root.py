@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from filterfm_jax.contract import StateSpaceModel, scan_steps
 from filterfm_jax.filters.base import EquationFilter, Map, Moments, Observation, as_float
 from filterfm_jax.filters.gaussian import Vector
 from filterfm_jax.filters.sampling import (
@@ -16,6 +15,7 @@ from filterfm_jax.filters.sampling import (
     each_member,
     require_positive,
 )
+from filterfm_jax.interface.contract import StateSpaceModel, scan_steps
 
 
 def sqrt_enkf(

@@ -14,16 +14,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.contract import Params, scan_steps
+from filterfm_jax.interface.precision import default_settings
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.legacy.network.streaming.estimator import Carry, StreamingEstimator
 from filterfm_jax.legacy.predictors import period as periods
 from filterfm_jax.legacy.predictors.centring import Sample
-from filterfm_jax.precision import default_settings
 from filterfm_jax.stages.protocol import Answer, Rows
 from filterfm_jax.store.tensors import Arrays
-from filterfm_jax.traits import Traits
 
 Packed = Float[Numbers, "size"]
 """Booleans, and integers below 2**24, survive packing exactly."""

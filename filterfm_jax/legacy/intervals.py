@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.legacy.constants import (
     BURSTINESS,
     PERIOD_TOLERANCE,

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.legacy.compiled import Compiled
 from filterfm_jax.legacy.network.config import config_of
 from filterfm_jax.stages.core import Unstarted
 from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State, Streaming
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays
-from filterfm_jax.traits import Traits
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

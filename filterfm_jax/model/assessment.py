@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.evaluation import diagnostics
 from filterfm_jax.filters.polynomial import trend_innovations
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.model import chain
 from filterfm_jax.model.options import Told
 from filterfm_jax.model.recording import Recording

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax import durations
-from filterfm_jax.arrays import Numbers, as_floats, is_traced, namespace
+from filterfm_jax.interface.arrays import Numbers, as_floats, is_traced, namespace
+from filterfm_jax.tables import durations
 
 MAX_CHANNELS = 100_000
 MAX_INPUTS = 16

@@ -2,8 +2,8 @@
 
 import json
 
-from filterfm_jax.settings import from_dict
 from filterfm_jax.store.description import Description
+from filterfm_jax.store.settings import from_dict
 
 LEARNED = (
     *("num_channels", "num_inputs", "num_states", "channel_names", "input_names", "state_names"),

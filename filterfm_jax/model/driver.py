@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax.arrays import Numbers, is_traced
+from filterfm_jax.interface.arrays import Numbers, is_traced
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import PUBLIC_FIELDS, Answer, Rows, Stage, Start
 

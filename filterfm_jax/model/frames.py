@@ -12,7 +12,7 @@ import pyarrow as pa
 from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.model import checks
 from filterfm_jax.model.options import KINDS, OPTIONS
 from filterfm_jax.model.recording import MAX_FORECAST, Recording

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax import arrays
-from filterfm_jax.arrays import Duration
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface import arrays
+from filterfm_jax.interface.arrays import Duration
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.model import chain, checks, stream
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights

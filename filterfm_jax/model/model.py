@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeVar, Unpack
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax import pytrees
-from filterfm_jax.arrays import Duration
 from filterfm_jax.core.native.filter import IS_BUILT
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface import pytrees
+from filterfm_jax.interface.arrays import Duration
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.model import chain, checks, storage, stream
 from filterfm_jax.model.fleet import FleetState
 from filterfm_jax.model.live import Stream

@@ -13,9 +13,9 @@ from typing import TypedDict, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax.arrays import Numbers, as_floats, is_traced
+from filterfm_jax.interface.arrays import Numbers, as_floats, is_traced
+from filterfm_jax.interface.traits import MOST_TONES, Traits
 from filterfm_jax.model.checks import LARGEST, SMALLEST
-from filterfm_jax.traits import MOST_TONES, Traits
 
 Groups = tuple[tuple[int, ...], ...]
 Bounds = Sequence[npt.ArrayLike | Sequence[float | None] | None] | Numbers

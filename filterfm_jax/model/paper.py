@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import PyTree
 
-from filterfm_jax import pytrees
-from filterfm_jax.arrays import namespace
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface import pytrees
+from filterfm_jax.interface.arrays import namespace
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.model.model import Model
 from filterfm_jax.paper import inference, windows
 from filterfm_jax.paper.config import PaperConfig

@@ -11,16 +11,16 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax import arrays
-from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.estimate import Estimate
-from filterfm_jax.intervals import rhythm
+from filterfm_jax.interface import arrays
+from filterfm_jax.interface.arrays import Numbers, namespace
+from filterfm_jax.interface.estimate import Estimate
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.model import chain, checks, driver, resampling, stream
 from filterfm_jax.model.options import Options, Told
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages import bounds, quaternions
 from filterfm_jax.stages.protocol import Answer, Rows, Start
-from filterfm_jax.traits import Traits
+from filterfm_jax.tables.intervals import rhythm
 
 MAX_FORECAST = 1_000_000
 _MOST_FILLED = 1000  # Empty rows that the smoother puts in one gap, to estimate inside it.

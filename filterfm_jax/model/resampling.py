@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from filterfm_jax.arrays import Numbers, is_traced
+from filterfm_jax.interface.arrays import Numbers, is_traced
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.model import stream
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import Answer, Rows
-from filterfm_jax.traits import Traits
 
 Times = Float[Numbers, "steps"]
 Grid = Float[Numbers, "points"]

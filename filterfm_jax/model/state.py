@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.legacy import states as legacy
 from filterfm_jax.model import chain, storage, stream
 from filterfm_jax.model.fleet import FleetState, Layout, Track, owner_of
@@ -17,8 +16,9 @@ from filterfm_jax.model.options import Options
 from filterfm_jax.model.placing import Past
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.settings import from_dict
 from filterfm_jax.store import formats
+from filterfm_jax.store.atomic import staged
+from filterfm_jax.store.settings import from_dict
 from filterfm_jax.store.tensors import Arrays, read_arrays, write_arrays
 
 FORMAT_VERSION, FLEET_VERSION = 4, 2

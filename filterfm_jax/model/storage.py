@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.legacy import v1
 from filterfm_jax.model import configs
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.store import formats
+from filterfm_jax.store.atomic import staged
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import digest, flattened, nested, read_arrays, write_arrays
 

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax import arrays, pytrees
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface import arrays, pytrees
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.estimate import Estimate
 from filterfm_jax.model import chain, checks, storage
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.weights import Weights

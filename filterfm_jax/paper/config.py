@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from filterfm_jax.requirements import require, require_at_least, require_one_of
-from filterfm_jax.settings import added
+from filterfm_jax.interface.requirements import require, require_at_least, require_one_of
+from filterfm_jax.store.settings import added
 
 PRECISIONS = ("float32", "bfloat16", "bfloat16_products")
 STATISTICS = ("oracle", "fixed", "running")

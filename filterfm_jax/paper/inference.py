@@ -3,9 +3,9 @@
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax import arrays
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.estimate import Estimate, mapped
+from filterfm_jax.interface import arrays
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.estimate import Estimate, mapped
 from filterfm_jax.paper import windows
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.paper.network import Params

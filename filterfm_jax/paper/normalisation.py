@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxtyping import Float, PyTree
 
-from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.interface.arrays import Numbers, namespace
 from filterfm_jax.paper.config import PaperConfig
 
 Columns = Float[Numbers, "*batch steps columns"]

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.estimate import Estimate, mapped
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.estimate import Estimate, mapped
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.paper import network
 from filterfm_jax.paper.config import STATISTICS, PaperConfig
 from filterfm_jax.paper.network import Params, Quantiles
 from filterfm_jax.paper.normalisation import Scaling, running
-from filterfm_jax.precision import default_settings
 
 _LARGEST_INPUT = 1e3  # An overflow would reach earlier steps, as NaN times a weight of zero.
 

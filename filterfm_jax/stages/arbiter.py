@@ -11,7 +11,7 @@ import sys
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.interface.arrays import Numbers, namespace
 from filterfm_jax.stages import recursions
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 

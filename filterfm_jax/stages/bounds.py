@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers, namespace
+from filterfm_jax.interface.arrays import Numbers, namespace
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 
 Bounds = tuple[tuple[float, ...], ...]

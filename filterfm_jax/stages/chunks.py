@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from filterfm_jax.arrays import Numbers, is_traced
+from filterfm_jax.interface.arrays import Numbers, is_traced
 
 _LENGTHS = (192, 8, 1)
 

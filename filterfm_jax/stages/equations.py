@@ -15,11 +15,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
-from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.learned_equations import Channels, Equations
-from filterfm_jax.precision import default_settings
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.stages.chunks import in_chunks
 from filterfm_jax.stages.protocol import CORE_FIELDS, Answer, Rows, Stage, Start, State
 

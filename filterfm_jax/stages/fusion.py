@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.arrays import Numbers, namespace, with_columns
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.arrays import Numbers, namespace, with_columns
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages import recursions
 from filterfm_jax.stages.protocol import PER_CHANNEL, Answer, Rows, Stage, Start, State
 

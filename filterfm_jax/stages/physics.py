@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from filterfm_jax.arrays import Numbers, is_traced
-from filterfm_jax.estimate import BAND_DEVIATIONS
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.physics import Functions, Learned, Row, Step, Track, Tracker
-from filterfm_jax.precision import default_settings
+from filterfm_jax.interface.arrays import Numbers, is_traced
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.stages.chunks import in_chunks
 from filterfm_jax.stages.protocol import Answer, Rows, Start, State
 

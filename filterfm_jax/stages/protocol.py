@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate
+from filterfm_jax.interface.arrays import Numbers, namespace
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS, Estimate
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.store.tensors import Arrays
-from filterfm_jax.traits import Traits
 
 State = dict
 """The arrays of a whole chain, by name, each with the series as its first axis."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers, namespace, with_columns
+from filterfm_jax.interface.arrays import Numbers, namespace, with_columns
 from filterfm_jax.stages import recursions
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
 
 Kept = TypeVar("Kept")
 Found = TypeVar("Found", bound=tuple)

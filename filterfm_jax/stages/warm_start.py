@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from filterfm_jax.arrays import namespace
+from filterfm_jax.interface.arrays import namespace
 from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
 
 _BELIEVED = 2  # A channel's first readings may lie anywhere, whatever the warm start last saw.

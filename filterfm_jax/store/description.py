@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 
-from filterfm_jax.settings import EXECUTION, to_dict
+from filterfm_jax.store.settings import EXECUTION, to_dict
 
 _PRESETS = {"CoreConfig": "streaming"} | {
     f"{name.title()}Config": name for name in ("paper", "streaming", "tuned", "adapted")

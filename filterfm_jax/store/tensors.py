@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from filterfm_jax.arrays import is_traced
+from filterfm_jax.interface.arrays import is_traced
 
 Arrays = dict[str, np.ndarray]
 

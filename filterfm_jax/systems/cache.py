@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.atomic import staged
-from filterfm_jax.caches import cache_root
+from filterfm_jax.process.caches import cache_root
+from filterfm_jax.store.atomic import staged
 
 _VERSION = 2  # Raise it whenever a generator's output changes.
 

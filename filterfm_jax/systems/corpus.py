@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.progress import progress_bar
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.systems import benchmarks, composites, skew
 from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.cache import cached

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
 from filterfm_jax.systems import corpus, skew
 from filterfm_jax.systems.base_flows import base_flows
 from filterfm_jax.systems.cache import written

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from filterfm_jax.requirements import require, require_at_least
+from filterfm_jax.interface.requirements import require, require_at_least
 from filterfm_jax.systems import benchmarks, corpus, sources
 from filterfm_jax.systems.corpus import WINDOW
 from filterfm_jax.systems.sources import Source

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Real
 from numpy.random import Generator
 
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, corpus, skew
 from filterfm_jax.systems.sensors import sense
 from filterfm_jax.systems.signals import Signals, log_uniform, random_signals, standardised

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import StateSpaceModel
+from filterfm_jax.interface.contract import StateSpaceModel
 from filterfm_jax.systems.integrate import VectorField, diffrax_step, plain_step
 
 _DIVERGED_ABOVE = 1e6

@@ -8,10 +8,10 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.durations import MONTH, ROWS, Unit
-from filterfm_jax.intervals import rhythm
 from filterfm_jax.tables import conventions, date_parts, dates, numbers
 from filterfm_jax.tables.dates import Times
+from filterfm_jax.tables.durations import MONTH, ROWS, Unit
+from filterfm_jax.tables.intervals import rhythm
 
 _LONGEST_STAMP = 100
 _PACKED_DATES = {8: ("%Y%m%d", 86_400), 12: ("%Y%m%d%H%M", 60), 14: ("%Y%m%d%H%M%S", 1)}

@@ -5,7 +5,7 @@ To teach it a new one, add a word here. Column names are matched as `words` spel
 
 import re
 
-from filterfm_jax.durations import MONTH
+from filterfm_jax.tables.durations import MONTH
 
 
 def words(name: object) -> str:

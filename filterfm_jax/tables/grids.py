@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from filterfm_jax.durations import MONTH, months_in
 from filterfm_jax.tables import clock, date_parts, dates, numbers
+from filterfm_jax.tables.durations import MONTH, months_in
 from filterfm_jax.tables.selection import Selection
 
 MAX_ROWS = 10_000_000

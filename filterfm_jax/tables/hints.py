@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from filterfm_jax.durations import Unit, short_interval
+from filterfm_jax.tables.durations import Unit, short_interval
 from filterfm_jax.tables.names import listed
 from filterfm_jax.tables.selection import Selection
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from filterfm_jax.durations import Unit
 from filterfm_jax.tables import clock, conventions, date_parts, long_form, numbers, omissions, roles
+from filterfm_jax.tables.durations import Unit
 from filterfm_jax.tables.names import flag, matches, resolved
 
 _MOST_WORDS = 12

@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
-from filterfm_jax import atomic
 from filterfm_jax.cli import destination, filter_file, live
 from filterfm_jax.cli.main import main
+from filterfm_jax.store import atomic
 from filterfm_jax.store.tensors import read_arrays
 from filterfm_jax.tables import limits
 
@@ -167,7 +167,7 @@ def test_a_live_log_refuses_other_writers_and_survives_a_rotation(piped, capsys,
 def test_what_a_killed_run_left_is_swept_up_and_a_living_ones_is_not():
     program = """
 import sys
-from filterfm_jax.atomic import staged
+from filterfm_jax.store.atomic import staged
 with staged("big.csv") as scratch:
     scratch.write_text("half")
     print(flush=True)
@@ -236,7 +236,7 @@ def test_sigterm_leaves_no_partial_file_and_our_bugs_are_not_the_users(monkeypat
 def test_a_torn_entry_of_the_compile_cache_is_replaced(tmp_path):
     program = """
 import jax
-from filterfm_jax.caches import use_compilation_cache
+from filterfm_jax.process.caches import use_compilation_cache
 use_compilation_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.jit(lambda x: x + 1)(1.0)

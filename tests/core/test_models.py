@@ -11,7 +11,7 @@ from scipy import signal
 from filterfm_jax.core.config import MICRO, CoreConfig
 from filterfm_jax.core.predictors.autoregression import Autoregression
 from filterfm_jax.core.predictors.stacking import Stacking
-from filterfm_jax.settings import to_dict
+from filterfm_jax.store.settings import to_dict
 
 
 def test_the_defaults_are_the_shipped_models(model, micro):

@@ -18,7 +18,7 @@ from filterfm_jax.core.observation import Observation
 from filterfm_jax.core.predictors import trend_filters
 from filterfm_jax.core.predictors.least_squares import Fit
 from filterfm_jax.core.predictors.trend_filters import TRENDS, WINDOWS
-from filterfm_jax.traits import Traits
+from filterfm_jax.interface.traits import Traits
 
 RNG = np.random.default_rng
 MODEL = ffm.load()

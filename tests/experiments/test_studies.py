@@ -15,7 +15,7 @@ from experiments import launch
 from experiments.studies import cells
 from experiments.studies.ledger import Ledger, average_and_wins, shown
 from filterfm_jax import paper
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.interface.contract import scan_steps
 from filterfm_jax.model.options import Options
 from filterfm_jax.stages.core import compiled
 from filterfm_jax.stages.protocol import Rows

@@ -10,7 +10,7 @@ import pytest
 import rough
 from chain_contract import assert_close
 
-from filterfm_jax.estimate import mapped
+from filterfm_jax.interface.estimate import mapped
 
 _, Y, GIVEN = rough.stream(3, 120, 4, 1)
 INTERVALS = np.diff(GIVEN["times"], prepend=0)

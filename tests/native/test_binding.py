@@ -15,8 +15,8 @@ import rough
 import filterfm_jax as ffm
 from filterfm_jax.core import state as states
 from filterfm_jax.core.native.filter import Filter
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.store.tensors import read_arrays, write_arrays
-from filterfm_jax.traits import Traits
 
 
 @pytest.mark.parametrize("instructions", ["baseline", "avx2", "avx512"])

@@ -7,9 +7,9 @@ import importlib.util
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.store.tensors import digest
-from filterfm_jax.traits import Traits
 
 IS_BUILT = importlib.util.find_spec("filterfm_jax.core.native._core") is not None
 if IS_BUILT:

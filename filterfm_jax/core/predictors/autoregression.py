@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from filterfm_jax.core.intake import PerChannel
 from filterfm_jax.core.predictors.least_squares import Fit
 from filterfm_jax.core.predictors.protocol import Columns, Context, Predictor, Reading, Sizes
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
 
 AUTOREGRESSION_SPAN = 1000.0
 AUTOREGRESSION_PHASE = 4

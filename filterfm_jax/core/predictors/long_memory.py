@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.core.intake import PerChannel
 from filterfm_jax.core.predictors.protocol import PATCH, Columns, Context, Predictor, Reading, Sizes
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
 
 CLASSES = 47
 COMPARED = 24  # The rows of a stretch.

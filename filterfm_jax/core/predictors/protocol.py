@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from filterfm_jax.core.inputs import Inputs
 from filterfm_jax.core.intake import Flags, PerChannel
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 PATCH = 16  # Costly work is done once in so many rows, each kind at a phase of its own.
 

@@ -16,6 +16,7 @@ import numpy.typing as npt
 from jaxtyping import Bool
 
 from filterfm_jax.evaluation.diagnostics import is_coloured
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.learn.adaptation import likelihood, records, whitening
 from filterfm_jax.learn.adaptation.draft import draft
 from filterfm_jax.learn.adaptation.validation import Trial
@@ -28,8 +29,7 @@ from filterfm_jax.model.options import Options
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.smoothing import Smoother
 from filterfm_jax.model.weights import ADAPTED, Weights
-from filterfm_jax.precision import default_settings
-from filterfm_jax.progress import progress_bar
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.stages.protocol import Answer, Rows, Start
 from filterfm_jax.store.description import Description
 

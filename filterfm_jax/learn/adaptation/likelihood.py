@@ -10,9 +10,9 @@ import optax
 from jaxtyping import Array, Bool, Float
 from tqdm import tqdm
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.learned_equations import Equations
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.learn.adaptation.draft import Draft
 from filterfm_jax.learn.adaptation.records import stacked
 from filterfm_jax.stages.protocol import Answer, Rows

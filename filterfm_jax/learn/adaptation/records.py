@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filterfm_jax.intervals import rhythm
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.stages.protocol import Rows
+from filterfm_jax.tables.intervals import rhythm
 
 MAX_CHANNELS = 1000
 FEWEST_RUNS = 5  # From this many, runs are held out whole, and their start is learned.

@@ -7,9 +7,9 @@ themselves they would learn the noise by heart, and double the error on the very
 import numpy as np
 from jaxtyping import Float
 
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import Answer, Rows
-from filterfm_jax.traits import Traits
 
 _ROWS = 8192  # Twice what the long memory holds.
 _SILENCE = 1000.0  # In periods.

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.learn.finetuning import examples as tuning_data
 from filterfm_jax.learn.finetuning import start as tuning_start
 from filterfm_jax.learn.finetuning.descent import Fit, Lesson
@@ -15,13 +16,12 @@ from filterfm_jax.learn.finetuning.examples import Examples, column_names
 from filterfm_jax.model import chain, checks, configs, storage
 from filterfm_jax.model.model import Model
 from filterfm_jax.model.weights import TUNED, Weights
-from filterfm_jax.precision import default_settings
-from filterfm_jax.progress import progress_bar
-from filterfm_jax.settings import to_dict
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.stages.adapter.config import AdapterConfig
 from filterfm_jax.stages.adapter.fallback import fallback_of, taught_of
 from filterfm_jax.stages.adapter.network import Adapter
 from filterfm_jax.store.description import Description
+from filterfm_jax.store.settings import to_dict
 
 _DRIFT_SPAN = 32.0
 _WORST_FALLBACK = 3  # Its held-out error, as a multiple of the adapter's.

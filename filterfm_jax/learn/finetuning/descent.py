@@ -11,8 +11,8 @@ import optax
 from jaxtyping import Array, Float, PyTree
 from tqdm import tqdm
 
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.paper.losses import masked_mean, pinball, smooth_l1
 from filterfm_jax.stages.adapter.network import Adapter, Calibration, Evidence
 

@@ -7,13 +7,13 @@ import numpy.typing as npt
 from jaxtyping import Bool, Float
 from tqdm import tqdm
 
-from filterfm_jax import arrays
-from filterfm_jax.intervals import rhythm
+from filterfm_jax.interface import arrays
 from filterfm_jax.model import checks
 from filterfm_jax.model.recording import Recording
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages import adapter
 from filterfm_jax.stages.adapter.network import Evidence
+from filterfm_jax.tables.intervals import rhythm
 
 MAX_COLUMNS = 1000
 MAX_VALUES = 50_000_000

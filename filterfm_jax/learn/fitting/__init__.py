@@ -12,8 +12,8 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, PyTree
 
-from filterfm_jax.arrays import as_floats
 from filterfm_jax.filters.physics import Functions, Row, Tracker
+from filterfm_jax.interface.arrays import as_floats
 from filterfm_jax.learn.finetuning.examples import column_names
 from filterfm_jax.learn.fitting import guess, record
 from filterfm_jax.learn.fitting.record import MAX_STATES, Record
@@ -21,7 +21,7 @@ from filterfm_jax.learn.fitting.search import Found, Point, Search, Space, stand
 from filterfm_jax.model import fitted
 from filterfm_jax.model.model import Model, load
 from filterfm_jax.model.recording import Recording
-from filterfm_jax.progress import progress_bar
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.stages.physics import Physics, precise
 
 _FEW = 12  # With more states, like quantities are fitted together, and there are no hidden rates.

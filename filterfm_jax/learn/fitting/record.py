@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, PyTree
 
 from filterfm_jax.filters.physics import Functions, Row
-from filterfm_jax.intervals import rhythm
 from filterfm_jax.model.recording import Recording
+from filterfm_jax.tables.intervals import rhythm
 
 MAX_STATES = 200
 _LEAST_READINGS, _HELD_OUT, _FEWEST_RUNS = 20, 0.25, 4

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.interface.contract import scan_steps
 from filterfm_jax.legacy import constants as c
 from filterfm_jax.legacy.guard.glitches import Glitches
 from filterfm_jax.legacy.guard.roughness import Roughness

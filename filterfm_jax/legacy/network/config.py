@@ -3,13 +3,13 @@
 import dataclasses
 import json
 
+from filterfm_jax.interface.requirements import require, require_at_least, require_one_of
 from filterfm_jax.legacy import v1
 from filterfm_jax.legacy.network.streaming.finishing import Finishing
 from filterfm_jax.legacy.postfilter.network import Postfilter
 from filterfm_jax.legacy.predictors.config import FrontEndConfig
-from filterfm_jax.requirements import require, require_at_least, require_one_of
-from filterfm_jax.settings import added, from_dict
 from filterfm_jax.store.description import Description
+from filterfm_jax.store.settings import added, from_dict
 
 ACTIVATIONS = ("gelu", "relu")
 PRECISIONS = ("float32", "bfloat16")

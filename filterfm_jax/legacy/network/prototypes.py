@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.legacy.network.attention import AttentionBlock
 from filterfm_jax.legacy.network.layers import Layer, softmax
 

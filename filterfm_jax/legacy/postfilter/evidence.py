@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax import settings
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.constants import LONGEST_GAP, MOST_COUNTED
 from filterfm_jax.legacy.predictors.arithmetic import bounded, chosen, likeness, ratio
 from filterfm_jax.legacy.predictors.catalogue import from_entry
 from filterfm_jax.legacy.predictors.protocol import Signals, Sizes
 from filterfm_jax.legacy.predictors.trend_filters import TrendFilters, TrendState
-from filterfm_jax.requirements import require
+from filterfm_jax.store import settings
 
 PerRow = Float[Array, "*steps signals"]
 Block = Float[Array, "*steps 16 signals"]

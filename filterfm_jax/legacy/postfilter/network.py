@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.postfilter.evidence import (
     BLOCK,
     MIDDLE,
@@ -18,7 +19,6 @@ from filterfm_jax.legacy.postfilter.evidence import (
     Heard,
 )
 from filterfm_jax.legacy.predictors.arithmetic import between, ratio
-from filterfm_jax.requirements import require
 
 FEATURES, OUTPUTS = 8 * BLOCK, 4 * BLOCK
 Scalar = Float[Array, "*rows"]

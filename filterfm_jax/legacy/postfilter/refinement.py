@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.interface.contract import Params, scan_steps
 from filterfm_jax.legacy import constants as c
 from filterfm_jax.legacy.guard.guard import Claim, Setting
 from filterfm_jax.legacy.guard.roughness import Roughness

@@ -23,7 +23,7 @@ from filterfm_jax.legacy.predictors.protocol import (
     Sizes,
     restarted,
 )
-from filterfm_jax.settings import added
+from filterfm_jax.store.settings import added
 
 Stages = Float[Array, "order signals"]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from filterfm_jax.legacy import predictors
 from filterfm_jax.legacy.predictors.protocol import Predictor
-from filterfm_jax.settings import from_dict
+from filterfm_jax.store.settings import from_dict
 
 
 def _descendants(kind: type) -> Iterator[type[Predictor]]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from filterfm_jax.legacy.constants import LARGEST_STEP, LEAST_VARIANCE
 from filterfm_jax.legacy.predictors.arithmetic import known
 from filterfm_jax.legacy.predictors.protocol import Flags, Habits, Signals
-from filterfm_jax.settings import added
+from filterfm_jax.store.settings import added
 
 
 class Sample(NamedTuple):

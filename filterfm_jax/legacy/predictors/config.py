@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from filterfm_jax import settings
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.predictors.autoregression import Autoregression
 from filterfm_jax.legacy.predictors.bank import Scoring
 from filterfm_jax.legacy.predictors.catalogue import from_entry
@@ -17,8 +17,8 @@ from filterfm_jax.legacy.predictors.nearest_neighbours import NearestNeighbours
 from filterfm_jax.legacy.predictors.outlier_gate import OutlierGate
 from filterfm_jax.legacy.predictors.protocol import Predictor
 from filterfm_jax.legacy.predictors.trend_filters import TrendFilters
-from filterfm_jax.requirements import require
-from filterfm_jax.settings import added
+from filterfm_jax.store import settings
+from filterfm_jax.store.settings import added
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

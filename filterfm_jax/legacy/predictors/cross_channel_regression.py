@@ -24,7 +24,7 @@ from filterfm_jax.legacy.predictors.protocol import (
     Sizes,
     series_sum,
 )
-from filterfm_jax.settings import added
+from filterfm_jax.store.settings import added
 
 
 class Sketch(NamedTuple):

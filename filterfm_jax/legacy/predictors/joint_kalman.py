@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from filterfm_jax.legacy.constants import WIDEST_PRIOR
-from filterfm_jax.settings import added
+from filterfm_jax.store.settings import added
 
 PerChannel = Float[Array, "series channels"]
 

@@ -25,7 +25,7 @@ from filterfm_jax.legacy.predictors.protocol import (
     Signals,
     Sizes,
 )
-from filterfm_jax.settings import added
+from filterfm_jax.store.settings import added
 
 
 class Frame(NamedTuple):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from filterfm_jax.interface.requirements import require_at_least
 from filterfm_jax.legacy.predictors.arithmetic import known
 from filterfm_jax.legacy.predictors.protocol import (
     Context,
@@ -25,7 +26,6 @@ from filterfm_jax.legacy.predictors.protocol import (
     Sizes,
     series_sum,
 )
-from filterfm_jax.requirements import require_at_least
 
 Ring = Float[Array, "signals rows"]
 Listed = Float[Array, "signals _"]

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.interface.contract import scan_steps
 from filterfm_jax.legacy.constants import (
     BETWEEN_RATES,
     FEWEST_INTERVALS,

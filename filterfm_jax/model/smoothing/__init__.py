@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 from tqdm import tqdm
 
-from filterfm_jax.intervals import rhythm
 from filterfm_jax.model import chain, driver
 from filterfm_jax.model.options import Options
 from filterfm_jax.model.smoothing import band_limit, gaps, passes, refinement, screening
 from filterfm_jax.model.smoothing.derivatives import rate_reach
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.protocol import Answer, Rows, Start, State
+from filterfm_jax.tables.intervals import rhythm
 
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
 _WHITE = (1.25, 1.7)  # The noise's correlation times, in readings, that are white; and not at all.
@@ -114,7 +114,14 @@ class Smoother:
             for n, x in enumerate(whiteness)
         ]
         for n, one in enumerate(channels):
-            gaps.fill(one, _channel(ahead, n), _channel(back, n), y[:, n], np.cumsum(steps), bool(wraps[n]))
+            gaps.fill(
+                one,
+                _channel(ahead, n),
+                _channel(back, n),
+                y[:, n],
+                np.cumsum(steps),
+                bool(wraps[n]),
+            )
         answer = channels[0].mapped(lambda *x: np.column_stack(x), *channels[1:])
         if self.refine:
             trust = whiteness * self._trust(ahead, back, driven)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.model.smoothing.screening import Curve, short_way
 from filterfm_jax.stages.protocol import Answer
 

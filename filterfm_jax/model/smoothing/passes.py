@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.ndimage import median_filter
 
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages.protocol import Answer
 
 Curve = Float[np.ndarray, "steps"]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.interpolate import CubicSpline
 
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.model.smoothing import nonlocal_wiener, spectral_wiener
 from filterfm_jax.model.smoothing.derivatives import derivatives
 from filterfm_jax.model.smoothing.nonlocal_wiener import Record

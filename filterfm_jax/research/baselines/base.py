@@ -12,9 +12,9 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, Float, PyTree
 
-from filterfm_jax import arrays
-from filterfm_jax.contract import Params, scan_steps
-from filterfm_jax.estimate import BAND_DEVIATIONS, Estimate, of_levels
+from filterfm_jax.interface import arrays
+from filterfm_jax.interface.contract import Params, scan_steps
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS, Estimate, of_levels
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.systems.system import System
 

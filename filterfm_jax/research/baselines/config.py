@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from filterfm_jax.requirements import require, require_one_of
+from filterfm_jax.interface.requirements import require, require_one_of
 
 
 class Recipe(NamedTuple):

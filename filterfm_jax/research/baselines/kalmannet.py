@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from filterfm_jax.contract import StateSpaceModel
+from filterfm_jax.interface.contract import StateSpaceModel
 from filterfm_jax.research.baselines.base import Baseline, Row, State
 
 MAX_STATES = 16

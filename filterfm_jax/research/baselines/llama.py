@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 from jaxtyping import Array, Float
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 
 Embeddings = Float[Array, "tokens width"]
 Cache = Float[Array, "layers 2 _ groups size"]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.paper.layers import Dropout
 from filterfm_jax.research.baselines.base import Baseline, Readings, Row, State, States
 from filterfm_jax.research.baselines.llama import Llama

@@ -12,15 +12,15 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from filterfm_jax.atomic import staged
-from filterfm_jax.contract import Params
-from filterfm_jax.requirements import require
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.research.baselines import catalogue, llmfilter
 from filterfm_jax.research.baselines.base import Baseline, LearnedFilter, Setting, Statistics
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Batch, Metrics
 from filterfm_jax.store import formats
+from filterfm_jax.store.atomic import staged
 from filterfm_jax.store.tensors import read_arrays, write_arrays
 from filterfm_jax.systems import benchmarks, corpus
 

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Mapping
 
 from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.interface.requirements import require, require_at_least, require_one_of
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.paper.config import PaperConfig
-from filterfm_jax.requirements import require, require_at_least, require_one_of
 from filterfm_jax.research.baselines.config import BaselineConfig
-from filterfm_jax.settings import added, from_dict
+from filterfm_jax.store.settings import added, from_dict
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.everyday.streams import EverydaySize
 from filterfm_jax.systems.long_flows import LongSize

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.core.observation import Observation
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.systems.everyday.streams import Stream
 
 Observer = Callable[[Stream], Float[np.ndarray, "steps channels size"]]

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers
 from filterfm_jax.core.network import Readout
 from filterfm_jax.core.observation import Observation
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.research.training.core_data import Targets
 
 ByRow = Float[Numbers, "steps windows"]

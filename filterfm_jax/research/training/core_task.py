@@ -10,25 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import Params
 from filterfm_jax.core import features
 from filterfm_jax.core.config import CoreConfig
 from filterfm_jax.core.native import filter as native
 from filterfm_jax.core.network import Network, Recurrence
 from filterfm_jax.core.observation import ACCELERATIONS, RATES, Observation
 from filterfm_jax.core.predictors.autoregression import Autoregression
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.research.training import core_loss
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.core_data import Targets, Window, windows
 from filterfm_jax.research.training.task import Batch, Metrics, stack
-from filterfm_jax.settings import to_dict
 from filterfm_jax.stages.core import compiled
 from filterfm_jax.stages.protocol import Rows
+from filterfm_jax.store.settings import to_dict
 from filterfm_jax.store.tensors import flattened
 from filterfm_jax.systems.corpus import seed_for
 from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
-from filterfm_jax.traits import Traits
 
 _USES = 8  # How many times a window is drawn, on average.
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from filterfm_jax.progress import progress_bar
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.research.training import pipeline, plan
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.step import Trainer, TrainState, learning_rate, make_optimizer

@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require, require_at_least
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.paper import network as paper
 from filterfm_jax.paper.config import KEPT_STATISTICS, STATISTICS, PaperConfig
 from filterfm_jax.paper.losses import orthogonality_penalty
 from filterfm_jax.paper.objective import Example, relative_loss
-from filterfm_jax.requirements import require, require_at_least
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Batch, Metrics
-from filterfm_jax.settings import replaced
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems.mixture import Mixture
 from filterfm_jax.systems.sources import Moments, Source, moments
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.paper import losses
 from filterfm_jax.paper import network as paper
@@ -18,7 +19,6 @@ from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.paper.losses import masked_mean, orthogonality_penalty
 from filterfm_jax.paper.normalisation import Scaling, scalings
 from filterfm_jax.paper.objective import LARGEST_TARGET
-from filterfm_jax.requirements import require
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Batch, Metrics, stack
 from filterfm_jax.systems import benchmarks

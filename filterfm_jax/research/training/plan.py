@@ -5,8 +5,8 @@ import logging
 
 import jax
 
-from filterfm_jax.contract import Params
 from filterfm_jax.core.config import CoreConfig
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.paper.config import KEPT_STATISTICS, PaperConfig
@@ -21,7 +21,7 @@ from filterfm_jax.research.training.legacy.windows_task import WindowsTask
 from filterfm_jax.research.training.mixture_task import MixtureTask
 from filterfm_jax.research.training.paper_task import PaperTask
 from filterfm_jax.research.training.task import Task
-from filterfm_jax.settings import settings_of
+from filterfm_jax.store.settings import settings_of
 from filterfm_jax.systems.corpus import CorpusSize
 from filterfm_jax.systems.everyday.streams import EverydaySize
 from filterfm_jax.systems.long_flows import LongSize

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
 
 Batch = dict[str, PyTree]
 """Arrays whose first axis is the batch's rows: NumPy's on the host, and JAX's in the step."""

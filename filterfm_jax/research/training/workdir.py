@@ -9,12 +9,12 @@ import jax
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
-from filterfm_jax.atomic import staged
 from filterfm_jax.legacy import v1
 from filterfm_jax.research.training.config import OPERATIONAL, TrainConfig
 from filterfm_jax.research.training.step import TrainState
-from filterfm_jax.settings import EXECUTION, to_dict
 from filterfm_jax.store import formats
+from filterfm_jax.store.atomic import staged
+from filterfm_jax.store.settings import EXECUTION, to_dict
 
 
 def _name_the_front_end(settings: dict[str, object]) -> dict[str, object]:

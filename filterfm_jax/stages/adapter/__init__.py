@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from filterfm_jax.arrays import Numbers, namespace
-from filterfm_jax.contract import Params
 from filterfm_jax.core.clock import LONGEST_INTERVAL
 from filterfm_jax.core.intake import MOST_COUNTED
-from filterfm_jax.estimate import BAND_DEVIATIONS
-from filterfm_jax.precision import default_settings
+from filterfm_jax.interface.arrays import Numbers, namespace
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.precision import default_settings
 from filterfm_jax.stages.adapter import network
 from filterfm_jax.stages.adapter.config import AdapterConfig
 from filterfm_jax.stages.adapter.fallback import anchored, faded, widened

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
-from filterfm_jax.requirements import require, require_at_least
-from filterfm_jax.settings import added, from_dict
+from filterfm_jax.interface.requirements import require, require_at_least
+from filterfm_jax.store.settings import added, from_dict
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

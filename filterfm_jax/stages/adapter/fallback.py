@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers
-from filterfm_jax.contract import scan_steps
-from filterfm_jax.estimate import BAND_DEVIATIONS
+from filterfm_jax.interface.arrays import Numbers
+from filterfm_jax.interface.contract import scan_steps
+from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.stages.adapter.network import Calibration, Evidence, Quantiles, States
 
 _TAIL = 0.01  # The share of the training rows that lies past each end of the taught range.

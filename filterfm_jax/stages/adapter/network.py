@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.stages.adapter.config import AdapterConfig
 
 Channels = Float[Numbers, "steps series channels"]

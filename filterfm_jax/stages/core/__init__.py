@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers, is_traced, namespace
 from filterfm_jax.core.native import filter as native
+from filterfm_jax.interface.arrays import Numbers, is_traced, namespace
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State, Streaming
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays, flattened
-from filterfm_jax.traits import Traits
 
 if TYPE_CHECKING:
     from filterfm_jax.stages.core.compiled import Compiled

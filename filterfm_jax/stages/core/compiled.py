@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from filterfm_jax.arrays import Numbers, is_traced
-from filterfm_jax.contract import Params
 from filterfm_jax.core import estimator, front_end
 from filterfm_jax.core import state as states
 from filterfm_jax.core.config import CoreConfig
 from filterfm_jax.core.front_end import Row
 from filterfm_jax.core.output import Fields
 from filterfm_jax.core.state import State
-from filterfm_jax.precision import default_settings
+from filterfm_jax.interface.arrays import Numbers, is_traced
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.precision import default_settings
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.stages.protocol import Answer, Rows
-from filterfm_jax.traits import Traits
 
 Memories = Float[Numbers, "series size"]
 _LEVELS = ("value", "lower", "upper", "prior")

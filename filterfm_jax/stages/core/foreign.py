@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from filterfm_jax.arrays import Numbers, is_traced
 from filterfm_jax.core.native import filter as native
+from filterfm_jax.interface.arrays import Numbers, is_traced
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.stages.protocol import CORE_FIELDS, Answer, Rows
-from filterfm_jax.traits import Traits
 
 _TARGET = "filterfm_process"
 _NOTHING = np.zeros((1, 0), np.float32)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from filterfm_jax.arrays import is_traced
+from filterfm_jax.interface.arrays import is_traced
 from filterfm_jax.stages.bounds import Bounds
 from filterfm_jax.stages.health import faults as rules
 from filterfm_jax.stages.health import switches

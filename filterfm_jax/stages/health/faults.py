@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax.estimate import VERDICTS
+from filterfm_jax.interface.estimate import VERDICTS
 from filterfm_jax.stages.health.symptoms import Marks, Symptoms, Table
 
 GOOD, UNKNOWN, MISSING, SPIKE, NOISY, DRIFT, OFFSET, STUCK, BOUNDS = range(len(VERDICTS))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.random import Generator
 
-from filterfm_jax.requirements import require_at_least
+from filterfm_jax.interface.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.systems.everyday import loggers, noises, scenes, shapes
 from filterfm_jax.systems.everyday.scenes import Scene

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from filterfm_jax.contract import Params, scan_steps
+from filterfm_jax.interface.contract import Params, scan_steps
+from filterfm_jax.interface.traits import Traits
 from filterfm_jax.legacy.constants import ROWS_COUNTED
 from filterfm_jax.legacy.guard import guard
 from filterfm_jax.legacy.network.config import StreamingConfig
@@ -32,7 +33,6 @@ from filterfm_jax.legacy.predictors.arithmetic import known
 from filterfm_jax.legacy.predictors.centring import Sample
 from filterfm_jax.legacy.predictors.front_end import Findings, FrontEnd, FrontEndState
 from filterfm_jax.legacy.predictors.protocol import Flags
-from filterfm_jax.traits import Traits
 
 
 class Watch(NamedTuple):

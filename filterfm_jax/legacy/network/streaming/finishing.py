@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.interface.contract import scan_steps
 from filterfm_jax.legacy.predictors.arithmetic import quotient
 from filterfm_jax.legacy.predictors.protocol import Flags, Signals
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.network.losses import masked_mean, streaming_terms
 from filterfm_jax.legacy.network.streaming.estimator import StreamingEstimator
 from filterfm_jax.legacy.predictors.centring import Sample
-from filterfm_jax.requirements import require
 from filterfm_jax.research.training.legacy.windows_task import GOLDEN_RATIO, WindowsTask
 from filterfm_jax.research.training.task import Batch, stack
 

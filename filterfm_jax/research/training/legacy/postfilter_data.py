@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.random import Generator
 
-from filterfm_jax.contract import scan_steps
+from filterfm_jax.interface.contract import scan_steps
 from filterfm_jax.legacy.constants import SLOW
 from filterfm_jax.legacy.guard.roughness import Roughness
 from filterfm_jax.legacy.postfilter.evidence import Analysis, Heard

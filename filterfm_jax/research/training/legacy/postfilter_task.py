@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.legacy.postfilter.network import Postfilter, Tokens
 from filterfm_jax.model.storage import fingerprint, read_model, write_model
 from filterfm_jax.model.weights import Weights
-from filterfm_jax.progress import progress_bar
-from filterfm_jax.requirements import require
+from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.legacy import postfilter_data
 from filterfm_jax.research.training.task import Batch, Metrics
-from filterfm_jax.settings import to_dict
+from filterfm_jax.store.settings import to_dict
 from filterfm_jax.store.tensors import digest
 from filterfm_jax.systems.cache import cached
 from filterfm_jax.systems.streams import PoolSize, Streams

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from filterfm_jax.contract import Params
+from filterfm_jax.interface.contract import Params
+from filterfm_jax.interface.requirements import require
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.legacy.network.losses import masked_mean, streaming_terms
 from filterfm_jax.legacy.network.prototypes import orthogonality_penalty
@@ -24,11 +25,10 @@ from filterfm_jax.legacy.network.streaming.estimator import StreamingEstimator
 from filterfm_jax.legacy.predictors.centring import Sample
 from filterfm_jax.legacy.predictors.long_memory import LongMemory
 from filterfm_jax.model.storage import write_model
-from filterfm_jax.requirements import require
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.legacy import long_streams
 from filterfm_jax.research.training.task import Batch, Metrics, stack
-from filterfm_jax.settings import replaced
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems.streams import PoolSize, Streams
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2

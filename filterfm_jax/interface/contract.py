@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from filterfm_jax.estimate import Estimate
+from filterfm_jax.interface.estimate import Estimate
 
 Params = dict[str, PyTree]
 """A network's weights, nested by the names of its modules."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filterfm_jax.arrays import is_traced
+from filterfm_jax.interface.arrays import is_traced
 
 MONTH = 2_629_746
 """The seconds in a mean month of the calendar."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface.arrays import Numbers
 
 _BURSTINESS = 3.5  # The mean interval over the short ones. Random arrivals have 2.
 _ROWS_PER_OUTAGE = 64

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from filterfm_jax import pytrees
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface import pytrees
+from filterfm_jax.interface.arrays import Numbers
 
 BAND_DEVIATIONS = 1.2815515655446004  # Half the width of a Gaussian's 80% band.
 VERDICTS = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from filterfm_jax.arrays import Numbers
+from filterfm_jax.interface.arrays import Numbers
 
 MOST_TONES = 4
 
