@@ -14,6 +14,7 @@ from filterfm_jax.core.arithmetic import LARGEST, averaged, chosen
 CLOCK_SPAN = 256.0
 OUTAGE = 8.0  # In mean intervals. A longer one counts in full only if such pauses recur.
 LONGEST_KEPT = 0.98  # The share of the longest interval that is remembered after each row.
+PAUSE_GROWTH = 2.3  # A pause recurs if it is at most so many times that.
 LONGEST_BURST = 40.0  # In rows. More short intervals than this mean that the rate has changed.
 GRID_TOLERANCE = 0.15  # In periods.
 MOST_VOTES = 8.0
@@ -27,13 +28,17 @@ Scalar = Float[Array, ""]
 
 
 class Clock(NamedTuple):
-    """`given` is the caller's period, or zero. The `mode` is found by a running majority vote."""
+    """`given` is the caller's period, or zero. The `mode` is found by a running majority vote.
+
+    `uncounted` is what the mean left out of the last outage, and gets back if that recurs.
+    """
 
     given: Scalar
     started: Scalar
     intervals: Scalar
     mean: Scalar
     longest: Scalar
+    uncounted: Scalar
     short_run: Scalar
     mode: Scalar
     votes: Scalar
@@ -57,8 +62,10 @@ class Tick(NamedTuple):
 
 
 def _note_mean(clock: Clock, interval: Scalar) -> Clock:
-    most = jnp.maximum(OUTAGE * clock.mean, clock.longest)
-    counted = jnp.where(clock.mean > 0, jnp.minimum(interval, most), interval)
+    is_pause = (clock.mean > 0) & (interval > OUTAGE * clock.mean)
+    outage = is_pause & (interval / PAUSE_GROWTH > clock.longest)
+    counted = interval + is_pause * jnp.minimum(clock.uncounted, interval)
+    counted = jnp.where(outage, OUTAGE * clock.mean, counted)
     count = jnp.minimum(clock.intervals + 1, CLOCK_SPAN)
     short_run = (OUTAGE * interval < clock.mean) * jnp.minimum(clock.short_run + 1, CLOCK_SPAN)
     faster = (interval > 0) & (short_run > jnp.minimum(count - short_run, LONGEST_BURST))
@@ -68,6 +75,7 @@ def _note_mean(clock: Clock, interval: Scalar) -> Clock:
         short_run=~faster * short_run,
         mean=jnp.where(count == 1, counted, averaged(clock.mean, counted, count, CLOCK_SPAN)),
         longest=jnp.maximum(interval, LONGEST_KEPT * clock.longest),
+        uncounted=jnp.where(is_pause, outage * (interval - counted), clock.uncounted),
     )
 
 

@@ -18,7 +18,7 @@ from filterfm_jax.interface.arrays import Numbers
 
 MISS_GAIN = 0.7
 HEAD_GAIN = 3.0  # Lets small weights give sharp mixtures.
-LEAST_WEIGHT = 1e-4
+LEAST_WEIGHT = 1e-3
 LONGEST_CARRY = 4.0  # In strides. The last estimate is carried no further along its rate.
 SLOPE_GAIN = 2.0
 

@@ -21,6 +21,7 @@ LEAST_TONE_MEMORY = 50.0  # And over at least so many readings.
 TONE_DOUBT = 4.0  # In usual misses. A reading within a pulse of this size counts for half.
 TONE_RIDGE = 0.004  # Keeps a harmonic whose alias is very slow from being learned.
 TONE_CHANCE = 6.0  # A squared amplitude below so many of its variances is taken for none.
+LOCKING_CYCLES = 8.0  # Until then, a real wave could pull the frequency away.
 TONE_DRIFT = 0.05  # The most that a frequency is off, as a share of it.
 ALIAS_DRIFT = 0.2  # The same as a share of its alias, or it could wander to a real wave.
 SLOWEST_ALIAS = 0.004  # In cycles per reading.
@@ -111,7 +112,7 @@ def _read(s: Tones, change: Scalar) -> tuple[Tones, Scalar]:
     strength, chance = (sized**2).sum(0), TONE_CHANCE / (weight + 1e-3)
     turning = ((sized[1] * moved[0] - sized[0] * moved[1]) / _ORDERS).sum(1)
     turning /= strength.sum(1) + chance[:, 0] / 6
-    locked = ~young * (strength.sum(1) / chance[:, 0] - 0.5).clip(0, 1)
+    locked = (count * pace > LOCKING_CYCLES) * (strength.sum(1) / chance[:, 0] - 0.5).clip(0, 1)
     drift = s.drift + locked * turning / (2 * np.pi * memory * cycles)
     drift *= 1 - (1 - locked) / (4 * memory)
     shown = (1 - (chance / (strength + 1e-12)).clip(max=1) ** 2) * amplitudes

@@ -3,6 +3,7 @@
 #define CLOCK_SPAN 256.f
 #define OUTAGE 8.f
 #define LONGEST_KEPT 0.98f
+#define PAUSE_GROWTH 2.3f
 #define LONGEST_BURST 40.f
 #define GRID_TOLERANCE 0.15f
 #define MOST_VOTES 8.f
@@ -13,7 +14,7 @@
 #define LONGEST_INTERVAL 1e6f
 
 typedef struct {
-  float given, started, count, mean, longest, short_run, mode, votes, regularity;
+  float given, started, count, mean, longest, uncounted, short_run, mode, votes, regularity;
 } Clock;
 
 typedef struct {
@@ -22,8 +23,12 @@ typedef struct {
 } Tick;
 
 static void note_mean(Clock *c, float interval) {
-  const float most = greater(OUTAGE * c->mean, c->longest);
-  const float counted = c->mean > 0 ? lesser(interval, most) : interval;
+  float counted = interval;
+  if (c->mean > 0 && interval > OUTAGE * c->mean) {
+    const int outage = interval / PAUSE_GROWTH > c->longest;
+    counted = outage ? OUTAGE * c->mean : interval + lesser(c->uncounted, interval);
+    c->uncounted = outage ? interval - counted : 0;
+  }
   c->count = lesser(c->count + 1, CLOCK_SPAN);
   c->short_run = OUTAGE * interval < c->mean ? lesser(c->short_run + 1, CLOCK_SPAN) : 0;
   if (interval > 0 && c->short_run > lesser(c->count - c->short_run, LONGEST_BURST))

@@ -6,7 +6,7 @@
 #define PRIOR_FEATURES 3
 #define PRIOR_OUTPUTS 5
 #define HEAD_GAIN 3.f
-#define LEAST_WEIGHT 1e-4f
+#define LEAST_WEIGHT 1e-3f
 #define LONGEST_CARRY 4.f
 #define SLOPE_GAIN 2.f
 

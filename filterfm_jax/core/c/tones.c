@@ -7,6 +7,7 @@
 #define TONE_DOUBT 4.f
 #define TONE_RIDGE 0.004f
 #define TONE_CHANCE 6.f
+#define LOCKING_CYCLES 8.f
 #define TONE_DRIFT 0.05f
 #define ALIAS_DRIFT 0.2f
 #define SLOWEST_ALIAS 0.004f
@@ -62,7 +63,7 @@ static float tones_turn(Tones *s) {
 
 /* Follows one tone's frequency, and gives what shows of it on this reading. */
 static float tones_follow(Tones *s, int k, float moved[2][LINES], float unit, float memory,
-                          int young) {
+                          int early) {
   const float least = TONE_CHANCE / (s->weight[k * HARMONICS] + 1e-3f), cycles = cycles_of(s, k);
   float strength = 0, turning = 0, shown = 0;
   for (int i = k * HARMONICS; i < (k + 1) * HARMONICS; i++) {
@@ -75,7 +76,7 @@ static float tones_follow(Tones *s, int k, float moved[2][LINES], float unit, fl
     shown += (1 - squared(lesser(chance / (own + 1e-12f), 1))) *
              (s->amplitudes[0][i] * s->waves[0][0][i] + s->amplitudes[1][i] * s->waves[0][1][i]);
   }
-  const float locked = young ? 0 : clipped(strength / least - 0.5f, 0, 1);
+  const float locked = early ? 0 : clipped(strength / least - 0.5f, 0, 1);
   const float drift =
       s->drift[k] + locked * turning / (strength + least / 6) / (2 * PI * memory * cycles);
   s->drift[k] = within(drift * (1 - (1 - locked) / (4 * memory)),
@@ -113,7 +114,8 @@ static float tones_read(Tones *s, float change) {
       moved[part][i] = gains[i] * s->waves[2][part][i] * (miss / leverage);
       s->amplitudes[part][i] = within(s->amplitudes[part][i] + moved[part][i], 3 * s->peak);
     }
-  for (int k = 0; k < FFM_MOST_TONES; k++) shown += tones_follow(s, k, moved, unit, memory, young);
+  for (int k = 0; k < FFM_MOST_TONES; k++)
+    shown += tones_follow(s, k, moved, unit, memory, count * pace <= LOCKING_CYCLES);
   s->passed[0] = first, s->passed[1] = second, s->elapsed = 0;
   s->readings = lesser(count + 1, 1e6f), s->change = averaged(s->change, fabsf(change), count, 16);
   return within(shown, LARGEST);

@@ -39,7 +39,8 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
     doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4
     # Each pass shows at the far end how wrong it has gone, whatever its band says.
     ends = (np.asarray(x.prior)[end] - value[end] for x, end in ((ahead, last), (back, first)))
-    astray = np.nan_to_num(np.hypot(*(short_way(x, wraps) for x in ends)))
+    misses = [np.nan_to_num(short_way(x, wraps)) for x in ends]
+    astray = 2 * np.abs(np.prod(misses, 0)) / (np.hypot(*misses) + 1e-300)  # The smaller counts.
     variance[rows] = np.maximum(variance[rows], (along * (1 - along) * astray) ** 2)
     share = variance[rows] / np.maximum(variance[rows] + doubt, 1e-300)
     value[rows] += share * short_way(line - value[rows], wraps)

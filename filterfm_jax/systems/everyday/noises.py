@@ -53,7 +53,9 @@ def drifting(rng: Generator, steps: int) -> Curve:
 
 def named(rng: Generator, steps: int) -> Curve:
     """Noise that would pass for signal, and so comes only with a hint of its size."""
-    smooth = shapes.swell(rng, steps) if rng.random() < 0.3 else shapes.slow(rng, steps, 6, 100)
+    smooth = shapes.slow(rng, steps, 6, 100)
+    if rng.random() < 0.45:
+        smooth = shapes.swell(rng, steps) if rng.random() < 0.6 else shapes.waves(rng, steps, 5, 99)
     return standardised(smooth) + log_uniform(rng, 0.02, 1) * white(rng, steps)
 
 
@@ -104,10 +106,12 @@ def error(
 
 def glitches(rng: Generator, steps: int, channels: int) -> np.ndarray:
     """In deviations of the noise: alone or in short runs, on one channel or on several at once."""
-    hit = rng.random((steps, rng.choice([1, channels, channels]))) < log_uniform(rng, 0.002, 0.07)
+    share = log_uniform(rng, 0.002, 0.07) if rng.random() < 0.85 else rng.uniform(0.07, 0.3)
+    hit = rng.random((steps, rng.choice([1, channels, channels]))) < share
     hit[: rng.choice([3, 10])] = False
     sizes = [rng.standard_normal(hit.shape), rng.lognormal(0, 0.4, hit.shape), np.ones(hit.shape)]
-    wild = hit * sizes[rng.choice(3, p=[0.55, 0.3, 0.15])] * rng.choice([-1, 1], channels)
+    sizes += [rng.choice([1, -log_uniform(rng, 0.3, 3)], hit.shape)]
+    wild = hit * sizes[rng.choice(4, p=[0.5, 0.25, 0.13, 0.12])] * rng.choice([-1, 1], channels)
     if rng.random() < 0.2:
         lasting = rng.uniform(0.2, 0.7)
         for _ in range(rng.integers(1, 5)):

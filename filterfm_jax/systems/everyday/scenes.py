@@ -102,6 +102,9 @@ def exact(rng: Generator, steps: int) -> Scene:
 
 def coarse(rng: Generator, steps: int) -> Scene:
     """A slow signal, through a converter whose step is far larger than the noise."""
+    if rng.random() < 0.2:  # Exact, equal stairs.
+        x = np.arange(steps) / round(log_uniform(rng, 2, 50))
+        return Scene(x[:, None] + rng.random(), 0.0, step=1.0)
     x = shapes.ramp(rng, steps) if rng.random() < 0.4 else shapes.slow(rng, steps, 300)
     x = x / np.sqrt(np.mean(np.diff(x) ** 2)) * log_uniform(rng, 0.02, 0.6)
     return Scene(x[:, None] + rng.random(), log_uniform(rng, 0.003, 0.3), step=1.0)
@@ -121,9 +124,9 @@ def slow_sensor(rng: Generator, steps: int) -> Scene:
     every = round(log_uniform(rng, 2, min(120, steps / 15)))
     count, rows = max(steps // every + 2, 200), np.arange(steps)
     fresh = rows % every == 0, rng.random() < 0.5
-    if rng.random() < 0.3:  # Levels that change just as it reads.
+    if rng.random() < 0.35:  # Levels that change just as it reads.
         values = rng.standard_normal(count) if rng.random() < 0.6 else np.arange(count) % 2.0
-        x = values[rows // (every * round(log_uniform(rng, 1.6, 12)))]
+        x = values[rows // (every * round(log_uniform(rng, 1.5, 8)))]
         return Scene(x[:, None], rng.choice([0, log_uniform(rng, 0.003, 0.1)]), fresh=fresh)
     x = PchipInterpolator(np.arange(count), shapes.drawn(rng, shapes.SLOW, count))(rows / every)
     return Scene(x[:, None], noise_level(rng) / 2, fresh=fresh)
@@ -131,22 +134,29 @@ def slow_sensor(rng: Generator, steps: int) -> Scene:
 
 def sent_on_change(rng: Generator, steps: int) -> Scene:
     """Messages at uneven times, between which the state stands. Some levels last one message."""
-    fresh = (rng.random(steps) < rng.choice([0.5, 0.5, 1])) | (np.arange(steps) == 0)
     lengths = rng.geometric(1 / log_uniform(rng, 1.05, 60), steps)
     values = rng.standard_normal(steps)
     if rng.random() < 0.6:
         values = np.arange(steps) % 2 * rng.normal(1, rng.choice([0, 0.01, 0.3]), steps)
         lengths[1::2] = rng.geometric(rng.choice([1, 1, 0.3]), steps // 2)
-    count = np.searchsorted(np.cumsum(lengths), np.cumsum(fresh) - 1, "right")
-    dt = rng.lognormal(0, rng.uniform(0.3, 1.5), steps) * rng.choice([1, 20]) ** (count % 2 == 0)
+    if rng.random() < 0.3:  # One message says that it is off, and many follow while it is on.
+        lengths[::2], lengths[1::2] = rng.integers(4, 30), 1
+    count = np.searchsorted(np.cumsum(lengths), np.arange(steps), "right")
+    waits = rng.lognormal(0, rng.choice([0, rng.uniform(0.3, 1.5)]), steps)
+    waits *= rng.choice([1, log_uniform(rng, 5, 200)]) ** (count % 2 == (lengths[1::2] == 1).all())
+    sent = np.cumsum(waits) - waits
+    # The estimate may be asked for between the messages too.
+    grid = np.arange(steps) * waits.mean() * log_uniform(rng, 0.1, 2) * (rng.random() < 0.7)
+    times = np.union1d(sent, grid)[:steps]
     level = rng.choice([0, log_uniform(rng, 0.001, 0.1)], p=[0.3, 0.7])
-    told = level > 0.01 or rng.random() < 0.6
-    timing = np.cumsum(dt), dt, (fresh, False)
-    return Scene(values[count, None], level, None, *timing, on_change=told)
+    told = level > 0.01 or rng.random() < 0.5
+    timing = times, np.diff(times, prepend=-1), (np.isin(times, sent), False)
+    truth = values[count[np.searchsorted(sent, times, "right") - 1], None]
+    return Scene(truth, level, None, *timing, on_change=told)
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 8, exact: 5, coarse: 1.5, oscillating: 3, slow_sensor: 4, sent_on_change: 3}
+KINDS |= {driven: 8, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:

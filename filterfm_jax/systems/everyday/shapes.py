@@ -16,6 +16,7 @@ Curve = Float[np.ndarray, "steps"]
 Shape = Callable[[Generator, int], Curve]
 
 _FLOWS, _FLOW_STEPS = 192, 12_000
+_BACKWARDS = 0.12  # The smoother runs the filter both ways.
 
 
 def standardised(x: Curve) -> Curve:
@@ -161,6 +162,13 @@ def swell(rng: Generator, steps: int) -> Curve:
     return x * (slow(rng, steps, 200, 1500) > rng.uniform(-1, 0.8)) if rng.random() < 0.3 else x
 
 
+def broadband(rng: Generator, steps: int) -> Curve:
+    """With no larger signal above it, this cannot be told from noise, and is to be kept."""
+    band = log_uniform(rng, 0.004, 0.06), rng.uniform(0.15, 0.6)
+    sections = signal.butter(rng.integers(1, 4), band, "band", output="sos")
+    return signal.sosfilt(sections, rng.standard_normal(steps + 300))[300:]
+
+
 def ripple(rng: Generator, steps: int) -> Curve:
     x = waves(rng, steps, 4, 80)
     return np.maximum(x, 0) ** 2 if rng.random() < 0.3 else x
@@ -224,6 +232,7 @@ SLOW: dict[Shape, float] = {slow: 4, waves: 4, chirp: 1, ramp: 1.5, chaos: 2, mo
 SLOW |= {settling: 2, daylight: 1.5, rest: 2}
 SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5, impacts: 1.5}
 SHAPES |= {repeating: 3, weekly: 4, counter: 2, walk: 5, swell: 1.5, calendar: 3, peaks: 1}
+SHAPES |= {broadband: 1}
 DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 4, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
 EXACT: dict[Shape, float] = {levels: 8, pulses: 1, counter: 2, moves: 2, sawtooth: 1, weekly: 1}
@@ -234,4 +243,5 @@ RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, cal
 def drawn(rng: Generator, shapes: dict[Shape, float], steps: int) -> Curve:
     odds = np.array(list(shapes.values()))
     shape = list(shapes)[rng.choice(len(odds), p=odds / odds.sum())]
-    return standardised(shape(rng, steps)) * rng.choice([-1, 1])
+    direction = -1 if rng.random() < _BACKWARDS else 1
+    return standardised(shape(rng, steps))[::direction] * rng.choice([-1, 1])

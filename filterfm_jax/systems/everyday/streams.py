@@ -100,6 +100,13 @@ def _mishaps(rng: Generator, readings: Signals, level: np.ndarray) -> tuple[Sign
     return readings, booting
 
 
+def _switched_off(rng: Generator, steps: int) -> Flags:
+    """A stretch in which a device is off, so that the state is constant and is read exactly."""
+    rows, length = np.arange(steps)[:, None], log_uniform(rng, 20, steps / 2)
+    first = rng.choice([0, rng.integers(10, steps)])
+    return (rows >= first) & (rows < first + length) & (rng.random() < 0.03)
+
+
 def _fresh(rng: Generator, scene: Scene) -> tuple[Flags, bool]:
     steps, channels = scene.truth.shape
     rows, holds = scene.fresh or loggers.logged(rng, steps)
@@ -123,6 +130,9 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     if outliers < 0:
         truth, wild = truth + wild.clip(-300 * unit, 300 * unit) * (not scene.on_change), 0 * wild
     error, noise_std = noises.error(rng, truth, level, scene.step, hinted)
+    off = _switched_off(rng, steps) & (scene.inputs is None)
+    truth = np.where(off, truth.min(0) - rng.choice([0, log_uniform(rng, 5, 100)]) * level, truth)
+    error, noise_std, wild = (~off * x for x in (error, noise_std, wild))
     readings, booting = _mishaps(rng, (truth + error + wild).round(12), level)
 
     (fresh, holds), rows = _fresh(rng, scene), np.arange(steps)[:, None]
