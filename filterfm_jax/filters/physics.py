@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from filterfm_jax.filters import gaussian
+from filterfm_jax.filters import gaussian, watch
 from filterfm_jax.filters.gaussian import Gaussian, Innovation, Matrix, Vector, linearised
+from filterfm_jax.filters.watch import OUTLIER, Watch
 from filterfm_jax.interface.arrays import Numbers
 
-_OUTLIER = 3.5  # In deviations. Beyond it, a reading counts for less the further it is.
 _LOST, _FORGETTING = 0.4, 0.1  # The running share of outliers at which the track is lost.
 _FURTHEST = 3.0  # In deviations of the record. Learned terms see no more.
+_PAUSE = 4.0  # A silence of so many times `longest` leaves the estimate untested.
+_BELIEF = (OUTLIER**2 - 1) / 2 - np.log(OUTLIER)  # With it, a believed miss costs as an outlier.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Track(NamedTuple):
     cov: Matrix
     inputs: Vector
     astray: Float[Array, ""]
+    watch: Float[Array, "fields channels"]
 
 
 class Row(NamedTuple):
@@ -99,7 +102,7 @@ class Row(NamedTuple):
 
 class Step(NamedTuple):
     """`link` is the covariance of the last posterior with this prior, and `doubt` the variance of
-    the `expected` reading without its noise.
+    the `expected` reading without its noise. `rejected` is as in `Answer`.
     """
 
     prior: Gaussian
@@ -110,15 +113,22 @@ class Step(NamedTuple):
     doubt: Array
     noise_var: Array
     surprise: Array
+    rejected: Array
     inputs: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tracker:
+    """While `fitting`, a wrong estimate is given up only at a start or after a pause.
+
+    Elsewhere it must show in the likelihood.
+    """
+
     functions: Functions
     learned: Learned
     params: PyTree
     keep_outliers: bool = False
+    fitting: bool = False
 
     @property
     def _states(self) -> int:
@@ -135,6 +145,7 @@ class Tracker:
             jnp.diag(variances),
             jnp.asarray(own.centre[len(mean) :]),
             -jnp.ones((), mean.dtype),
+            jnp.zeros((len(Watch._fields), len(own.noise_var)), mean.dtype),
         )
 
     def advanced(self, state: Array, u: Array, dt: Array) -> Array:
@@ -189,7 +200,8 @@ class Tracker:
             (((slopes[0] - slopes[1]) * reach) ** 2).sum(1) / 8,
         )
 
-    def step(self, track: Track, row: Row) -> tuple[Track, Step]:
+    def step(self, track: Track, row: Row, forced: Array | bool = False) -> tuple[Track, Step]:
+        """Where `forced`, an outlier is believed."""
         own, blank, opens = self.learned, self.blank(), row.opens | (track.astray < 0)
         u = jnp.where(
             jnp.isfinite(row.inputs), row.inputs, jnp.where(opens, blank.inputs, track.inputs)
@@ -198,7 +210,7 @@ class Tracker:
         flow, mean = linearised(lambda state: self.advanced(state, u, dt), track.mean)
         process_cov = self._process_cov((mean - track.mean)[: self._states], dt)
         prior, lost = gaussian.predicted(track.cov, mean, flow, process_cov), track.astray > _LOST
-        search = jnp.diag(jnp.append(own.search_var, own.rate_var))
+        search = jnp.diag(scale := jnp.append(own.search_var, own.rate_var))
         anew = opens | ~(jnp.isfinite(prior.mean).all() & jnp.isfinite(prior.cov).all())
         cov = jnp.where(anew, blank.cov + ~opens * search, prior.cov + lost * search)
         prior = Gaussian(jnp.where(anew, blank.mean, prior.mean), cov)
@@ -212,20 +224,62 @@ class Tracker:
             jnp.nan_to_num(row.noise_std) ** 2 + 1e-12 * own.noise_var,
         )
         doubt = (gaussian.product(slope, prior.cov) * slope).sum(1) + bent
-        excess = jnp.maximum((miss / _OUTLIER) ** 2 - doubt - noise_var, 0)
-        widened = noise_var + bent + (0 if self.keep_outliers else excess)
+        surprise = miss / jnp.sqrt(jnp.where(present, doubt + noise_var, 1))
+
+        seen = Watch(*track.watch)
+        seen = seen._replace(silence=seen.silence + dt)
+        seen = seen.restarted(jnp.logical_or(anew, seen.silence > _PAUSE * own.longest))
+        if self.fitting:
+            believed = (seen.heard == 0) & (jnp.abs(surprise) > OUTLIER)
+            seen = seen._replace(
+                heard=jnp.maximum(seen.heard, present), silence=~present.any() * seen.silence
+            )
+        else:
+            alike, forced = watch.likeness(slope, scale), present & (forced | self.keep_outliers)
+            seen, believed = watch.judged(
+                seen, surprise, present, doubt < 9 * noise_var, alike, forced
+            )
+        # The last move is in doubt too: over a long pause, equations may well overshoot.
+        most, moved = jnp.square(_FURTHEST * own.spread[: len(mean)]), prior.mean - track.mean
+        wrong = jnp.sqrt(jnp.maximum(miss**2, 4 * (doubt + noise_var)))
+        wrong = jnp.where(believed, wrong, present * jnp.sqrt(seen.slack * noise_var))
+        room = watch.room(slope, scale, most, wrong, present)
+        room += jnp.diag(jnp.where(believed.any() & ~anew, moved, 0) ** 2)
+        prior = Gaussian(prior.mean, prior.cov + jax.lax.stop_gradient(room))
+
+        doubted = ~believed & (not self.keep_outliers)
+        excess = ~believed * jnp.maximum((miss / OUTLIER) ** 2 - doubt - noise_var, 0)
+        widened = noise_var + bent + doubted * excess
         posterior, innovation = gaussian.updated(prior, miss, slope, jnp.diag(widened), present)
+        innovation = innovation._replace(
+            log_deviation=innovation.log_deviation + believed * _BELIEF
+        )
 
         astray = jnp.where(opens, _LOST - _FORGETTING / 2, jnp.where(lost, _LOST / 2, track.astray))
         share = (excess > 0).sum() / present.sum().clip(1)
         astray += present.any() * _FORGETTING * (share - astray)
         link = jnp.where(anew, 0, gaussian.product(track.cov, flow.T))
-        surprise = jnp.where(present, miss / jnp.sqrt(doubt + noise_var), jnp.nan)
-        found = Step(prior, posterior, link, innovation, expected, doubt, noise_var, surprise, u)
-        return Track(*posterior, u, astray.astype(track.astray.dtype)), found
+        rejected = doubted * (1 - (OUTLIER / jnp.abs(surprise).clip(OUTLIER)) ** 2)
+        readings = expected, doubt, noise_var, jnp.where(present, surprise, jnp.nan), rejected
+        kept = (x.astype(track.astray.dtype) for x in (astray, jnp.stack(seen)))
+        return Track(*posterior, u, *kept), Step(prior, posterior, link, innovation, *readings, u)
 
     def run(self, track: Track, rows: Row) -> tuple[Track, Step]:
         return jax.lax.scan(self.step, track, rows)
+
+    def run_in_hindsight(self, track: Track, rows: Row) -> tuple[Track, Step]:
+        """Outliers that led up to one that was believed are believed from the first."""
+
+        def earlier(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            surprise, rejected = row
+            side = jnp.sign(surprise) * (jnp.abs(surprise) > OUTLIER)
+            side *= (rejected == 0) | (side == later)
+            return jnp.where(jnp.isnan(surprise), later, side), jnp.abs(side) > 0
+
+        first = self.run(track, rows)[1]
+        given = first.surprise, first.rejected
+        forced = jax.lax.scan(earlier, jnp.zeros_like(given[0][0]), given, reverse=True)[1]
+        return jax.lax.scan(lambda track, x: self.step(track, *x), track, (rows, forced))
 
     def smoothed(self, steps: Step) -> Gaussian:
         priors, links = jax.tree.map(lambda x: jnp.roll(x, -1, 0), (steps.prior, steps.link))
@@ -238,8 +292,3 @@ class Tracker:
             lambda z: (self.advanced(z, u, period) - z)[:count] / period, belief.mean
         )
         return rate, (gaussian.product(slope, belief.cov) * slope).sum(1)
-
-    def rejected(self, surprise: Array) -> Array:
-        return (not self.keep_outliers) * (
-            1 - (_OUTLIER / jnp.abs(jnp.nan_to_num(surprise)).clip(_OUTLIER)) ** 2
-        )

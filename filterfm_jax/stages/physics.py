@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 
 from filterfm_jax.filters.gaussian import Gaussian
 from filterfm_jax.filters.physics import Functions, Learned, Row, Step, Track, Tracker
+from filterfm_jax.filters.watch import Watch
 from filterfm_jax.interface.arrays import Numbers, is_traced
 from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.interface.precision import default_settings
@@ -51,7 +52,7 @@ def _reported(tracker: Tracker, sensed: bool, belief: Gaussian, step: Step) -> A
     )
     noise = jnp.sqrt(step.noise_var)
     fields = value, value - reach, value + reach, rate, step.surprise, jnp.nan * rate, noise
-    rest = tracker.rejected(step.surprise), 0 * noise, step.expected, width, rate_reach
+    rest = step.rejected, 0 * noise, step.expected, width, rate_reach
     return jnp.stack([jnp.pad(x, (0, max(count, len(noise)) - len(x))) for x in (*fields, *rest)])
 
 
@@ -71,7 +72,7 @@ def _run(
         track, rows = series[0], Row(*series[1], jnp.zeros(len(series[1].dt), bool))
         if not smooth:
             return jax.lax.scan(step, track, rows)
-        track, steps = tracker.run(track, rows)
+        track, steps = tracker.run_in_hindsight(track, rows)
         return track, jax.lax.map(lambda x: report(*x), (tracker.smoothed(steps), steps))
 
     return jax.lax.map(one, (tracks, rows))
@@ -90,7 +91,13 @@ class Tracked:
     def init(self, start: Start) -> State:
         own, series = self.physics.learned, len(start.period)
         size = len(own.start_mean) + len(own.rate_var)
-        shapes = (size,), (size, size), (len(own.centre) - size,), ()
+        shapes = (
+            (size,),
+            (size, size),
+            (len(own.centre) - size,),
+            (),
+            (len(Watch._fields), len(own.noise_var)),
+        )
         blank = [np.zeros((series, *shape)) - (shape == ()) for shape in shapes]
         return dict(zip(_ENTRIES, blank, strict=True)) | {"physics/period": start.period}
 

@@ -1,15 +1,19 @@
 """`fit` against statsmodels, and against a truth that it never saw. The recipes test more."""
 
+from pathlib import Path
+
 import chain_contract
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import tanks
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import coverage, rmse
+from filterfm_jax.filters import watch
 
 pytestmark = pytest.mark.slow
 
@@ -70,7 +74,82 @@ def test_its_band_is_honest_and_a_lost_track_is_found_again(fitted):
     y[300] = 1e4
     misses = np.abs(fitted.filter(y, inputs=U).value[:, 0] - kicked)
     assert misses[:600].max() < 2.5
-    assert misses[612:].max() < 2.5
+    third = 600 + np.flatnonzero(np.isfinite(y[600:]))[2]
+    assert misses[third:].max() < 2.5
+
+
+@pytest.fixture(scope="module")
+def tank():
+    return ffm.load(Path(__file__).parents[1] / "released/fleet1/tank", transition=tanks.heat)
+
+
+def misses_of(call, y, times, heater, x):
+    return np.abs(call(y, times=times, inputs=heater).value - x)
+
+
+@pytest.mark.parametrize("warmer", [2, 50, -500])
+@pytest.mark.parametrize("after_a_night", [False, True])
+def test_a_run_that_starts_elsewhere_is_right_at_once(tank, warmer, after_a_night):
+    y, times, heater, x = tanks.run(1, 192, 25 + warmer)
+    if after_a_night:
+        later = y, times + 50_000, heater, x
+        y, times, heater, x = map(np.concatenate, zip(tanks.run(2, 192), later, strict=True))
+    misses = misses_of(tank.filter, y, times, heater, x)[-192:]
+    assert misses.max() < 3 * tanks.NOISE and rmse(misses, 0) < 0.7 * tanks.NOISE
+
+
+def test_a_refill_is_believed_at_the_third_reading_and_glitches_are_not(tank):
+    y, *rest = tanks.run(1, 384, kicks={200: -15})
+    y[[0, 100, 300, 301]] = 85
+    filtered, smoothed = (misses_of(x, y, *rest) for x in (tank.filter, tank.smooth))
+    assert list(np.flatnonzero(filtered > 3 * tanks.NOISE)) == [0, 200, 201]
+    assert smoothed[1:].max() < tanks.NOISE
+
+
+def test_where_the_equations_fail_it_is_as_good_as_the_sensor(tank):
+    y, times, heater, x = tanks.run(1, 384)
+    fire = 0.2 * np.arange(384).clip(max=128)
+    assert rmse(misses_of(tank.filter, y + fire, times, heater, x + fire), 0) < 1.1 * tanks.NOISE
+
+
+def test_one_sensor_cannot_outvote_another_that_sees_the_same():
+    slope, present = jnp.array([[1.0, 0], [2, 0], [0, 1]]), jnp.ones(3, bool)
+    seen = watch.Watch(*jnp.zeros((6, 3)))
+    for _ in range(3):
+        given = jnp.array([9.0, 0, 9]), present, present, watch.likeness(slope, jnp.ones(2))
+        seen, believed = watch.judged(seen, *given, ~present)
+    assert list(believed) == [False, False, True]
+
+
+def two_tanks(x, u, dt, params):
+    """The first is heated and read. It warms the second, which loses heat to the room."""
+    (first, second), (between, outside) = params["capacities"], params["resistances"]
+    flow = (x[0] - x[1]) / between
+    return x + dt * jnp.array(
+        [(2000 * u[0] - flow) / first, (flow - (x[1] - 20) / outside) / second]
+    )
+
+
+def test_guesses_that_are_far_off_still_lead_to_the_truth():
+    y, times, heater, _ = tanks.run(0)
+    for guess in ({"tau": 3600, "gain": 0.12, "room": 60}, {"tau": 9000, "gain": -0.3, "room": 0}):
+        found = ffm.fit(y, times, heater, transition=tanks.heat, params=guess)
+        assert found.params == pytest.approx(tanks.TRUTH, rel=0.02)
+        assert not found.description.settings["doubts"]
+
+
+def test_bad_guesses_do_not_turn_transients_into_outliers():
+    rng, truth = np.random.default_rng(0), np.array([[2e4, 6e4], [0.005, 0.015]])
+    heater, names = rng.integers(2, size=18).repeat(50) * 1.0, ("capacities", "resistances")
+
+    def step(x, u):
+        return (two_tanks(x, u, 10, dict(zip(names, truth, strict=True))),) * 2
+
+    y = jax.lax.scan(step, jnp.full(2, 20.0), heater[:, None])[1][:, 0] + rng.normal(0, 0.3, 900)
+    given = {"transition": two_tanks, "observe": lambda x, _: x[0], "initial_mean": [20, 20]}
+    guess = dict(zip(names, truth * [[0.25, 4], [4, 0.25]], strict=True))
+    found = ffm.fit(y, 10 * np.arange(900), heater, params=guess, **given).params
+    np.testing.assert_allclose([found[x] for x in names], truth, rtol=0.1)
 
 
 def test_what_is_left_out_is_learned_and_a_hidden_state_keeps_its_meaning():

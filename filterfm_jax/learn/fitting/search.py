@@ -19,7 +19,7 @@ from filterfm_jax.filters.physics import Functions, Learned, Row, Tracker
 
 LOGARITHMIC = ("noise_var", "process_var", "slip_var", "rate_var", "rate_time", "start_var")
 _LOG_PRIOR, _LINEAR_PRIOR = 8.0, 3.0  # Deviations about the start. They only keep it in bounds.
-_LONGEST_LOG_STEP = 3.0
+_LONGEST_LOG_STEP, _LONGEST_RELATIVE_STEP = 3.0, 1.0
 _CONVERGED = 0.05  # The gain that is still expected, in the log likelihood.
 
 
@@ -28,26 +28,42 @@ class Point(NamedTuple):
     params: PyTree
 
 
+def flat(params: PyTree) -> Float[np.ndarray, "params"]:
+    return np.concatenate([[], *map(np.ravel, jax.tree.leaves(params))])
+
+
 class Space(NamedTuple):
     """The free directions about a `start`. Each takes some of the coordinates to one field.
 
     Attributes:
         directions: By field, and for "params". Those of `LOGARITHMIC` fields act on the log.
         precision: Of each coordinate's prior, which is zero for the caller's parameters.
+        relative: Which of those parameters move by factors, and so keep their signs.
     """
 
     start: Point
     directions: dict[str, Float[np.ndarray, "_ _"]]
     precision: Float[np.ndarray, "coordinates"]
+    relative: Bool[np.ndarray, "params"]
 
     @classmethod
-    def of(cls, start: Point, directions: dict[str, np.ndarray]) -> "Space":
+    def of(cls, start: Point, directions: dict[str, np.ndarray], relative: bool) -> "Space":
         priors = {"params": 0.0, "linear": _LINEAR_PRIOR**-2, "start_mean": 1.0}
         kept = {name: x for name, x in sorted(directions.items()) if x.size}
         precision = [
             np.full(x.shape[1], priors.get(name, _LOG_PRIOR**-2)) for name, x in kept.items()
         ]
-        return cls(start, kept, np.concatenate(precision))
+        return cls(start, kept, np.concatenate(precision), relative & (flat(start.params) != 0))
+
+    def longest_steps(self) -> Float[np.ndarray, "coordinates"]:
+        def longest(name: str, directions: np.ndarray) -> np.ndarray:
+            if name == "params":
+                return np.where(self.relative @ directions, _LONGEST_RELATIVE_STEP, np.inf)
+            return np.full(
+                directions.shape[1], _LONGEST_LOG_STEP if name in LOGARITHMIC else np.inf
+            )
+
+        return np.concatenate([longest(*item) for item in self.directions.items()])
 
     def parts(self, place: Array | np.ndarray) -> dict:
         edges = np.cumsum([0, *(x.shape[1] for x in self.directions.values())])
@@ -57,7 +73,7 @@ class Space(NamedTuple):
 
     def at(self, place: Array | np.ndarray) -> Point:
         changes = {name: self.directions[name] @ x for name, x in self.parts(place).items()}
-        (flat, restored), learned = ravel_pytree(self.start.params), self.start.learned
+        (given, restored), learned = ravel_pytree(self.start.params), self.start.learned
         moved = {
             name: getattr(learned, name) * jnp.exp(changes[name])
             for name in LOGARITHMIC
@@ -67,12 +83,14 @@ class Space(NamedTuple):
             moved[name] = getattr(learned, name) + changes[name].reshape(
                 getattr(learned, name).shape
             )
-        return Point(learned._replace(**moved), restored(flat + changes.get("params", 0)))
+        change = changes.get("params", 0)
+        factor = jnp.exp(self.relative * change)
+        return Point(learned._replace(**moved), restored(given * factor + ~self.relative * change))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def innovations(functions: Functions, point: Point, rows: Row) -> Innovation:
-    tracker = Tracker(functions, *point)
+    tracker = Tracker(functions, *point, fitting=True)
 
     def step(track: PyTree, row: Row) -> tuple[PyTree, Innovation]:
         track, found = tracker.step(track, row)
@@ -129,15 +147,13 @@ class Search:
         return min(points, key=lambda point: self.costs(point)[counted].sum())
 
     def run(self, space: Space, counted: Bool[np.ndarray, "steps"], most_steps: int) -> Found:
-        logs = np.concatenate(
-            [np.full(x.shape[1], name in LOGARITHMIC) for name, x in space.directions.items()]
-        )
+        longest = space.longest_steps()
 
         def tried(place: np.ndarray) -> tuple[float, np.ndarray, Point, np.ndarray]:
             costs = self.costs(point := jax.device_get(_at(space, place)))
             return costs[counted].sum() + space.precision @ place**2 / 2, place, point, costs
 
-        best, damping, converged = tried(np.zeros(len(logs))), 1e-3, False
+        best, damping, converged = tried(np.zeros(len(longest))), 1e-3, False
         for _ in range(most_steps):
             cost, place = best[:2]
             gradient, information = jax.device_get(
@@ -156,9 +172,9 @@ class Search:
                 break
             for _ in range(8):
                 # A pull back keeps each log's step in bounds, so the others still fit it.
-                held = logs * np.abs(gradient) / _LONGEST_LOG_STEP / scale**2
+                held = np.abs(gradient) / longest / scale**2
                 step = np.linalg.solve(scaled + np.diag(damping + held), pull) / scale
-                step = np.where(logs, step.clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP), step)
+                step = step.clip(-longest, longest)
                 if (other := tried(place + step))[0] < cost:
                     longer = tried(place + 2 * step)
                     best, damping = (
@@ -177,12 +193,12 @@ class Search:
 
 def standard_errors(found: Found) -> PyTree:
     """Zero for a parameter that was held, and infinite for one that the readings cannot tell."""
-    flat, restored = ravel_pytree(found.point.params)
+    params, restored = ravel_pytree(found.point.params)
     scale = np.sqrt(np.diag(found.information)) + 1e-150
     values, vectors = np.linalg.eigh(found.information / scale / scale[:, None])
     inflation = (vectors**2 / values.clip(1e-14)).sum(1)
     errors = found.space.parts(np.where(inflation < 1e7, np.sqrt(inflation) / scale, np.inf))
-    whole = np.zeros(len(flat))
+    whole = np.zeros(len(params))
     if "params" in errors:
         whole[found.space.directions["params"].argmax(0)] = errors["params"]
     return jax.device_get(restored(jnp.asarray(whole)))

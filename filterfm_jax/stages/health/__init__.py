@@ -107,8 +107,10 @@ class Monitored:
                 found = type(found)._make(x[row - settled :] for x in found)
                 step, heard = np.diff(filled[0][row - 1 :, own], axis=0), read[row:, own]
                 usual = switches.expected(known, filled[0][row - 1 : -1, own], filled[0][row:, own])
-                new_level = switches.unfamiliar(seen, (found.noisy > 1) & (faults.kind != NOISY))
-                found = found._replace(jump=found.jump * ~usual, noisy=found.noisy * ~new_level)
+                odd = (np.fmax(found.noisy, found.jump) > 1) & (faults.kind != NOISY)
+                reach = switches.unfamiliar(seen, odd)
+                jump = found.jump * ~usual * ~(np.abs(step) <= reach)
+                found = found._replace(jump=jump, noisy=found.noisy * np.isnan(reach))
                 kinds, claims = rules.onsets(faults, found, step)
                 after, claims = (
                     rules.outcomes(faults, found, heard, step),

@@ -11,8 +11,9 @@ Switches = Float[np.ndarray, "kept 2 channels"]
 
 KEPT = 6
 _BEFORE, _SETTLING, _AFTER = 3, 3, 8  # In readings.
-_NEAR, _WIDER = 0.2, 0.5  # As shares of a switch's size.
-_LATELY, _FAMILIAR = 9, 40  # Readings that tell a level, and those that tell its noise.
+_NEAR, _WIDER, _CALM = 0.2, 0.5, 0.2  # As shares of a switch's size.
+_LIVELY = 4.0  # A switch is forgotten if a tenth of the steps come within this factor of it.
+_LATELY, _FAMILIAR = 9, 40  # Readings that tell a level's noise roughly, and well.
 _APART = 8.0  # In the usual steps at a level.
 
 
@@ -32,7 +33,10 @@ def expected(switches: Switches, before: Table, after: Table) -> Marks:
 
 
 def learn(switches: Switches, raw: Table, verdicts: Table, read: Marks, since: int) -> None:
-    """Adds the spikes that never came back, of those whose outcome showed from row `since` on."""
+    """Adds the spikes that led from one calm level to another, as shown from row `since` on."""
+    if np.isfinite(switches).any():
+        steps = np.quantile(np.abs(np.nan_to_num(np.diff(raw, axis=0))), 0.9, axis=0)
+        switches += np.where(np.diff(switches, axis=1) < _LIVELY * steps, np.nan, 0)
     for channel in np.flatnonzero((verdicts == SPIKE).any(0)):
         rows = np.flatnonzero(read[:, channel])
         values, kinds = raw[rows, channel], verdicts[rows, channel]
@@ -42,7 +46,8 @@ def learn(switches: Switches, raw: Table, verdicts: Table, read: Marks, since: i
             before, later = np.median(values[at - _BEFORE : at]), values[at + _SETTLING : last + 1]
             step, level = values[at] - before, np.median(later)
             lasted = ((later - before) * step > step**2 / 4).all() and kinds[last] != OFFSET
-            if lasted and rows[last] >= since:
+            calm = np.abs(np.r_[np.diff(values[at - _BEFORE : at]), np.diff(later)]).max()
+            if lasted and calm < _CALM * abs(level - before) and rows[last] >= since:
                 # A switch that takes two rows, or overshoots, lands anywhere on its way.
                 ends = [level] + [values[at]] * bool(abs(values[at] - level) > _NEAR * abs(step))
                 for end in ends:
@@ -51,17 +56,18 @@ def learn(switches: Switches, raw: Table, verdicts: Table, read: Marks, since: i
                         own[0, :, 0] = sorted([before, end])
 
 
-def unfamiliar(window: Window, asked: Marks) -> Marks:
-    """Whether the channel has jumped to a level whose noise is not known yet.
+def unfamiliar(window: Window, asked: Marks) -> Table:
+    """At a level whose noise is not known yet, the largest step that is noise; elsewhere NaN.
 
     A machine that runs is noisier than one at rest. `asked` marks some of the window's last rows.
     """
-    found, first = np.zeros_like(asked), len(window.raw) - len(asked)
+    found, first = np.full(asked.shape, np.nan), len(window.raw) - len(asked)
     for row, channel in np.argwhere(asked):
         raw, sound = window.raw[: first + row + 1, channel], window.sound[: window.settled, channel]
         latest = raw[window.read[: len(raw), channel]][-4 * _FAMILIAR :]
         steps = np.abs(np.diff(latest))
         reach = _APART * np.median(steps[-_LATELY:])
-        near = np.abs(raw[: window.settled] - np.median(latest[-_LATELY:])) <= reach
-        found[row, channel] = steps.max() > reach and (near & sound).sum() < _FAMILIAR
+        near = np.abs(raw[: window.settled] - np.median(latest[-_BEFORE:])) <= reach
+        if steps.max() > reach and (near & sound).sum() < _FAMILIAR:
+            found[row, channel] = reach
     return found
