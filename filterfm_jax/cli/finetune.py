@@ -64,7 +64,7 @@ def _by_series(selection: Selection, columns: int) -> tuple[np.ndarray, np.ndarr
     lengths = np.array([len(rows) for rows in selection.series])
     if lengths.max() * len(lengths) * columns > MAX_VALUES:
         raise ValueError(
-            f"Filled out to the longest, these series exceed the limit of {MAX_VALUES:,} values."
+            f"Padded to one length, these series exceed the limit of {MAX_VALUES:,} values."
         )
     rows = [np.pad(rows, (0, lengths.max() - len(rows)), "edge") for rows in selection.series]
     return np.array(rows), np.arange(lengths.max()) >= lengths[:, None]

@@ -18,7 +18,7 @@ _FILE = (
     "a CSV, TSV, .xlsx, .parquet, .npy, JSON-lines, GPX, NMEA, MAT, HDF5, WAV, EDF, C3D, TDMS, "
     "ROS bag, MCAP or ULog file"
 )
-
+_MODEL = "a name such as micro, or a saved model's folder; v4 by default"
 
 _SPELLED: dict[str, dict] = {
     "switch": {"action": "store_true"},
@@ -35,7 +35,7 @@ _EXCEPTIONS = {"angles": {"metavar": "A:deg,B:rad"}, "quaternions": {"metavar": 
 
 def _add_hint_flags(command: argparse.ArgumentParser) -> None:
     add: Callable = command.add_argument_group("what you know").add_argument
-    add("--noise-std", metavar="S|A=S,B=S", help="the sensors' noise")
+    add("--noise-std", metavar="S|A=S,B=S", help="the standard deviation of the noise")
     for name, about in OPTIONS.items():
         flag = "--quaternion" if name == "quaternions" else f"--{name.replace('_', '-')}"
         add(
@@ -51,7 +51,11 @@ def _add_hint_flags(command: argparse.ArgumentParser) -> None:
 def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("columns").add_argument
     add("--table", metavar="NAME", help="the sheet, topic or group, in a file of several")
-    add("--time", metavar="COL", help="the time column, or a list of its parts; found by default")
+    add(
+        "--time",
+        metavar="COL",
+        help="the time column, or several such as DATE,TIME; found by default",
+    )
     add("--no-time", action="store_true", help="treat the rows as evenly spaced")
     add("--time-format", metavar="FORMAT", help="a strptime format, such as %%d/%%m/%%Y %%H:%%M")
     add("--time-unit", metavar="UNIT", help="what a clock of numbers counts, such as ms or h")
@@ -61,9 +65,18 @@ def _add_table_flags(command: argparse.ArgumentParser) -> None:
     add("--group", metavar="A,B", action="append", help="columns that tell separate series apart")
     add("--no-group", action="store_true", help="take the table as one series")
 
-    add = command.add_argument_group("spelling").add_argument
-    add("--na-values", metavar="X,A=Y", action="append", help="cells that mean no reading")
-    add("--as-is", action="store_true", help="act on no evident sentinel, wrap or quaternion")
+    add = command.add_argument_group("how the file is written").add_argument
+    add(
+        "--na-values",
+        metavar="X,A=Y",
+        action="append",
+        help="cells that mean no reading: X in any column, and Y in column A",
+    )
+    add(
+        "--as-is",
+        action="store_true",
+        help="do not guess at angles, quaternions or marks such as -9999",
+    )
     add("--encoding", default="utf-8-sig", help="the file's text encoding; UTF-8 by default")
     add("--separator", metavar="CHAR", help="the character between fields, or 'tab'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -74,7 +87,7 @@ def _add_table_flags(command: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="filterfm", description="Estimate the state behind noisy readings, with no equations."
+        prog="filterfm", description="Take the noise out of sensor readings, with no equations."
     )
     version = importlib.metadata.version("filterfm-jax")
     parser.add_argument("--version", action="version", version=version)
@@ -88,15 +101,33 @@ def _parser() -> argparse.ArgumentParser:
     add("input", help=f"{_FILE}; a folder of Parquet files; or - for a live stream")
     add("-o", "--output", type=Path, help="a CSV or .parquet file; standard output by default")
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
-    add("--model", help="a model folder or a name such as v1; the newest weights by default")
+    add("--model", help=_MODEL)
     add("--rate", action="store_true", help="add NAME_rate, the change per unit of time")
     add("--acceleration", action="store_true", help="add NAME_acceleration, the rate's change")
-    add("--surprise", action="store_true", help="add NAME_surprise, in deviations from the prior")
-    add("--smooth", action="store_true", help="also use later rows; the result is not causal")
+    add(
+        "--surprise",
+        action="store_true",
+        help="add NAME_surprise, how far each reading lay from what was expected",
+    )
+    add(
+        "--smooth",
+        action="store_true",
+        help="use later rows too, which is more accurate but could not be done live",
+    )
     add("--forecast", type=int, metavar="N", help="append N rows that continue each series")
     add("--every", metavar="P", help="write a row at each multiple of P, such as 1min or 1M")
-    add("--state", type=Path, metavar="FILE", help="resume from FILE, and save to it")
-    add("--forget", metavar="SERIES", action="append", help="drop a series from the state first")
+    add(
+        "--state",
+        type=Path,
+        metavar="FILE",
+        help="carry on from what FILE remembers of earlier rows, and save to it",
+    )
+    add(
+        "--forget",
+        metavar="SERIES",
+        action="append",
+        help="drop this series from the state, so that it starts afresh",
+    )
     _add_hint_flags(command)
     _add_table_flags(command)
 
@@ -109,9 +140,9 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument
     add("input", help=_FILE)
     add("-o", "--output", type=Path, help="a CSV file; a table on standard output by default")
-    add("--smooth", action="store_true", help="give the smoother's error")
+    add("--smooth", action="store_true", help="give the error that filter --smooth would have")
     add("--plot", type=Path, metavar="FILE", help="also draw a PNG, SVG or PDF figure")
-    add("--model", help="a model folder or a name such as v1; the newest weights by default")
+    add("--model", help=_MODEL)
     _add_hint_flags(command)
     _add_table_flags(command)
 
@@ -119,22 +150,29 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument
     add("input", help=_FILE)
     add("-o", "--output", required=True, type=Path, help="a new folder for the model")
-    add("--model", help="the model to start from; the newest weights by default")
+    add("--model", help=f"the model to start from: {_MODEL}")
     add("--inputs", metavar="A,B", help="columns of known inputs, such as a motor's command")
     _add_table_flags(command)
 
-    command = commands.add_parser("finetune", help="learn states from a table that records them")
+    command = commands.add_parser(
+        "finetune", help="learn to estimate quantities from a table of their true values"
+    )
     add = command.add_argument
     add("input", help="a table of readings beside the true states")
     add("--states", required=True, metavar="A,B", help="the columns that hold the true states")
     add("-o", "--output", required=True, type=Path, help="a new folder for the model")
-    add("--model", help="the model to start from; the newest weights by default")
-    add("--steps", type=int, metavar="N", help="how many updates; by the table's size by default")
+    add("--model", help=f"the model to start from: {_MODEL}")
+    add(
+        "--steps",
+        type=int,
+        metavar="N",
+        help="how many updates to train for; by default it follows the table's size",
+    )
     _add_table_flags(command)
 
     command = commands.add_parser("export", help="write the model as C source")
     command.add_argument("--c", required=True, type=Path, metavar="FOLDER", help="a new folder")
-    command.add_argument("--model", help="a model folder or a name; the newest weights by default")
+    command.add_argument("--model", help=_MODEL)
     return parser
 
 

@@ -214,7 +214,7 @@ class EquationFilter:
             if call == "filter":
                 return estimate
             if (needed := found.links if call == "smooth" else found.innovation) is None:
-                raise ValueError(f"This filter has no {call}; ekf and ukf have.")
+                raise ValueError(f"This filter has no {call}; only ekf and ukf do.")
             if call == "log_likelihood" and found.innovation:
                 return found.innovation.log_likelihood(jnp.isfinite(series[0])).sum()
             with jax.default_matmul_precision("highest"):

@@ -41,7 +41,7 @@ class ChannelFilter:
     def init(self, num_channels: int) -> PyTree:
         if len(self.settings) not in (1, num_channels):
             raise ValueError(
-                f"It was set up for {len(self.settings)} channels, not {num_channels}."
+                f"This filter was set up for {len(self.settings)} channels, not {num_channels}."
             )
         settings = np.broadcast_to(self.settings, (num_channels, self.settings.shape[1]))
         with jax.enable_x64(True):

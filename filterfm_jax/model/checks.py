@@ -50,7 +50,7 @@ def row_of_inputs(inputs: object, count: int) -> Float[Numbers, "inputs"] | None
     if known.ndim > 1 or known.size != count:
         raise ValueError(
             f"This stream began with num_inputs={count}, but inputs has {known.size} values. "
-            "NaN holds the last one."
+            "For an input that has not changed, pass NaN."
         )
     return known.reshape(count)
 

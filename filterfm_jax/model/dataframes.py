@@ -93,7 +93,7 @@ def filter_frame(weights: Weights, df: Frame, roles: Roles, told: Hints, asked: 
             f"df must be a pandas, Polars, Dask or Spark DataFrame, but is a {type(df).__name__}."
         )
     if not same_rows:
-        raise ValueError("every and at need a table in memory, and this one is lazy.")
+        raise ValueError("every and at need a table in memory, so collect this one first.")
     schema, run = engine
     fields = frames.fields_of(asked.extras, told)
     return run(
@@ -153,7 +153,7 @@ def _filtered(
     if frame.empty:
         raise ValueError("df must be a DataFrame with at least one row and one column.")
     if asked.every is not None and asked.at is not None:
-        raise ValueError("every and at contradict each other.")
+        raise ValueError("Pass either every= or at=, but not both.")
     table, choices, indexing = _flattened(frame, roles)
     selection = select(table, frames.for_model(choices, weights))
     selection = selection if asked.every is None else selection.with_period(told.period)

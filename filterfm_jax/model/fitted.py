@@ -39,7 +39,7 @@ def _template(outline: object) -> PyTree:
             return tuple(map(_template, parts))
         case str():
             raise ValueError(
-                f"This model's params hold a {outline}, so pass load a tree like them, as params."
+                f"This model's params hold a {outline}, so load needs a tree like them as params=."
             )
     return outline
 

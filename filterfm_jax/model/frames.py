@@ -78,10 +78,14 @@ class Binding:
             given: float | Mapping | None, factor: np.ndarray | int = 1
         ) -> np.ndarray | None:
             values = np.full(len(channels), np.nan)
-            if isinstance(given, Mapping):
-                values[numbers(given)] = list(given.values())
-            elif given is not None:
-                values[:] = given
+            chosen = numbers(given) if isinstance(given, Mapping) else slice(None)
+            try:
+                values[chosen] = list(given.values()) if isinstance(given, Mapping) else given
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    "For a table, noise_std, max_rate and bandwidth take one number, or a dict "
+                    f"with a number for each column, but one is {given!r:.80}."
+                ) from error
             return None if np.isnan(values).all() else values * factor
 
         def speeds(given: float | Mapping) -> np.ndarray | None:
@@ -104,7 +108,7 @@ class Binding:
             resolve = named.get(OPTIONS[name]["kind"]) if name in OPTIONS else None
             told[name] = resolve(value) if resolve and value is not None else value
         if any(len(set(factor[group])) > 1 for group in told.get("same") or ()):
-            raise ValueError("The columns of one quantity must have the same unit.")
+            raise ValueError("The columns in a group of same must have the same unit.")
         return dataclasses.replace(binding, told=told)
 
     @property

@@ -80,7 +80,7 @@ def _bounds(bounds: Iterable, name: str, states: int) -> tuple[tuple[float, ...]
             f"but is {bounds!r}."
         ) from error
     if (wrong := (least > most) | np.isposinf(least) | np.isneginf(most)).any():
-        raise ValueError(f"{name} leave no room in channel {wrong.argmax()}.")
+        raise ValueError(f"{name} leave no room in channel {wrong.argmax()}; give the least first.")
     least, most = np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
     return tuple(least.tolist()), tuple(most.tolist())
 
@@ -140,26 +140,40 @@ class Options:
 
     channels: int
     inputs: int = 0
-    angles: tuple[int, ...] = _option((), "channels", "columns that wrap around, with their units")
-    quaternions: Groups = _option((), "groups", "four columns of one rotation")
-    same: Groups = _option((), "groups", "sensors of one quantity, to be fused")
-    keep_outliers: bool = _option(False, "switch", "believe every reading")
-    expect_outliers: bool = _option(False, "switch", "doubt jumps from the first row on")
-    steadiness: float = _option(0.0, "share", "from 0 to 1: trade lag for a calmer estimate")
+    angles: tuple[int, ...] = _option(
+        (), "channels", "columns that wrap around after a full turn, each with its unit"
+    )
+    quaternions: Groups = _option(
+        (), "groups", "four columns that hold one rotation; repeat the flag for each"
+    )
+    same: Groups = _option(
+        (), "groups", "sensors of one quantity, to be fused; name the best one first"
+    )
+    keep_outliers: bool = _option(False, "switch", "believe every reading, even a lone spike")
+    expect_outliers: bool = _option(
+        False, "switch", "the sensor has false spikes, so doubt even the first jump"
+    )
+    steadiness: float = _option(
+        0.0, "share", "from 0, for the least error, to 1, for the least jitter and most lag"
+    )
     bounds: tuple[tuple[float, ...], ...] = _option(
-        (), "bounds", "the least and the most that a column can be"
+        (), "bounds", "the least and the most that a column can be; either may be left out"
     )
     max_rate: tuple[float, ...] = _option(
-        (), "speeds", "the fastest change, per second or clock unit"
+        (), "speeds", "the fastest possible change per second, or per unit of a clock with no unit"
     )
     on_change: tuple[int, ...] = _option(
-        (), "channels", "columns whose readings each stand until the next"
+        (), "channels", "columns that are logged only when they change"
     )
     bandwidth: tuple[float, ...] = _option(
-        (), "frequencies", "whatever is faster is noise; in Hz or per clock unit"
+        (), "frequencies", "remove all that is faster than this, such as 5Hz or one cycle in 7D"
     )
-    tones: tuple[float, ...] = _option((), "lines", "frequencies to remove, with their harmonics")
-    health: bool = _option(False, "switch", "add NAME_health, a QARTOD code, and NAME_fault")
+    tones: tuple[float, ...] = _option(
+        (), "lines", "remove these frequencies and their harmonics, such as 50Hz"
+    )
+    health: bool = _option(
+        False, "switch", "add NAME_fault, and NAME_health: 1 good, 3 suspect or 4 failed"
+    )
 
     @classmethod
     def checked(

@@ -117,7 +117,7 @@ class Recording:
     def smoothed(self) -> Answer:
         chain.check(self.weights, "smooth")
         if arrays.is_traced(self.weights.params, self.rows, self.period, self.grid):
-            raise TypeError("smooth runs on the host, so it cannot be used under jit or vmap.")
+            raise TypeError("smooth runs in NumPy, so it cannot be used under jit or vmap.")
         if self.times is None or (self.grid is None and not np.isnan(self.times).any()):
             return self._smooth(self.rows)
         answers = [self._smoothed_alone(n) for n in range(len(self.times))]

@@ -24,7 +24,7 @@ def require_writable(target: str | os.PathLike[str]) -> None:
     try:
         probe.touch(exist_ok=False)
     except OSError as error:
-        raise OSError(f"Cannot write {target}: its folder refuses ({error.strerror}).") from error
+        raise OSError(f"Cannot write {target} in its folder ({error.strerror}).") from error
     probe.unlink()
 
 

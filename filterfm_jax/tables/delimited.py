@@ -140,7 +140,10 @@ def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
             if "," in cell or (separator == ";" and cells.shape[1] > 1):
                 doubtful = doubtful or cell
     if doubtful:
-        raise ValueError(f"{doubtful} may be a decimal or thousands; say which with --decimal.")
+        raise ValueError(
+            f"the mark in {doubtful} may be a decimal mark or may group thousands; "
+            "give the decimal mark with --decimal."
+        )
     return "."
 
 

@@ -49,7 +49,7 @@ class Monitored:
 
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:
         if is_traced(rows, state["health/rows"]):
-            raise TypeError("health runs on the host, so it cannot be used under jit or vmap.")
+            raise TypeError("health runs in NumPy, so it cannot be used under jit or vmap.")
         state, answer = self.inner.advance(state, rows)
         y = rows.y if answer.tones is None else rows.y - answer.tones
         outside = np.zeros(y.shape, bool)
