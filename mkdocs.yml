@@ -7,6 +7,7 @@ theme:
 hooks: [docs/site.py]
 exclude_docs: |
   /site.py
+  /notebooks/*.py
   /pictures/*.py
   __pycache__/
 not_in_nav: /paper/

@@ -23,6 +23,8 @@ guess = {"initial_mean": [0, 0], "params": {"bias": 0.0}}
 train = ffm.fit(fixes, t, imu, transition=coast, observe=lambda x, params: x[0], **guess)
 
 found = train.filter(fixes[:, None], times=t, inputs=imu).value
+raw_error = np.nanstd(fixes - place)
 error, speed_error = np.std(found - np.column_stack([place, speed]), 0)
 print(f"The accelerometer's bias is {train.params['bias']:.3f} m/s².")
-print(f"The place is off by {error:.2f} m, and the speed by {speed_error:.2f} m/s.")
+print(f"A fix is off by {raw_error:.2f} m, and the estimate by {error:.2f} m.")
+print(f"The speed is off by {speed_error:.2f} m/s.")

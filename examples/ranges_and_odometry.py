@@ -30,6 +30,7 @@ def sense(x, params):
 guess = {"initial_mean": [0, 0, 0], "params": {"scale": 1.0}}
 robot = ffm.fit(ranges, t, odometry, transition=drive, observe=sense, **guess)
 
+raw_error = np.std(ranges - np.linalg.norm(track[:, None] - radios, axis=2))
 error = np.std(robot.filter(ranges, times=t, inputs=odometry).value[:, :2] - track)
 print(f"The scale is {robot.params['scale']:.4f} ± {robot.standard_errors['scale']:.4f}.")
-print(f"The position is off by {error:.2f} m.")
+print(f"A range is off by {raw_error:.2f} m, and the position by {error:.2f} m.")
