@@ -2,6 +2,8 @@
  *
  *     example            a noisy sine of its own, and prints the errors
  *     example CHANNELS   numbers from standard input, and prints value, lower, upper per channel
+ *
+ * Both say on standard error how much memory the stream takes.
  */
 #include <math.h>
 #include <stdio.h>
@@ -73,6 +75,8 @@ static void filter_input(Stream *s, int channels) {
 int main(int count, char **arguments) {
   const int channels = count > 1 ? atoi(arguments[1]) : 1;
   Stream s = open_stream(channels);
+  fprintf(stderr, "state %lu bytes, work area %lu bytes\n",
+          (unsigned long)ffm_state_bytes(s.filter), (unsigned long)ffm_work_bytes(s.filter));
   if (count > 1) {
     filter_input(&s, channels);
   } else {

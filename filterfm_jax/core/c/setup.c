@@ -10,18 +10,30 @@ typedef struct {
   char *message;
 } Parameters;
 
-/* All texts are this file's own, and short. snprintf would bring a heap into firmware. */
-static char *joined(char *to, const char *first, const char *second, const char *third) {
-  return strcat(strcat(strcpy(to, first), second), third);
+/* Returns the copy's end. All texts are this file's own, and short. In firmware, libc's functions
+ * for text would take a kilobyte of flash, and snprintf a heap. */
+static char *copied(char *to, const char *text) {
+  while ((*to = *text++)) to++;
+  return to;
+}
+
+static int same_text(const char *a, const char *b) {
+  while (*a && *a == *b) a++, b++;
+  return *a == *b;
+}
+
+static char *joined(char *to, const char *first, const char *second) {
+  copied(copied(to, first), second);
+  return to;
 }
 
 static void complain(const Parameters *p, const char *name, const char *fault) {
-  if (!*p->message) strcat(joined(p->message, name, " ", fault), ".");
+  if (!*p->message) copied(copied(copied(copied(p->message, name), " "), fault), ".");
 }
 
 static const ffm_parameter *find(const Parameters *p, const char *name) {
   for (size_t i = 0; i < p->count; i++)
-    if (!strcmp(p->all[i].name, name)) return p->all + i;
+    if (same_text(p->all[i].name, name)) return p->all + i;
   return NULL;
 }
 
@@ -39,8 +51,8 @@ static int setting(const Parameters *p, const char *name, int most) {
 static Dense layer(const Parameters *p, const char *name, int inputs, int outputs) {
   char path[64];
   Dense d = {inputs, outputs, NULL, NULL};
-  const ffm_parameter *bias = find(p, joined(path, name, "/", "bias"));
-  const ffm_parameter *kernel = find(p, joined(path, name, "/", "kernel"));
+  const ffm_parameter *bias = find(p, joined(path, name, "/bias"));
+  const ffm_parameter *kernel = find(p, joined(path, name, "/kernel"));
   if (bias && !outputs && bias->count <= WIDEST_LAYER) d.outputs = (int)bias->count;
   if (bias && kernel && d.outputs && bias->count == (size_t)d.outputs &&
       kernel->count == (size_t)(inputs * d.outputs))
