@@ -13,7 +13,8 @@ import filterfm_jax as ffm
 from filterfm_jax.cli.main import main
 from filterfm_jax.evaluation.metrics import coverage, rmse
 from filterfm_jax.learn.finetuning.start import scaling_of
-from filterfm_jax.legacy.network.streaming import adapter, fallback
+from filterfm_jax.stages.adapter import fallback
+from filterfm_jax.stages.adapter import network as adapter
 
 pytestmark = pytest.mark.slow
 

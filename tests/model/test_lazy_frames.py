@@ -89,7 +89,7 @@ def test_dask_outlives_a_killed_worker_and_loads_no_jax(model, expected, tmp_pat
         return partition
 
     jax.jit(model.filter)(LOG[["a"]].to_numpy())  # What this caches must stay behind.
-    assert model.config.postfilter
+    assert model.config.predictors
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,

@@ -17,7 +17,7 @@ import record_v2
 import filterfm_jax as ffm
 from configs import pretrain
 from filterfm_jax.research.training import loop, plan
-from filterfm_jax.store.settings import replaced
+from filterfm_jax.settings import replaced
 
 
 def learned_models(folder):
