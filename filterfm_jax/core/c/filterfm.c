@@ -144,6 +144,7 @@ ffm_status ffm_tell(const ffm_filter *f, void *state, size_t state_bytes, const 
     Traits *traits = &channel_of(f, (float *)state, n)->traits;
     traits->max_rate = max_rate && max_rate[n] <= FLT_MAX ? (float)max_rate[n] : -1;
     traits->on_change = on_change && on_change[n];
+    if (traits->on_change > 0) traits->outliers = FFM_KEEP_OUTLIERS;
   }
   return status;
 }
@@ -172,7 +173,8 @@ ffm_status ffm_tell_preferences(const ffm_filter *f, void *state, size_t state_b
   if (!(steadiness >= 0 && steadiness <= 1) || abs((int)outliers) > 1) status = FFM_WRONG_ARGUMENT;
   for (int n = 0; !status && n < f->channels; n++) {
     Traits *traits = &channel_of(f, (float *)state, n)->traits;
-    traits->steadiness = (float)steadiness, traits->outliers = (float)outliers;
+    traits->steadiness = (float)steadiness;
+    traits->outliers = (float)(traits->on_change > 0 ? FFM_KEEP_OUTLIERS : outliers);
   }
   return status;
 }

@@ -16,17 +16,18 @@ ffm_status start_stream(const Registered *entry, const ffm_filter *filter, void 
   if (!max_rate) return FFM_WRONG_ARGUMENT;
   double *bandwidth = max_rate + channels;
   unsigned char *wraps = (unsigned char *)(bandwidth + channels), *on_change = wraps + channels;
-  int count = 0;
+  int count = 0, outliers = FFM_KEEP_OUTLIERS;
   for (size_t c = 0; c < channels; c++) {
     const float *own = traits + c * TRAITS;
     wraps[c] = own[0] != 0, max_rate[c] = own[1], on_change[c] = own[2] != 0;
     bandwidth[c] = own[4] > 0 ? own[4] : NAN;
+    if (!on_change[c]) outliers = (int)own[3];
   }
   for (; count < FFM_MOST_TONES && traits[6 + count] > 0; count++) tones[count] = traits[6 + count];
   const int failed = build->init(filter, state, bytes, wraps, period > 0 ? period : NAN) ||
                      build->tell(filter, state, bytes, max_rate, on_change) ||
                      build->tell_frequencies(filter, state, bytes, bandwidth, tones, count) ||
-                     build->tell_preferences(filter, state, bytes, traits[5], (int)traits[3]);
+                     build->tell_preferences(filter, state, bytes, traits[5], outliers);
   free(max_rate);
   return failed ? FFM_WRONG_ARGUMENT : FFM_OK;
 }
