@@ -6,7 +6,7 @@ that. So its lag is bounded, in any unit and at any speed. It also moves with an
 
 import jax.numpy as jnp
 
-from filterfm_jax.core.arithmetic import within
+from filterfm_jax.core.arithmetic import quotient, within
 from filterfm_jax.core.intake import PerChannel
 from filterfm_jax.core.network import LONGEST_CARRY, Readout
 from filterfm_jax.core.observation import Observation
@@ -21,7 +21,7 @@ def step(
     level: PerChannel, found: Readout, seen: Observation, steadiness: PerChannel
 ) -> tuple[PerChannel, Readout]:
     share = steadiness * (1 + steadiness**2) / 2
-    clear = within(found.rate / (CLEAR_RATE * share * found.rate_reach + 1e-20), 1e3) ** 4
+    clear = within(quotient(found.rate, CLEAR_RATE * share * found.rate_reach + 1e-20), 1e3) ** 4
     moving = clear / (1 + clear)
     gap = found.level - level - moving * found.rate * jnp.minimum(seen.dt, LONGEST_CARRY)
     strain = within(gap / (WIDEST_GAP * share * found.noise), 1e3) ** 4
