@@ -7,7 +7,7 @@ any other clock it is the mean interval.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from filterfm_jax.core.arithmetic import LARGEST, averaged, chosen
 
@@ -52,6 +52,7 @@ class Tick(NamedTuple):
         interval: Since the row before, by the stamps.
         rows: The same in rows, as if they were evenly spaced. The `dropped` ones count too.
         spacing: The period that was found. `period` is the caller's, if they gave one.
+        first: Whether it is the first spacing that is no guess, and so not a change of pace.
     """
 
     interval: Scalar
@@ -59,6 +60,7 @@ class Tick(NamedTuple):
     spacing: Scalar
     period: Scalar
     dropped: Int[Array, ""]
+    first: Bool[Array, ""]
 
 
 def _note_mean(clock: Clock, interval: Scalar) -> Clock:
@@ -94,6 +96,7 @@ def _note_mode(clock: Clock, interval: Scalar) -> Clock:
 def step(clock: Clock, dt: Scalar) -> tuple[Clock, Tick]:
     """A `dt` of NaN is one period, and so is that of a stream's first row."""
     timed = (clock.started > 0) & ~jnp.isnan(dt)
+    guessed = (clock.mean == 0) & (clock.given == 0)
     dt = jnp.where(timed, dt, 1).clip(0, LARGEST / OUTAGE)
     clock = chosen(timed, _note_mode(_note_mean(clock, dt), dt), clock)
     regular = (clock.regularity > 0) & (clock.mean < SPARSEST_GRID * clock.mode)
@@ -104,5 +107,5 @@ def step(clock: Clock, dt: Scalar) -> tuple[Clock, Tick]:
     rows = interval / spacing
     dropped = regular * (jnp.round(rows) - 1).clip(0, MOST_BRIDGED)
     rows = jnp.where(rows > LONGEST_BURST, rows, 1 + dropped)
-    tick = Tick(interval, rows, spacing, period, dropped.astype(jnp.int32))
+    tick = Tick(interval, rows, spacing, period, dropped.astype(jnp.int32), guessed & (found > 0))
     return clock._replace(started=jnp.ones_like(dt)), tick

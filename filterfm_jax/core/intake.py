@@ -178,7 +178,7 @@ def _note_timing(
     s = chosen(fresh & (waited > 0), noted, s._replace(rows=waited))
     now = s.rows_per_reading.clip(1)
     stride = now * tick.spacing
-    rescale = stride / jnp.where(s.stride > 0, s.stride, stride)
+    rescale = stride / jnp.where((s.stride > 0) & ~tick.first, s.stride, stride)
     timed = tick.interval / stride, tick.rows / now
     timed += rescale.clip(1 / LARGEST_RESCALE, LARGEST_RESCALE), now / before  # type: ignore[assignment]
     counted = 1.0 * fresh, 1.0 * fresh, jnp.ones_like(now), jnp.ones_like(now)

@@ -105,12 +105,27 @@ def test_nan_inf_and_masks_all_mean_no_reading(model):
     np.testing.assert_array_equal(np.isnan(expected.surprise), np.isnan(HOLED))
 
 
-def test_one_dimensional_input_equals_a_channel_beside_empty_ones(model):
-    alone = model.filter(list(Y[:, 0]))
+def test_one_dimensional_input_is_one_channel_and_empty_ones_cost_it_little(model):
+    alone, beside = model.filter(list(Y[:, 0])), model.filter(Y * [1, np.nan, np.nan, np.nan])
     assert alone.value.shape == (300,)
-    assert_same(
-        jax.tree.map(lambda x: x[:, 0], model.filter(Y * [1, np.nan, np.nan, np.nan])), alone
-    )
+    assert_same(jax.tree.map(lambda x: x[:, 0], model.filter(Y[:, :1])), alone, 0)
+    assert np.isnan(beside.value[:, 1:]).all()
+    assert (beside.value - CLEAN)[:, 0].std() < 1.15 * (alone.value - CLEAN[:, 0]).std()
+
+
+def test_a_channel_on_change_keeps_its_own_outliers_and_no_other_channels(micro):
+    y = Y[:, :2] + 50 * (np.arange(300) == 150)[:, None]
+    for held in (0, 1):
+        found = micro.filter(y, on_change=[held], expect_outliers=True).value
+        own = micro.filter(y[:, held], on_change=[0], keep_outliers=True).value
+        other = micro.filter(y[:, 1 - held], expect_outliers=True).value
+        np.testing.assert_allclose(found[:, [held, 1 - held]].T, [own, other], atol=1e-3)
+
+
+def test_equal_first_stamps_leave_no_trace_of_the_unit_of_time(either):
+    times = np.maximum(np.arange(300.0), 3)
+    usual, tiny = (either.filter(Y, times=unit * times).value for unit in (1, 1e-7))
+    np.testing.assert_allclose(tiny, usual, atol=2e-3)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
   float interval, rows, spacing, period;
-  int dropped;
+  int dropped, first;
 } Tick;
 
 static void note_mean(Clock *c, float interval) {
@@ -50,7 +50,7 @@ static void note_mode(Clock *c, float interval) {
 }
 
 static Tick clock_tick(Clock *c, float dt) {
-  const int timed = c->started > 0 && dt == dt;
+  const int timed = c->started > 0 && dt == dt, guessed = c->mean == 0 && c->given == 0;
   Tick t;
   dt = clipped(dt, 0, LARGEST / OUTAGE);
   if (timed) note_mean(c, dt), note_mode(c, dt);
@@ -58,6 +58,7 @@ static Tick clock_tick(Clock *c, float dt) {
   const int regular = c->regularity > 0 && c->mean < SPARSEST_GRID * c->mode;
   const float found = regular ? c->mode : c->mean;
   t.spacing = found > 0 ? found : c->given > 0 ? c->given : 1;
+  t.first = guessed && found > 0;
   t.period = c->given > 0 ? c->given : t.spacing;
   t.interval = lesser(timed ? dt : t.period, LONGEST_INTERVAL * t.spacing);
   const float rows = t.interval / t.spacing;

@@ -77,7 +77,7 @@ static void note_timing(Intake *s, Sample *x, const Tick *tick, int fresh, int o
     s->last_rows = rows, s->rows = 0;
   }
   const float now = greater(s->rows_per_reading, 1), stride = now * tick->spacing;
-  const float rescale = s->stride > 0 ? stride / s->stride : 1;
+  const float rescale = s->stride > 0 && !tick->first ? stride / s->stride : 1;
   x->stamps_rescale = on_change ? 1 : clipped(rescale, 1 / LARGEST_RESCALE, LARGEST_RESCALE);
   x->rows_rescale = on_change ? 1 : now / before;
   x->by_stamps = on_change ? (float)fresh : tick->interval / stride;
