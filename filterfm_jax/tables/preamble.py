@@ -91,7 +91,9 @@ def without_start(table: pd.DataFrame, has_header: bool) -> pd.DataFrame:
         table = omissions.added(table[2:].copy(), {what: 0})
         table.attrs[CLOCK] = Stated(first[0] * (clock.unix_tick(first) or 1), 1 / values[1, 0])
         return table
-    apart = (first % 1 == 0) & (first > 0) & (first > most + 5 * (most - least)) & (most > least)
+    with np.errstate(invalid="ignore", over="ignore"):  # A cell may hold an infinity.
+        apart = (first % 1 == 0) & (first > 0) & (first > most + 5 * (most - least))
+    apart &= most > least
     if any(starts) or (apart.all() and len(top) > 20 and not has_header):
         lines = " or ".join(f"--data-line {x}" for x in table.index[[1, 2, 0]])
         raise ValueError(

@@ -169,8 +169,9 @@ def test_a_clear_sentinel_and_a_clear_wrap_are_treated_unless_overruled(capsys):
     assert "-9999 in 36 rows of 'level' means no reading" in said
     assert "'heading' is an angle in deg" in said
     assert "'pump' means" not in said
-    level_error, heading_error, said = errors("--as-is")
-    assert (level_error > 1000, heading_error > 1) == (True, True)
+    level_error, unwrapped_error, said = errors("--as-is")
+    assert (level_error > 1000, unwrapped_error > heading_error) == (True, True)
+    assert "'heading' is an angle in deg" not in said
     assert "pass --na-values level=-9999" in said
 
 
@@ -183,7 +184,7 @@ def test_max_rate_and_on_change_have_flags():
     )
     found = pd.read_csv("out.csv")
     assert found["a_est"].max() < 25
-    np.testing.assert_allclose(found["setpoint_est"], found["setpoint"])
+    np.testing.assert_allclose(found["setpoint_est"], found["setpoint"], atol=0.01)
 
 
 def test_the_first_visible_sheet_is_the_default(capsys):

@@ -47,7 +47,9 @@ def test_a_file_and_a_resumed_stream_give_the_librarys_answer(model, run, tmp_pa
 
 
 def test_it_counts_outliers_or_keeps_them(run):
-    assert "rejected as outliers: a 0, b 2, pump 0" in run()[1]
+    """A stream's first jump is believed, unless outliers are expected."""
+    assert "rejected as outliers: a 0, b 1, pump 0" in run()[1]
+    assert "rejected as outliers: a 0, b 2, pump 0" in run("--expect-outliers")[1]
     found, said = run("--keep-outliers")
     assert found["b_est"][100] == pytest.approx(TABLE["b"][100])
     assert "rejected as outliers: a 0, b 0, pump 0" in said

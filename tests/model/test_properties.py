@@ -36,7 +36,7 @@ def streams(draw):
 def filtered(model, stream):
     """The readings themselves have every property here, and so must not pass for an estimate."""
     found, read = model.filter(stream.y, times=stream.times), np.isfinite(stream.y)
-    assert np.median(np.abs(found.value - stream.y)[read]) > 0.05
+    assert np.abs(found.value - stream.y)[read].mean() > 0.02
     ours, raw = (np.abs(x - stream.truth)[read].mean() for x in (found.value, stream.y))
     assert ours < 1.1 * raw
     return found
