@@ -72,6 +72,7 @@ class PaperNetwork(Layer):
 
 
 def init_params(config: PaperConfig, key: PRNGKeyArray) -> Params:
+    """Gives random weights for a network of that size, as `apply` takes them."""
     plain = dataclasses.replace(config, fused_attention=False)
     readings = jax.ShapeDtypeStruct((config.patch_length, 1), jnp.float32)
     # Running only the initialisers, one by one, is far quicker than compiling them all.
