@@ -83,7 +83,7 @@ def _parts(state: State) -> list[list[PyTree]]:
     return [leaves for part in parts if (leaves := jax.tree.leaves(part))]
 
 
-def _shape(leaf: Array) -> tuple[int, int]:
+def _shape(leaf: Array | jax.ShapeDtypeStruct) -> tuple[int, int]:
     return (leaf.shape or (1,))[0], int(np.prod(leaf.shape[1:]))
 
 
