@@ -31,7 +31,7 @@ def anti_aliased(rng: Generator, steps: int) -> Noise:
     cutoff = (rng.uniform(0.2, 0.9) if rng.random() < 0.7 else log_uniform(rng, 0.06, 0.4)) / faster
     family = rng.choice(["butter", "butter", "bessel", "cheby1"])
     sections = signal.iirfilter(order, cutoff, 0.2, btype="low", ftype=family, output="sos")
-    return signal.sosfilt(sections, _white(rng, steps * faster))[::faster]
+    return signal.sosfilt(sections, _white(rng, steps * int(faster)))[::faster]
 
 
 def averaged(rng: Generator, steps: int) -> Noise:
