@@ -26,7 +26,8 @@ def _loop(name: str, model: ffm.Model) -> Iterator[Row]:
         return
     with tempfile.TemporaryDirectory() as scratch:
         folder, program = Path(scratch, "core"), f"{scratch}/loop"
-        export.write_source(folder, model.core.parameters, model.fingerprint)
+        numbers = {name: x.ravel().tolist() for name, x in model.core.parameters.items()}
+        export.write_source(folder, numbers, model.fingerprint)
         sources = Path(__file__).with_name("core_loop.c"), folder / "weights.c"
         flags = *_FLAGS, *_LOOP_FLAGS, f"-I{folder}"
         subprocess.run(["cc", *flags, *sources, "-lm", "-o", program], check=True)
