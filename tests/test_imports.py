@@ -91,3 +91,11 @@ def test_only_opening_a_stored_file_leads_to_legacy(uses):
     leading = {path.parent.as_posix() for path, layers in uses.items() if "legacy" in layers}
     assert {x for x in leading if "legacy" not in x} == {"model", "research/training"}
     assert not [x for x in filterfm_jax._HOMES.values() if "legacy" in x]
+
+
+def test_no_live_file_branches_on_a_revision():
+    """A stored description is only asked whether it has one, which makes it a legacy model's."""
+    sources = (x for x in PACKAGE.rglob("*") if x.suffix in (".py", ".c", ".h"))
+    live = (x for x in sources if "legacy" not in x.relative_to(PACKAGE).parts)
+    naming = [x for x in live if "revision" in x.read_text(encoding="utf-8").lower()]
+    assert naming == [PACKAGE / "store/description.py"]

@@ -15,9 +15,7 @@ from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.research.training.baseline_task import BaselineTask
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.core_task import CoreTask
-from filterfm_jax.research.training.legacy.first_task import FirstRevisionTask
-from filterfm_jax.research.training.legacy.postfilter_task import PostfilterTask
-from filterfm_jax.research.training.legacy.windows_task import WindowsTask
+from filterfm_jax.research.training.legacy.choice import legacy_task
 from filterfm_jax.research.training.mixture_task import MixtureTask
 from filterfm_jax.research.training.paper_task import PaperTask
 from filterfm_jax.research.training.task import Task
@@ -71,12 +69,8 @@ def make_task(config: TrainConfig) -> Task:
             return CoreTask(config, model, everyday)
         case BaselineConfig() as baseline, CorpusSize() as size:
             return BaselineTask(config, baseline, size)
-        case StreamingConfig() as network, PoolSize() as pool if config.preset == "postfilter":
-            return PostfilterTask(config, network, pool)
         case StreamingConfig() as network, PoolSize() as pool:
-            return (FirstRevisionTask if network.revision == 1 else WindowsTask)(
-                config, network, pool
-            )
+            return legacy_task(config, network, pool)
     raise ValueError("model and data belong to different presets.")
 
 
