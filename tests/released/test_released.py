@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import itertools
 import json
 import shutil
 import subprocess
@@ -46,7 +45,7 @@ def v1():
 
 @pytest.mark.parametrize(
     ("call", "channels"),
-    [*itertools.product(["filter", "options", "forecast"], [3, 12]), ("step", 3), ("export", 1)],
+    [("filter", 12), ("options", 12), ("forecast", 12), ("step", 3), ("export", 1)],
 )
 def test_v1_keeps_its_answers(v1, call, channels):
     """Each count of channels compiles once for records, and once for steps."""

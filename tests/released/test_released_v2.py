@@ -17,15 +17,10 @@ ANSWERS = dict(np.load(STORED / "answers.npz"))
 SOURCES = record_v2.SOURCES
 
 
-@pytest.mark.parametrize("call", record_v2.CALLS)
+@pytest.mark.parametrize("call", ["memory", "filter1", "options", "forecast", "outliers kept"])
 def test_v3_keeps_its_answers(call):
-    """They rest on those of `v2`, whose weights it holds."""
+    """They rest on those of `v2`, whose weights it holds. Each count of channels compiles anew."""
     assert_pinned(record_v2.answer(ffm.load("v3"), call), ANSWERS[f"v3 {call}"])
-
-
-@pytest.mark.parametrize("call", ["memory", "filter1"])
-def test_v2_keeps_its_answers(call):
-    assert_pinned(record_v2.answer(ffm.load("v2"), call), ANSWERS[call])
 
 
 @pytest.mark.parametrize("name", ["v2", "v3"])

@@ -117,4 +117,5 @@ def test_long_flows_are_read_from_disk_in_windows_that_cover_them():
     assert len(list(windows)) == size.total("train") == 6
     np.testing.assert_array_equal(windows[4].states[100:], windows[5].states[:100])
     np.testing.assert_array_equal(windows[4].states, windows.states[0, 1, :200, : windows.dims[0]])
-    np.testing.assert_array_equal(windows[1].observations, windows[1].observations)
+    again = size.bucketed("train", (6,))[6]
+    np.testing.assert_array_equal(windows[1].observations, again[1].observations)
