@@ -11,6 +11,7 @@ MADE = {
     "adapt_to_your_log": "adapted-model/model.safetensors",
     "filter_your_file": "noisy_filtered.csv",
     "finetune_on_your_simulator": "pendulum-model/model.safetensors",
+    "the_papers_model": "runs/train/model/model.safetensors",
     "train_and_reproduce": "runs/benchmark/results.md",
 }
 
