@@ -64,7 +64,7 @@ def samples() -> TrainConfig:
         ),
         batch_size=1,
         steps=10_000_000,
-        max_seconds=3000,
+        max_seconds=1560,
         optimizer="stacked_muon",
         learning_rate=4e-3,
         final_learning_rate=1.5e-3,
@@ -90,7 +90,7 @@ def whole() -> TrainConfig:
         data=dataclasses.replace(first.data, widths=(3, 4, 64)),
         init_from="runs/shipped-samples/model",
         seed=1,
-        max_seconds=1500,
+        max_seconds=660,
         learning_rate=first.final_learning_rate,
         final_learning_rate=0.0,
         warmup_steps=20,
@@ -117,7 +117,7 @@ def oracle() -> TrainConfig:
         data=dataclasses.replace(last.data, oracle_share=1.0, running_share=0.0),
         init_from="paper",
         seed=2,
-        max_seconds=480,
+        max_seconds=300,
         learning_rate=5e-4,
     )
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import record_v2
-from filterfm_jax.settings import replaced
 
 import filterfm_jax as ffm
 from configs import pretrain
 from filterfm_jax.research.training import loop, plan
+from filterfm_jax.store.settings import replaced
 
 
 def learned_models(folder):
