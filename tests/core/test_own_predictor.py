@@ -40,9 +40,10 @@ class Seasons(Predictor):
 def seasonal(rng):
     """No trend filter can foresee it."""
     x = np.resize(rng.standard_normal(7), (400, 1))
-    y, rows, yes = x + 0.1 * rng.standard_normal(x.shape), np.arange(400.0), np.ones(x.shape, bool)
+    y, yes = x + 0.1 * rng.standard_normal(x.shape), np.ones(x.shape, bool)
     given = y, np.ones(400), np.nan * y, y[:, :0], 0, False
-    return Stream(*given, rows, x, y, 0 * y + 0.1, yes, yes)
+    known = *given, np.arange(400.0), x, y, 0 * y + 0.1, yes, yes
+    return Stream(*known, *[~yes] * (len(Stream._fields) - len(known)))
 
 
 def test_it_is_scored_mixed_stored_and_streamed(tmp_path, monkeypatch):

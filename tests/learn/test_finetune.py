@@ -59,7 +59,8 @@ def test_hidden_states_are_learned_with_an_honest_band(tuned):
     assert 0.6 < coverage(found, x) < 0.95
     assert rmse(100 * found.rate[20:, 0], x[20:, 1]) < 0.4 * x[:, 1].std()
     assert found.surprise.shape == y.shape
-    assert (tuned.config.channel_names, tuned.config.period) == (("a", "b"), pytest.approx(0.1))
+    stored = tuned.description.settings
+    assert (list(stored["channel_names"]), stored["period"]) == (["a", "b"], pytest.approx(0.1))
     ahead = tuned.forecast(y, 30, times=t)
     assert ((ahead.upper - ahead.lower)[-1] > 2 * (found.upper - found.lower).mean(0))[0]
 

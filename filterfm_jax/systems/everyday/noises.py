@@ -32,7 +32,7 @@ def low_passed(rng: Generator, steps: int) -> Curve:
     faster, family = rng.choice([1, 1, 1, 4]), rng.choice(["butter", "butter", "bessel", "cheby1"])
     corner, order = log_uniform(rng, 0.16, 0.9) / faster, rng.choice([1, 2, 2, 3, 4, 4, 8])
     sections = signal.iirfilter(order, corner, 0.1, btype="low", ftype=family, output="sos")
-    return signal.sosfilt(sections, white(rng, (steps + 50) * faster))[::faster][50:]
+    return signal.sosfilt(sections, white(rng, (steps + 50) * int(faster)))[::faster][50:]
 
 
 def averaged(rng: Generator, steps: int) -> Curve:

@@ -185,7 +185,7 @@ class Streams:
 
     def draw(self, rng: Generator) -> Stream:
         """Of a wide stream, only a few channels keep their truth."""
-        if rng.random() < _BENCHMARKS:
+        if rng.random() < _BENCHMARKS and self.size.systems:
             stream, kept = self._benchmark(rng), _WIDE
         else:
             stream = _sensed(rng, scenes.draw(rng, scenes.one_of(rng, LENGTHS)))
