@@ -74,7 +74,7 @@ def _shortly_after(marked: Flags, fresh: Flags, readings: int) -> Flags:
     return count <= before + readings
 
 
-def _neighbours(rng: Generator, y: Signals) -> Signals:
+def _neighbours(rng: Generator, y: Signals) -> Float[np.ndarray, "steps others"]:
     """Columns that a log often has too: a copy in other units, or ones that are unrelated."""
     steps, kind = len(y), rng.random()
     if kind < 0.08:
