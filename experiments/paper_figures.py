@@ -1,4 +1,4 @@
-"""The paper's own figures, which `experiments.summary` prints in brackets."""
+"""The paper's own figures, which `experiments.summary` prints beside ours."""
 
 TABLE_1 = {
     "paper_oracle": {
@@ -66,8 +66,8 @@ TABLE_1_AVERAGE = {"paper_oracle": "0.232", "enkf_paper": "0.686"}
 INCOMPARABLE = ("rossler96", "duffing64", "burgers64", "fhn64")
 """The paper's data for these seem not to follow its Table 3; see docs/data.md."""
 TABLE_5 = {
-    "all 14": {"paper_oracle": "0.145", "enkf_paper": "7.61", "particle_paper": "4.03"},
-    "the four with learned baselines": {
+    "14 systems": {"paper_oracle": "0.145", "enkf_paper": "7.61", "particle_paper": "4.03"},
+    "4 systems": {
         "paper_oracle": "0.122",
         "enkf_paper": "5.01",
         "particle_paper": "2.59",
@@ -75,9 +75,7 @@ TABLE_5 = {
         "llmfilter_windows": "4.72",
     },
 }
-"""Mean milliseconds per step, on an A800."""
-TABLE_12 = {"patch length 5": ("-0.6%", "-0.8%"), "patch length 40": ("-0.9%", "+0.6%")}
-"""The change in error from a length of 20, in and out of the domain."""
+"""Mean milliseconds per step, on an A800. The 4 systems are those with learned baselines here."""
 SCALING = {
     "systems": "23%, from 164 to 20,980",
     "parameters": "3%, from 3 to 51 million",

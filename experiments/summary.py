@@ -4,7 +4,7 @@ python -m experiments.summary [FOLDER]   # FOLDER/NAME/results.json; docs/paper 
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,11 @@ _NAMES = {
     "raw": "readings",
     "trend": "fitted trend",
     "paper_oracle": "oracle",
-    "paper_causal": "causal, running",
-    "paper_fixed": "causal, fixed",
+    "paper_causal": "running",
+    "paper_fixed": "fixed",
     "ekf": "EKF, tuned",
     "enkf": "EnKF, tuned",
-    "ekf_paper": "EKF",
+    "ekf_paper": "EKF as in the paper",
     "enkf_paper": "EnKF as in the paper",
     "enkfs_paper": "EnKFS as in the paper",
     "hubenkf_paper": "HubEnKF as in the paper",
@@ -34,84 +34,98 @@ _NAMES = {
     "rnnyyf": "RNNYYF",
     "fmukf": "FM-UKF",
     "llmfilter": "LLMFilter",
-    "llmfilter_windows": "LLMFilter as the paper runs it (oracle)",
+    "llmfilter_windows": "LLMFilter as the paper runs it",
 }
-
-
-def _beside(ours: str, papers: str | None) -> str:
-    return f"{ours} ({papers})" if papers else ours
+_PUBLISHED = {"paper_oracle": "FilterFM, published", "enkf_paper": "EnKF, published"}
 
 
 def _by_system(cells: list[Cell], method: str, ratio: int = 1) -> dict[str, Cell]:
     return {c["system"]: c for c in cells if c["method"] == method and c.get("ratio", 1) == ratio}
 
 
-def _against_trend(cells: list[Cell], method: str, ratio: int = 1, without: str = "") -> str:
+def _ratios(cells: list[Cell], method: str, ratio: int = 1) -> dict[str, float]:
+    """To the fitted trend filter's error, by system."""
     ours, trend = (_by_system(cells, name, ratio) for name in (method, "trend"))
-    if any(cell.get("diverged") for cell in ours.values()):
-        return "diverged"
-    return f"{geometric_mean(ours[s]['rmse'] / trend[s]['rmse'] for s in ours if s != without):.3f}"
+    return {
+        system: cell.get("rmse", np.inf) / trend[system]["rmse"] for system, cell in ours.items()
+    }
 
 
-def _against_paper(row: dict[str, Cell]) -> str:
-    papers = paper_figures.TABLE_1["paper_oracle"]
-    comparable = (system for system in papers if system not in paper_figures.INCOMPARABLE)
-    return f"{geometric_mean(row[s]['rmse'] / float(papers[s]) for s in comparable):.3f}"
+def _mean(ratios: Iterable[float]) -> str:
+    return f"{mean:.3f}" if np.isfinite(mean := geometric_mean(ratios)) else "diverged"
 
 
 def _table_1(cells: list[Cell]) -> Iterator[str]:
-    def entry(method: str, system: str) -> str:
-        papers = paper_figures.TABLE_1.get(method, {}).get(system)
-        return _beside(shown(_by_system(cells, method)[system], "rmse"), papers)
-
     methods = "paper_oracle", "paper_causal", "paper_fixed", "trend", "enkf_paper", "enkf"
-    rows = [[f"`{s}`", *(entry(m, s) for m in methods)] for s in _by_system(cells, "trend")]
-    means = [_against_trend(cells, method, without="cubic100") for method in methods]
     table = {method: _by_system(cells, method) for method in methods}
+    published = paper_figures.TABLE_1
+    rows = [
+        [f"`{s}`", *(shown(table[m][s], "rmse") for m in methods)]
+        + [published[m][s] for m in _PUBLISHED]
+        for s in table["trend"]
+    ]
     averages, wins = zip(*(average_and_wins(table, method) for method in methods), strict=True)
-    papers = (paper_figures.TABLE_1_AVERAGE.get(method) for method in methods)
-    rows += [["Average", *map(_beside, averages, papers)], ["1st Count", *map(str, wins)]]
-    rows.append(["÷ trend, without `cubic100`", *means])
-    rows.append(["÷ the paper's FilterFM, on ten", *(_against_paper(table[m]) for m in methods)])
-    yield markdown_table(["system", *map(_NAMES.__getitem__, methods)], rows)
+    rows.append(["Average", *averages, *map(paper_figures.TABLE_1_AVERAGE.__getitem__, _PUBLISHED)])
+    rows.append(["1st Count", *wins, *["n/a"] * len(_PUBLISHED)])
+    yield markdown_table(["system", *map(_NAMES.__getitem__, methods), *_PUBLISHED.values()], rows)
+
+    def compared(method: str) -> list[object]:
+        ratios, papers = _ratios(cells, method), published["paper_oracle"]
+        comparable = (system for system in papers if system not in paper_figures.INCOMPARABLE)
+        worst = max(ratios, key=ratios.__getitem__)
+        return [
+            _NAMES[method],
+            _mean(table[method][s]["rmse"] / float(papers[s]) for s in comparable),
+            _mean(ratio for system, ratio in ratios.items() if system != "cubic100"),
+            f"{ratios[worst]:.3f}",
+            f"`{worst}`",
+        ]
+
+    header = "method", "÷ published FilterFM", "÷ trend", "÷ trend at worst", "worst system"
+    yield markdown_table(header, (compared(method) for method in methods if method != "trend"))
+
+
+def _baselines(cells: list[Cell]) -> Iterator[str]:
     systems = [system for system, cell in _by_system(cells, "mestimator").items() if "rmse" in cell]
-    learned = list(_NAMES)[list(_NAMES).index("mestimator") :]
-    rows = [[_NAMES[method], *(entry(method, s) for s in systems)] for method in learned]
+    rows = []
+    for method in list(_NAMES)[list(_NAMES).index("mestimator") :]:
+        ours = _by_system(cells, method)
+        rows.append([_NAMES[method], *(shown(ours[system], "rmse") for system in systems)])
+        if papers := paper_figures.TABLE_1.get(method):
+            rows.append(["*published*", *(f"*{papers.get(s, 'n/a')}*" for s in systems)])
     yield markdown_table(["method", *(f"`{system}`" for system in systems)], rows)
 
 
 def _table_5(cells: list[Cell]) -> Iterator[str]:
-    times = {
-        method: {
-            s: c["milliseconds"]
-            for s, c in _by_system(cells, method).items()
-            if "milliseconds" in c
-        }
-        for method in (
-            "paper_oracle",
-            "ekf_paper",
-            "enkf_paper",
-            "particle_paper",
-            "fmukf",
-            "llmfilter_windows",
-        )
-    }
+    def times(method: str) -> dict[str, float]:
+        found = _by_system(cells, method).items()
+        return {system: cell["milliseconds"] for system, cell in found if "milliseconds" in cell}
 
-    def entry(method: str, label: str, systems: list[str]) -> str:
-        if not set(systems) <= set(times[method]):
-            return "n/a"
-        mean = np.mean([times[method][system] for system in systems])
-        return _beside(f"{mean:#.3g}", paper_figures.TABLE_5[label].get(method))
+    groups = dict(zip(paper_figures.TABLE_5, (times("paper_oracle"), times("fmukf")), strict=True))
 
-    groups = zip(paper_figures.TABLE_5, (times["paper_oracle"], times["fmukf"]), strict=True)
-    rows = [[label, *(entry(m, label, list(systems)) for m in times)] for label, systems in groups]
-    yield markdown_table(["systems", *map(_NAMES.__getitem__, times)], rows)
+    def row(method: str) -> Iterator[object]:
+        yield "the reduced model" if method == "paper_oracle" else _NAMES[method]
+        for label, systems in groups.items():
+            own = times(method)
+            yield np.mean([own[s] for s in systems]) if systems.keys() <= own.keys() else "n/a"
+            yield paper_figures.TABLE_5[label].get(method, "n/a")
+
+    header = ["method", *(x for label in groups for x in (label, f"{label}, published"))]
+    timed = (
+        "paper_oracle",
+        "ekf_paper",
+        "enkf_paper",
+        "particle_paper",
+        "fmukf",
+        "llmfilter_windows",
+    )
+    yield markdown_table(header, (list(row(method)) for method in timed))
 
 
 def _table_6(cells: list[Cell]) -> Iterator[str]:
     ratios = sorted({cell["ratio"] for cell in cells})
     methods = "paper_oracle", "paper_causal", "enkf_paper", "enkfs_paper", "hubenkf_paper", "ekf"
-    rows = [[_NAMES[m], *(_against_trend(cells, m, ratio) for ratio in ratios)] for m in methods]
+    rows = [[_NAMES[m], *(_mean(_ratios(cells, m, r).values()) for r in ratios)] for m in methods]
     yield markdown_table(["method", *(f"{ratio} times" for ratio in ratios)], rows)
 
 
@@ -126,9 +140,7 @@ def _ablations(cells: list[Cell]) -> Iterator[str]:
     (full, *others), keys = cells, ("seen_normalised_mean", "unseen_normalised_mean")
 
     def row(cell: Cell) -> list[str]:
-        papers = paper_figures.TABLE_12.get(cell["variant"], (None, None))
-        changes = (f"{cell[key] / full[key] - 1:+.1%}" for key in keys)
-        return [cell["variant"], *map(_beside, changes, papers)]
+        return [cell["variant"], *(f"{cell[key] / full[key] - 1:+.1%}" for key in keys)]
 
     yield markdown_table(["change", "benchmark systems", "unseen flows"], map(row, others))
 
@@ -145,9 +157,9 @@ def _scaling(cells: list[Cell]) -> Iterator[str]:
 
 
 def tables(folder: Path) -> Iterator[str]:
-    makers = {"benchmark": _table_1, "runtime": _table_5, "ocer": _table_6}
-    makers |= {"zero_shot": _zero_shot, "ablation": _ablations, "scaling": _scaling}
-    for name, make in makers.items():
+    makers = [("benchmark", _table_1), ("ocer", _table_6), ("zero_shot", _zero_shot)]
+    makers += [("benchmark", _baselines), ("runtime", _table_5)]
+    for name, make in [*makers, ("ablation", _ablations), ("scaling", _scaling)]:
         yield from make(read_cells(folder / name / "results.json")[0])
 
 

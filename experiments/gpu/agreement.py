@@ -26,7 +26,7 @@ def _filters(study: GpuStudy) -> dict[str, Callable[[], Filter]]:
     params = jax.device_get(paper.init_params(network, jax.random.key(0)))
     equations = benchmarks.get(study.checked_system).model
     return {
-        "shipped model": lambda: ffm.load(backend="jax"),
+        "streaming model": lambda: ffm.load(backend="jax"),
         "paper's model": lambda: ffm.Model(jax.device_put(params), network, "untrained"),
         "EKF": lambda: ffm.filters.ekf(equations),
         "EnKF": lambda: ffm.filters.enkf(equations, study.members),

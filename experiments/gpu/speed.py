@@ -30,10 +30,10 @@ def inference(study: GpuStudy, network: PaperConfig, system: str) -> Cell:
     enkf = ffm.filters.enkf(benchmarks.get(system).model, study.members, paper=True)
     papers = functools.partial(Padded, network, params, study.train.buckets, oracle=True)
     jobs: dict[str, tuple[Callable[[], object], int]] = {
-        "shipped model": (lambda: [shipped.filter(each) for each in y], len(y)),
+        "streaming model": (lambda: [shipped.filter(each) for each in y], len(y)),
         "paper's model": (lambda: papers(1)(y, x), len(y)),
         "EnKF": (lambda: enkf.filter(y), len(y)),
-        "shipped model, large batch": (lambda: shipped.filter(many[0]), study.large_batch),
+        "streaming model, large batch": (lambda: shipped.filter(many[0]), study.large_batch),
         "paper's model, large batch": (lambda: papers(study.large_batch)(*many), study.large_batch),
     }
     with ThreadPoolExecutor() as pool:  # Only to overlap their compilations.
