@@ -20,11 +20,13 @@ HINT, STEP = np.array([0.5, np.nan]), 2e-4
 
 
 def assert_matches_differences(gradient, total):
-    """A few nudges cross a threshold, and rounding blurs the rest."""
-    nudges = STEP * np.eye(Y.size).reshape(-1, *Y.shape)
-    differences = np.array([(total(Y + d) - total(Y - d)) / (2 * STEP) for d in nudges])
+    """Rounding blurs a small nudge and a large one may cross a threshold, so either can match."""
+    nudges = np.eye(Y.size).reshape(-1, *Y.shape)
+    differences = np.array(
+        [[(total(Y + x) - total(Y - x)) / (2 * h) for x in h * nudges] for h in (STEP, 10 * STEP)]
+    )
     assert np.median(np.abs(differences)) > 0.1
-    assert np.mean(np.isclose(np.ravel(gradient), differences, rtol=0.05, atol=0.05)) > 0.9
+    assert np.isclose(np.ravel(gradient), differences, rtol=0.05, atol=0.05).any(0).mean() > 0.9
 
 
 def test_the_gradient_of_a_call_with_times_matches_differences(micro):
