@@ -32,6 +32,7 @@ SLOW_SENSOR = (
     1.55  # In rows per reading. Between such readings only the trend filters know anything.
 )
 LARGEST_LEARNED = 1e3  # In scales. The predictors that learn see no more of a jump.
+SUDDEN_RESCALE = 4.0  # If the stride grows so much at once, the trends' slopes mean nothing.
 SKEW_SPAN = 400.0
 SKEWED_TRENDS = (7, 9)  # The filters whose misses show whether the signal is lopsided.
 
@@ -99,7 +100,8 @@ def restarted(bank: Bank, x: Sample) -> Bank:
         moments=Moments._make(map(jnp.zeros_like, c.moments)),
     )
     channels, scores = chosen(x.asleep, (blank, jnp.ones_like(bank.scores)), (c, bank.scores))
-    return bank._replace(channels=channels, scores=scores)
+    trends = chosen(x.stamps_rescale > SUDDEN_RESCALE, blank.trends, channels.trends)
+    return bank._replace(channels=channels._replace(trends=trends), scores=scores)
 
 
 def _weights(scores: Float[Array, "channels 2 _"], readings: PerChannel) -> Columns:

@@ -53,15 +53,17 @@ def step(
     """`drift` is how far the trend has moved since the row before."""
     kept, before, is_open = 1 / (1 + dt / JUMP_MEMORY), j.before + drift, j.size != 0
     left, read = (x.step - before) / jnp.where(is_open, j.size, 1), is_open & x.fresh
-    is_back = (jnp.abs(left) < RETURNED) | (~verdict.wild & (j.age == j.back))
+    level = jnp.abs(left - 1) <= FLAT_TOP
+    is_back = (jnp.abs(left) < RETURNED) | (~verdict.wild & ~level & (j.age == j.back))
     back, age = jnp.where(read, is_back * (j.back + 1), j.back), j.age + read
     returned = read & (back > 1)
-    passing = read & ~is_back & ((j.back > 0) | (jnp.abs(left - 1) > FLAT_TOP))
+    passing = read & ~is_back & ((j.back > 0) | ~level)
     stayed = read & ~is_back & ~passing & (age >= LONGEST_EXCURSION)
     spikes = kept * j.spikes + (returned & (age == back)) * j.weight
     excursions = kept * j.excursions + (returned & (age != back)) * j.weight
     gain = returned * j.weight / (spikes + excursions).clip(1e-6, SPIKE_SPAN)
-    begins, miss = verdict.wild & ~is_open, jnp.abs(verdict.miss)
+    miss = jnp.abs(verdict.miss)  # It is no jump if only the prediction has moved.
+    begins = verdict.wild & ~is_open & (jnp.abs(x.change) > miss / 2)
     log_size = squashed(jnp.abs(j.size) / scale)
     j = Jumps(
         size=jnp.where(begins, verdict.miss, ~(returned | stayed | passing) * j.size),

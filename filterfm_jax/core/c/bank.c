@@ -10,6 +10,7 @@
 #define SHARPNESS 16.f
 #define SLOW_SENSOR 1.55f
 #define LARGEST_LEARNED 1e3f
+#define SUDDEN_RESCALE 4.f
 #define SKEW_SPAN 400.f
 static const float SKEWED_TRENDS[] = {7, 9};
 

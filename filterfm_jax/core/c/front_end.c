@@ -88,6 +88,7 @@ static Tick observe(const ffm_filter *f, float *state, const Work *w, const Row 
     const Sample x = found->sample = found->real = intake_step(
         &c->intake, &c->traits, &tick, value, residue, halves(row->noise_std, n, &unused));
     if (x.asleep) restart_channel(f, state, n, &x);
+    if (x.stamps_rescale > SUDDEN_RESCALE) trends_restart(&c->trends, &x);
     const int even = trends_are_even(&c->trends);
     o->dt = even ? x.by_rows : x.by_stamps, o->rescale = even ? x.rows_rescale : x.stamps_rescale;
   }

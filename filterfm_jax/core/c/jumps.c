@@ -21,10 +21,11 @@ static void jumps_step(Jumps *j, const Sample *x, const Verdict *v, float blend,
   const int open = j->size != 0;
   const float left = open ? (x->step - j->before) / j->size : 0;
   const int read = open && x->fresh, was_back = j->back > 0;
-  const int is_back = fabsf(left) < RETURNED || (!v->wild && j->age == j->back);
+  const int level = fabsf(left - 1) <= FLAT_TOP;
+  const int is_back = fabsf(left) < RETURNED || (!v->wild && !level && j->age == j->back);
   if (read) j->back = is_back ? j->back + 1 : 0, j->age += 1;
   const int returned = read && j->back > 1;
-  const int passing = read && !is_back && (was_back || fabsf(left - 1) > FLAT_TOP);
+  const int passing = read && !is_back && (was_back || !level);
   const int stayed = read && !is_back && !passing && j->age >= LONGEST_EXCURSION;
   if (returned) {
     *(j->age == j->back ? &j->spikes : &j->excursions) += j->weight;
@@ -35,7 +36,7 @@ static void jumps_step(Jumps *j, const Sample *x, const Verdict *v, float blend,
   if (stayed) j->steps += j->weight;
   if (passing) j->transients += j->weight;
   if (returned || stayed || passing) j->size = 0;
-  if (v->wild && !open) {
+  if (v->wild && !open && fabsf(x->change) > fabsf(v->miss) / 2) {
     j->size = v->miss, j->age = j->back = 0, j->before = blend;
     j->weight = lesser(fabsf(v->miss) / v->limit - 1, 1);
   }

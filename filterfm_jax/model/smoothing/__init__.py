@@ -102,9 +102,10 @@ class Smoother:
 
     def _smoothed(self, rows: Rows, period: float) -> Answer:
         rows = self._less_tones(rows, period) if self.options.tones else rows
+        rows = _evened(rows)
         traits, driven = self.options.traits(self.channels), rows.inputs.size > 0
         wraps, (y, wrong, ahead, back) = np.asarray(traits.wraps), self._passes(rows, period)
-        steps, usual = _steps(y, np.asarray(rows.dt), period)
+        steps, usual = _steps(np.asarray(rows.dt), period)
         strides = usual * steps.sum() / np.maximum(np.isfinite(y).sum(0), 1)
         whiteness = np.interp(_usual(ahead.noise_time) / strides, _WHITE, (1, 0))
         channels = [
@@ -143,12 +144,18 @@ class Smoother:
         )
 
 
-def _steps(y: np.ndarray, dt: np.ndarray, period: float) -> tuple[np.ndarray, float]:
+def _evened(rows: Rows) -> Rows:
+    """False stamps give way to even ones, but for outages."""
+    dt = np.asarray(rows.dt)
+    if not screening.stamps_are_false(np.where(np.isfinite(rows.y), rows.y, np.nan), dt):
+        return rows
+    pause = rhythm(dt).pause
+    return rows._replace(dt=np.where(dt > 3 * pause, dt, np.mean(np.minimum(dt, pause)[1:])))
+
+
+def _steps(dt: np.ndarray, period: float) -> tuple[np.ndarray, float]:
     """The intervals in periods, and the period."""
     found = rhythm(dt)
-    if screening.stamps_are_false(y, dt):
-        usual = float(np.mean(np.minimum(dt, found.pause)[1:]))
-        return np.where(dt > 3 * found.pause, dt / usual, 1), usual
     typical = found.mean if found.in_bursts else found.median
     usual = float(np.nan_to_num(typical, nan=1) if np.isnan(period) else period)
     return np.where(np.isnan(dt), 1, dt / usual), usual

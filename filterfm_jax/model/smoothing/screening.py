@@ -11,6 +11,7 @@ Flags = Bool[np.ndarray, "steps"]
 _STEADY_RUNS = 0.7  # The share of a slow sensor's runs that are of one length.
 _GLITCH = 4.5  # In the deviations of `surprise`, from both sides.
 _NEIGHBOURS = (0.25, 0.4)  # The most that the next two readings on each side have of a glitch.
+_LAGS = (1, 3, 9)  # Under noise, only distant neighbours show how the signal moves.
 _EVEN = 0.9  # Stamps are false where even spacing leaves this share of the readings' roughness.
 
 
@@ -47,16 +48,23 @@ def lone_glitches(y: Curve, ahead: Answer, back: Answer, wraps: bool) -> Flags:
     return found
 
 
-def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve) -> bool:
-    """Whether readings lie nearer the line through their neighbours if rows are evenly spaced."""
-    spans = dt[1:-1] + dt[2:]
+def _roughness_ratio(y: Float[np.ndarray, "steps channels"], times: Curve, lag: int) -> float:
+    before, here, after = slice(None, -2 * lag), slice(lag, -lag), slice(2 * lag, None)
+    spans = times[after] - times[before]
     with np.errstate(invalid="ignore", divide="ignore"):
-        by_stamps = np.where(spans > 0, dt[1:-1] / spans, 0.5)[:, None]
-        rise, moved = y[2:] - y[:-2], y[1:-1] - y[:-2]
+        by_stamps = np.where(spans > 0, (times[here] - times[before]) / spans, 0.5)[:, None]
+        rise, moved = y[after] - y[before], y[here] - y[before]
         # White noise alone would leave this much, by either clock.
         even, stamped = (
             np.nansum(np.abs(moved - x * rise) / np.sqrt(1 + x**2 + (1 - x) ** 2), 0)
             for x in (0.5, by_stamps)
         )
         ratios = (even / stamped)[stamped > 0]
-    return bool(len(ratios)) and bool(np.median(ratios) < _EVEN)
+    return float(np.median(ratios)) if len(ratios) else 1.0
+
+
+def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve) -> bool:
+    """Whether readings lie nearer the line through their neighbours if rows are evenly spaced."""
+    times = np.cumsum(np.append(0, dt[1:]))
+    ratios = [_roughness_ratio(y, times, lag) for lag in _LAGS]
+    return min(ratios) < _EVEN and max(ratios) < 1 / _EVEN

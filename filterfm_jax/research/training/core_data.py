@@ -24,11 +24,15 @@ _SHARING = 0.3  # The windows of one stream are alike, so each of many is drawn 
 
 
 class Window(NamedTuple):
-    """Its `odds` of being drawn are higher if it starts a stream, or holds a jump or a gap."""
+    """Its `odds` of being drawn are higher if it starts a stream, or holds a jump or a gap.
+
+    Its loss is multiplied by its `weight`.
+    """
 
     observations: Float[np.ndarray, "steps size"]
     targets: Float[np.ndarray, "steps targets"]
     odds: float
+    weight: np.float32 = np.float32(1)
 
 
 class Targets(NamedTuple):
@@ -37,6 +41,7 @@ class Targets(NamedTuple):
     Attributes:
         size: The observation's unit over the stream's, or zero where the row is not scored.
         calm: One where the truth has no jump, and the reading no glitch.
+        believed: One where a glitch is not scored, and has to be followed.
         held_error: The squared error of the latest reading, and `raw` its mean over the stream.
         best: The mean squared error of the candidate that is best over the stream.
         least: The squared error below which noise cannot be told from the signal's own change.
@@ -49,6 +54,7 @@ class Targets(NamedTuple):
     noise_time: Target
     size: Target
     calm: Target
+    believed: Target
     held_error: Target
     raw: Target
     best: Target
@@ -91,6 +97,7 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
         np.array([_correlation_time(x[~np.isnan(x)]) for x in errors.T]),
         scored * size,
         stream.calm,
+        stream.believed,
         held_error,
         mean(held_error),
         best,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -30,20 +30,34 @@ from filterfm_jax.store.tensors import flattened
 from filterfm_jax.systems.corpus import seed_for
 from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
 
-_USES = 8  # How many times a window is drawn, on average.
+_USES = 6  # How many times a window is drawn, on average.
+_HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
+_REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
+_CORRECTION = 0.8  # Each draw is weighed down by this power of that. One would undo it wholly.
 
 
 def _stacked(chosen: list[Window]) -> Batch:
-    return stack([{"observations": x.observations, "targets": x.targets} for x in chosen])
+    names = "observations", "targets", "weight"
+    return stack([{name: getattr(x, name) for name in names} for x in chosen])
 
 
-@dataclasses.dataclass(frozen=True)
+def _shares(found: list[Window]) -> Float[np.ndarray, "windows"]:
+    odds = np.cumsum([window.odds for window in found])
+    return odds / odds[-1]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class CoreTask:
-    """A batch draws on the latest `shards_kept` shards. A new one comes every `shard_steps`."""
+    """A batch draws on the latest `shards_kept` shards. A new one comes every `shard_steps`.
+
+    One window in a hundred gives most of the gradient, because the network harms it. So a run that
+    has `starting` weights draws those that they harm more often, and weighs each draw less.
+    """
 
     config: TrainConfig
     model: CoreConfig
     size: EverydaySize
+    starting: Params | None = None
 
     @property
     def total_steps(self) -> int:
@@ -114,8 +128,8 @@ class CoreTask:
         core = native.Filter(self._parameters, channels, inputs.shape[1])
         return core.observe(core.start(traits, np.nan), *rows)
 
-    def _simulated(self, split: str, shard: int, count: int) -> tuple[list[Window], np.ndarray]:
-        """At least so many windows, and their cumulative shares of the draws."""
+    def _simulated(self, split: str, shard: int, count: int) -> list[Window]:
+        """At least so many windows."""
         rng = np.random.default_rng(
             [seed_for("everyday", split), self.config.seed * (split == "train"), shard]
         )
@@ -123,12 +137,27 @@ class CoreTask:
         while len(found) < count:
             stream = self._streams[split].draw(rng)
             found += windows(stream, self._observed, self.model.estimates, self.config.window)
-        odds = np.cumsum([window.odds for window in found])
-        return found, odds / odds[-1]
+        return found
+
+    @functools.cached_property
+    def _harm(self) -> Callable[[Batch], Array]:
+        return jax.jit(lambda batch: self._terms(self.starting or {}, batch)["harm"])
+
+    def _replayed(self, found: list[Window]) -> list[Window]:
+        size = self.config.batch_size
+        parts = np.resize(np.arange(len(found)), (-(-len(found) // size), size))
+        harm = np.concatenate([self._harm(_stacked([found[n] for n in x])) for x in parts])
+        boost = 1 + _REPLAY * np.sqrt(np.nan_to_num(harm[: len(found)] - _HARMLESS).clip(0, 1))
+        odds, weights = boost * [x.odds for x in found], boost**-_CORRECTION
+        weights /= np.average(weights, weights=odds)
+        changed = zip(found, odds, weights.astype(np.float32), strict=True)
+        return [x._replace(odds=often, weight=weight) for x, often, weight in changed]
 
     def _drawn(self, shard: int, place: float) -> Window:
         if shard not in self._shards:
-            self._shards[shard] = self._simulated("train", shard, self._shard_size)
+            found = self._simulated("train", shard, self._shard_size)
+            found = self._replayed(found) if self.starting else found
+            self._shards[shard] = found, _shares(found)
         found, shares = self._shards[shard]
         return found[np.searchsorted(shares, place)]
 
@@ -144,8 +173,8 @@ class CoreTask:
     @functools.cached_property
     def _validation(self) -> list[Window]:
         count = self.config.validation_batches * self.config.batch_size
-        found, shares = self._simulated("validation", 0, 2 * count)
-        return [found[n] for n in np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
+        found = self._simulated("validation", 0, 2 * count)
+        return [found[n] for n in np.searchsorted(_shares(found), (np.arange(count) + 0.5) / count)]
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
         for n in range(self.config.validation_batches):
@@ -169,7 +198,8 @@ class CoreTask:
 
     def loss(self, params: Params, batch: Batch) -> Metrics:
         terms = self._terms(params, batch)
-        return {name: x.mean() for name, x in (terms | {"loss": core_loss.total(terms)}).items()}
+        terms["loss"] = core_loss.total(terms)
+        return {name: (batch["weight"] * x).mean() for name, x in terms.items()}
 
     def score(self, params: Params, batch: Batch) -> Float[Array, "2"]:
         losses = core_loss.total(self._terms(params, batch))

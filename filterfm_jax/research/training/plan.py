@@ -66,7 +66,7 @@ def make_task(config: TrainConfig) -> Task:
         case PaperConfig() as network, Mixture() as mixture:
             return MixtureTask(config, network, mixture)
         case CoreConfig() as model, EverydaySize() as everyday:
-            return CoreTask(config, model, everyday)
+            return CoreTask(config, model, everyday, starting_params(config))
         case BaselineConfig() as baseline, CorpusSize() as size:
             return BaselineTask(config, baseline, size)
         case StreamingConfig() as network, PoolSize() as pool:

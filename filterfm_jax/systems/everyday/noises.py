@@ -1,6 +1,7 @@
 """What a sensor adds to one channel.
 
 Its noise is flat from the lowest frequencies up to a corner, and has no lower floor beyond that.
+Some sensors also drift a little.
 """
 
 import numpy as np
@@ -91,6 +92,8 @@ def error(
     if channels > 1 and rng.random() < 0.1:
         share = rng.uniform(0.1, 0.6)
         unit[:, 1:] = np.sqrt(1 - share) * unit[:, 1:] + np.sqrt(share) * unit[:, :1]
+    if (colour is not white or step) and rng.random() < 0.35:  # A slow error, which no filter sees.
+        unit += rng.uniform(0.15, 0.6) * shapes.slow(rng, steps, 300)[:, None]
     size = level * loudness(rng, steps)[:, None]
     if hinted and rng.random() < 0.3:  # A better sensor gives some of the rows.
         better = np.arange(steps) % round(log_uniform(rng, 2, 30)) == 0

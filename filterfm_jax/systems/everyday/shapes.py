@@ -231,7 +231,7 @@ def chaos(rng: Generator, steps: int) -> Curve:
 SLOW: dict[Shape, float] = {slow: 4, waves: 4, chirp: 1, ramp: 1.5, chaos: 2, moves: 3}
 SLOW |= {settling: 2, daylight: 1.5, rest: 2}
 SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5, impacts: 1.5}
-SHAPES |= {repeating: 3, weekly: 4, counter: 2, walk: 5, swell: 1.5, calendar: 3, peaks: 1}
+SHAPES |= {repeating: 3, weekly: 4, counter: 2, walk: 7, swell: 1.5, calendar: 3, peaks: 1}
 SHAPES |= {broadband: 1}
 DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 4, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}

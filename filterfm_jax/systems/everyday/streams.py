@@ -18,6 +18,8 @@ from filterfm_jax.systems.signals import Signals, log_uniform
 LENGTHS = {200: 0.34, 400: 0.2, 1200: 0.22, 3200: 0.21, 6400: 0.03}
 _BENCHMARKS = 0.1
 _WIDE = 16
+_LEAST_GLITCH, _CLEAR_GLITCH = 8.0, 30.0  # Heavy tails reach the first, but not the second.
+_LIKENESS = 3.0
 
 Flags = Bool[np.ndarray, "steps channels"]
 
@@ -44,6 +46,7 @@ class Stream(NamedTuple):
         held: The latest reading on each row.
         scored: Where the truth can be known. `calm` is where it has no jump, and the reading no
             glitch.
+        believed: A stream's first glitch, which has to be followed because it could be a step.
         outliers: One if the user expects them, and minus one if they are to be kept.
     """
 
@@ -59,6 +62,7 @@ class Stream(NamedTuple):
     noise_std: Float[np.ndarray, "steps scored"]
     scored: Bool[np.ndarray, "steps scored"]
     calm: Bool[np.ndarray, "steps scored"]
+    believed: Bool[np.ndarray, "steps scored"]
 
 
 def _jumps(truth: Signals, level: Float[np.ndarray, "channels"]) -> Flags:
@@ -72,6 +76,13 @@ def _shortly_after(marked: Flags, fresh: Flags, readings: int) -> Flags:
     count = np.cumsum(fresh, 0)
     before = np.maximum.accumulate(np.where(marked, count - fresh, -np.inf))
     return count <= before + readings
+
+
+def _doubted(glitches: Signals) -> Signals:
+    """The largest jump that earlier glitches give cause to doubt, in the noise's deviations."""
+    ended = np.vstack([0 * glitches[:2], glitches[:-2] * (glitches[1:-1] == 0)])
+    largest = np.maximum.accumulate(ended * (ended > _LEAST_GLITCH))
+    return np.where(largest > _CLEAR_GLITCH, np.inf, _LIKENESS * largest)
 
 
 def _neighbours(rng: Generator, y: Signals) -> Float[np.ndarray, "steps others"]:
@@ -100,6 +111,13 @@ def _mishaps(rng: Generator, readings: Signals, level: np.ndarray) -> tuple[Sign
     return readings, booting
 
 
+def _shifts(rng: Generator, steps: int, channels: int) -> Signals:
+    """Anything may step without warning, and its channels may all do so at once."""
+    rows = rng.integers(10, steps, (rng.integers(1, 4), 1, rng.choice([1, channels])))
+    sizes = rng.normal(0, log_uniform(rng, 10, 400), (len(rows), 1, channels))
+    return (sizes * (np.arange(steps)[:, None] >= rows)).sum(0)
+
+
 def _switched_off(rng: Generator, steps: int) -> Flags:
     """A stretch in which a device is off, so that the state is constant and is read exactly."""
     rows, length = np.arange(steps)[:, None], log_uniform(rng, 20, steps / 2)
@@ -126,6 +144,8 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
         rough = shapes.drawn(rng, noises.COLOURED, steps)[:, None]
         truth = truth + level * log_uniform(rng, 1, 30) * rough
     unit = level if scene.level else np.full(channels, log_uniform(rng, 0.003, 0.3))
+    if rng.random() < 0.09 and scene.inputs is None and not scene.on_change:
+        truth = truth + unit * _shifts(rng, steps, channels)
     wild = noises.glitches(rng, steps, channels) * unit * (glitchy or outliers < 0)
     if outliers < 0:
         truth, wild = truth + wild.clip(-300 * unit, 300 * unit) * (not scene.on_change), 0 * wild
@@ -144,18 +164,19 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     if hinted:
         hint[:, :channels] = noise_std * np.exp(rng.choice([0, 0.15]) * rng.standard_normal())
 
-    # A jump is believed until one has come back. After that, a real one looks like a glitch.
-    jumps, hit = _jumps(truth, level), fresh & (np.abs(wild) > 8 * unit)
-    warned = np.cumsum(hit, 0) + max(outliers, 0)
-    first = hit & ((warned == 1) | ((warned == 2) & np.roll(hit, 1, 0)))
+    # A jump is believed until one like it has come back. After that, it looks like a glitch.
+    jumps, glitches = _jumps(truth, level), fresh * np.abs(wild) / unit
+    doubted = _doubted(glitches) if outliers < 1 else np.inf
+    alike = np.abs(np.diff(truth, axis=0, prepend=truth[:1])) < doubted * unit
     prompt = (scene.dt < 8 * scene.dt.mean())[:, None]
-    unknown = (first | booting)[latest] | _shortly_after(jumps & (warned > 0) & prompt, fresh, 1)
+    first = glitches > np.maximum(doubted, _LEAST_GLITCH)
+    believed = first & (np.cumsum(glitches > _LEAST_GLITCH / 2, 0) == 1)
+    unknown = (first | booting)[latest] | _shortly_after(jumps & alike & prompt, fresh, 1)
     calm = ~(_shortly_after(jumps, fresh, 1) | np.roll(jumps, -1, 0) | (wild != 0)[latest])
     inputs = truth[:, :0] if scene.inputs is None else scene.inputs
     given = y, scene.dt, hint, inputs, outliers, scene.on_change
-    return Stream(
-        *given, scene.times, truth, held, noise_std, ~unknown & (rows > 0), calm & ~unknown
-    )
+    flags = ~unknown & (rows > 0), calm & ~unknown, believed
+    return Stream(*given, scene.times, truth, held, noise_std, *flags)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,7 +202,7 @@ class Streams:
         y, rows = truth + noise_std * rng.standard_normal(truth.shape), np.arange(len(truth)) * 1.0
         everywhere = np.ones(truth.shape, bool)
         given = y, np.ones(len(y)), np.nan * y, y[:, :0], 0, False
-        return Stream(*given, rows, truth, y, noise_std, everywhere, everywhere)
+        return Stream(*given, rows, truth, y, noise_std, everywhere, everywhere, ~everywhere)
 
     def draw(self, rng: Generator) -> Stream:
         """Of a wide stream, only a few channels keep their truth."""
@@ -190,5 +211,5 @@ class Streams:
         else:
             stream = _sensed(rng, scenes.draw(rng, scenes.one_of(rng, LENGTHS)))
             kept = 4 if stream.truth.shape[1] <= _WIDE else 8
-        scored = "truth", "held", "noise_std", "scored", "calm"
+        scored = "truth", "held", "noise_std", "scored", "calm", "believed"
         return stream._replace(**{name: getattr(stream, name)[:, :kept] for name in scored})
