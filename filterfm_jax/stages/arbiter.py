@@ -19,8 +19,11 @@ ByRow = Float[Numbers, "series steps 2 2 channels"]
 """For each regression, its products and its squares, in noise variances."""
 
 _KEPT = 1 - 1 / 300
-_FIRST_SHARE, _HABIT = 0.6, 5.0  # The first share counts as so much evidence.
-_FAVOUR = 1.2  # Anything under twice the best share still gains.
+_FIRST_SHARE, _HABIT = 0.7, 5.0  # The first share counts as so much evidence.
+_FAR_APART = 1.5  # In the noise's deviations. Priors that differ by more count no more for it.
+# Anything under twice the best share still gains. The second regression falls short on coupled
+# channels, whose gains it cannot see exactly.
+_FAVOUR = np.array([[1.2], [1.7]], np.float32)
 _ALIKE = 0.5  # The correlation of the two estimates' errors.
 
 
@@ -44,7 +47,8 @@ def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
         (scaled(y - plain.prior) * before, before**2),
         (scaled(y - plain.value) * after - taken, after**2),
     )
-    return xp.stack([xp.stack(pair, 2) for pair in pairs], 2)
+    weight = 1 / (1 + (before / _FAR_APART) ** 2)
+    return xp.stack([xp.stack([weight * x for x in pair], 2) for pair in pairs], 2)
 
 
 def _side(share: Numbers, ours: Numbers, plain: Numbers) -> Numbers:
@@ -83,7 +87,7 @@ class Arbitrated:
         together = products.sum(3, keepdims=True), squares.sum(3, keepdims=True)
         pooled = (_HABIT * _FIRST_SHARE + together[0]) / (_HABIT + together[1])
         best = (_HABIT * pooled + products) / (_HABIT + squares)
-        share = (_FAVOUR * best.min(2)).clip(0, 1) * ~np.array(self.standing)[None, None]
+        share = (_FAVOUR[None, None] * best).min(2).clip(0, 1) * ~np.array(self.standing)[None, None]
         answer = plain.mapped(lambda a, b: a + share * (b - a), ours)
         below, above = (
             _side(
