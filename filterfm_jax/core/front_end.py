@@ -68,7 +68,8 @@ def _observed(
     predictions = TRENDS + sum(predictor.predictions for predictor in config.predictors)
     by_estimate, best = features.of_estimates(bank.scores, predictions, x, found, scale)
     drift = found.rate * jnp.minimum(dt, 1)
-    history, of_jumps = jumps.step(c.jumps, x, verdict, found.blend, drift, dt, scale)
+    expected = c.told.outliers > 0
+    history, of_jumps = jumps.step(c.jumps, x, verdict, found.blend, drift, dt, scale, expected)
     columns = [by_estimate.reshape(len(dt), -1), features.of_sample(c, x, found, dt, best)]
     columns += [of_jumps, spectrum.features(c.spectrum), found.features]
     if config.pooled:
@@ -79,7 +80,7 @@ def _observed(
         unit=c.intake.unit,
         stride=c.intake.stride,
         restart=1.0 * x.asleep,
-        standing=c.told.on_change * ~x.fresh,
+        standing=1.0 * (~x.fresh & (x.by_stamps == 0)),
         fresh=1.0 * x.fresh,
         wild=1.0 * verdict.wild,
         reading=x.step,

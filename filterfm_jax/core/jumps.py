@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from filterfm_jax.core.arithmetic import squashed
 from filterfm_jax.core.gate import Verdict
-from filterfm_jax.core.intake import PerChannel, Sample
+from filterfm_jax.core.intake import Flags, PerChannel, Sample
 
 JUMP_FEATURES = 8
 JUMP_MEMORY = 2000.0  # In strides, so that a long silence lifts the doubt.
@@ -15,6 +15,7 @@ RETURNED = 0.12  # A jump has come back once this share of it is left, for two r
 FLAT_TOP = 0.25  # A glitch that lasts stays within this share of its size.
 LONGEST_EXCURSION = 8.0  # In readings. A jump that lasts longer is a step.
 SPIKE_SPAN = 6.0
+EXPECTED_SPIKES = 3.0
 
 
 class Jumps(NamedTuple):
@@ -49,8 +50,12 @@ def step(
     drift: PerChannel,
     dt: PerChannel,
     scale: PerChannel,
+    expected: Flags,
 ) -> tuple[Jumps, Float[Array, "channels features"]]:
-    """`drift` is how far the trend has moved since the row before."""
+    """`drift` is how far the trend has moved since the row before.
+
+    Where outliers are `expected`, it is as if spikes of every size had been seen already.
+    """
     kept, before, is_open = 1 / (1 + dt / JUMP_MEMORY), j.before + drift, j.size != 0
     left, read = (x.step - before) / jnp.where(is_open, j.size, 1), is_open & x.fresh
     level = jnp.abs(left - 1) <= FLAT_TOP
@@ -79,9 +84,9 @@ def step(
         spike_sign=j.spike_sign + gain * (jnp.sign(j.size) - j.spike_sign),
     )
     features = [
-        *(squashed(3 * count) for count in (j.spikes, j.excursions, j.steps)),
+        *(squashed(3 * x) for x in (j.spikes + EXPECTED_SPIKES * expected, j.excursions, j.steps)),
         verdict.wild * j.spike_sign * jnp.sign(verdict.miss),
-        verdict.wild * (squashed(miss / scale) - j.spike_log_size) / 2,
+        (verdict.wild & ~expected) * (squashed(miss / scale) - j.spike_log_size) / 2,
         (j.size != 0) * 2 / (2 + j.age),
         is_open * jnp.minimum(jnp.abs(left), 2),
         squashed(3 * j.transients),

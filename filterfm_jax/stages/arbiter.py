@@ -87,7 +87,9 @@ class Arbitrated:
         together = products.sum(3, keepdims=True), squares.sum(3, keepdims=True)
         pooled = (_HABIT * _FIRST_SHARE + together[0]) / (_HABIT + together[1])
         best = (_HABIT * pooled + products) / (_HABIT + squares)
-        share = (_FAVOUR[None, None] * best).min(2).clip(0, 1) * ~np.array(self.standing)[None, None]
+        share = (_FAVOUR[None, None] * best).min(2).clip(0, 1) * ~np.array(self.standing)[
+            None, None
+        ]
         answer = plain.mapped(lambda a, b: a + share * (b - a), ours)
         below, above = (
             _side(

@@ -43,7 +43,7 @@ static void observe_channel(const ffm_filter *f, float *state, const Work *w, in
   Observation *o = observation_of(f, w->observations, n);
   o->origin = c->intake.origin, o->origin_residue = c->intake.origin_residue;
   o->unit = c->intake.unit, o->stride = c->intake.stride, o->restart = (float)x->asleep;
-  o->standing = c->traits.on_change * (float)!x->fresh;
+  o->standing = (float)(!x->fresh && x->by_stamps == 0);
   o->fresh = (float)x->fresh, o->wild = (float)v->wild, o->reading = x->step;
   o->blend = found->blend, o->trend = dot(found->weights, found->belief.level, TRENDS);
   o->rate = dot(found->weights, found->belief.velocity, TRENDS);
@@ -60,7 +60,7 @@ static void observe_channel(const ffm_filter *f, float *state, const Work *w, in
                     take(&next, 3 * (size_t)f->at.estimates), best);
   sample_features(c, found, o, best, take(&next, SAMPLE_FEATURES));
   jumps_step(&c->jumps, x, v, o->blend, found->rate * lesser(o->dt, 1), o->dt, o->scale,
-             take(&next, JUMP_FEATURES));
+             c->traits.outliers > 0, take(&next, JUMP_FEATURES));
   spectrum_features(&c->spectrum, take(&next, SPECTRUM_FEATURES));
   if (f->lags) *next++ = found->repetition;
   if (f->at.memory)

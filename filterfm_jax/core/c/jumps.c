@@ -6,6 +6,7 @@
 #define FLAT_TOP 0.25f
 #define LONGEST_EXCURSION 8.f
 #define SPIKE_SPAN 6.f
+#define EXPECTED_SPIKES 3.f
 
 typedef struct {
   float size, weight, age, before, back, spikes, excursions, steps, transients, spike_log_size,
@@ -14,7 +15,7 @@ typedef struct {
 
 /* `drift` is how far the trend has moved since the row before, and `dt` that time in strides. */
 static void jumps_step(Jumps *j, const Sample *x, const Verdict *v, float blend, float drift,
-                       float dt, float scale, float *features) {
+                       float dt, float scale, int expected, float *features) {
   const float kept = 1 / (1 + dt / JUMP_MEMORY);
   j->spikes *= kept, j->excursions *= kept, j->steps *= kept, j->transients *= kept;
   j->before += drift;
@@ -40,10 +41,12 @@ static void jumps_step(Jumps *j, const Sample *x, const Verdict *v, float blend,
     j->size = v->miss, j->age = j->back = 0, j->before = blend;
     j->weight = lesser(fabsf(v->miss) / v->limit - 1, 1);
   }
-  features[0] = squashed(3 * j->spikes), features[1] = squashed(3 * j->excursions);
+  features[0] = squashed(3 * (j->spikes + EXPECTED_SPIKES * (float)expected));
+  features[1] = squashed(3 * j->excursions);
   features[2] = squashed(3 * j->steps);
   features[3] = (float)v->wild * j->spike_sign * sign_of(v->miss);
-  features[4] = (float)v->wild * (squashed(fabsf(v->miss) / scale) - j->spike_log_size) / 2;
+  features[4] =
+      (float)(v->wild && !expected) * (squashed(fabsf(v->miss) / scale) - j->spike_log_size) / 2;
   features[5] = j->size != 0 ? 2 / (2 + j->age) : 0;
   features[6] = lesser(fabsf(left), 2), features[7] = squashed(3 * j->transients);
 }

@@ -41,7 +41,7 @@ class Targets(NamedTuple):
     Attributes:
         size: The observation's unit over the stream's, or zero where the row is not scored.
         calm: One where the truth has no jump, and the reading no glitch.
-        believed: One where a glitch is not scored, and has to be followed.
+        opening: One at a stream's first glitch, which is to be followed unless it is scored.
         held_error: The squared error of the latest reading, and `raw` its mean over the stream.
         best: The mean squared error of the candidate that is best over the stream.
         least: The squared error below which noise cannot be told from the signal's own change.
@@ -54,7 +54,7 @@ class Targets(NamedTuple):
     noise_time: Target
     size: Target
     calm: Target
-    believed: Target
+    opening: Target
     held_error: Target
     raw: Target
     best: Target
@@ -97,7 +97,7 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
         np.array([_correlation_time(x[~np.isnan(x)]) for x in errors.T]),
         scored * size,
         stream.calm,
-        stream.believed,
+        stream.opening,
         held_error,
         mean(held_error),
         best,

@@ -16,6 +16,7 @@ WEIGHTS = {
     "error": 1.0,
     "harm": 3.5,
     "jumps": 0.3,
+    "first_glitch": 0.6,
     "band": 0.4,
     "rate": 0.12,
     "acceleration": 0.02,
@@ -24,7 +25,7 @@ WEIGHTS = {
     "noise_time": 0.05,
     "prior": 0.1,
     "prior_band": 0.05,
-    "alarm": 1.5,
+    "alarm": 5.0,
 }
 _BAND_SHARE, _ALARM_SHARE = 0.8, 0.995
 _BAND_EVENNESS = 0.6  # Weighs a window whose band is badly wrong more than many that are a little.
@@ -64,13 +65,16 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
     prior_miss = found.prior - want.level
     # A mixture that has settled on the wrong side of a jump has hardly any gradient of its own.
     jump = jnp.abs(seen.reading - seen.blend)
-    clear = (scored + want.believed) * seen.wild * (jump > _CLEAR_JUMP * seen.scale)
-    real = jnp.where((jnp.abs(seen.reading - want.level) < jump / 2) | (want.believed > 0), 1, -1)
+    clear = seen.wild * (jump > _CLEAR_JUMP * seen.scale)
+    real = jnp.where(jnp.abs(seen.reading - want.level) < jump / 2, 1, -1)
     band = _mean(_quantile_loss(found.reach, miss, floor, _BAND_SHARE), scored)
     return {
         "error": jnp.log((error + usual) / (want.raw[0] + least + usual)),
         "harm": worse * (1 + 2 * jnp.minimum(worse, 1.5)),
-        "jumps": _mean(jax.nn.softplus(-real * found.belief), clear),
+        "jumps": _mean(jax.nn.softplus(-real * found.belief), scored * clear),
+        "first_glitch": _mean(
+            jax.nn.softplus((2 * scored - 1) * found.belief), want.opening * clear
+        ),
         "band": band * (1 + _BAND_EVENNESS * jnp.minimum(band, 2)),
         "rate": jnp.log((squared(rate_miss, calm) + 1e-3 * usual + 0.1 * least) / raw),
         "acceleration": jnp.log((bend + 1e-5 * usual + 1e-3 * least) / raw),

@@ -114,7 +114,7 @@ def oscillating(rng: Generator, steps: int) -> Scene:
     """A rhythm that goes on through gaps, as it should through a forecast."""
     fresh = np.ones(steps, bool)
     for first in rng.integers(steps // 4, steps, 1 + steps // 300):
-        fresh[first : first + round(log_uniform(rng, 6, 110))] = False
+        fresh[first : first + round(log_uniform(rng, 6, 200))] = False
     x = shapes.drawn(rng, shapes.RHYTHMS, steps)[:, None]
     return Scene(x, noise_level(rng), fresh=(fresh, False))
 
@@ -156,14 +156,14 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 8, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
+KINDS |= {driven: 10, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:
     """With its times filled in."""
     kind, clock = one_of(rng, KINDS), rng.random()
     if clock > 0.17 or kind not in (plain, detailed, related, driven, exact):
-        scene, bursts = kind(rng, steps), 0.17 < clock < 0.21
+        scene, bursts = kind(rng, steps), 0.17 < clock < 0.22
         dt = loggers.false_intervals(rng, steps) if bursts else np.ones(steps)
         return scene._replace(times=np.arange(steps) * 1.0, dt=dt) if scene.dt is None else scene
     dt = loggers.true_intervals(rng, steps)

@@ -238,6 +238,7 @@ DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
 EXACT: dict[Shape, float] = {levels: 8, pulses: 1, counter: 2, moves: 2, sawtooth: 1, weekly: 1}
 EXACT |= {ramp: 0.5, daylight: 1, walk: 1}
 RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, calendar: 2, ramp: 1}
+RHYTHMS |= {sawtooth: 2}
 
 
 def drawn(rng: Generator, shapes: dict[Shape, float], steps: int) -> Curve:

@@ -46,7 +46,8 @@ class Stream(NamedTuple):
         held: The latest reading on each row.
         scored: Where the truth can be known. `calm` is where it has no jump, and the reading no
             glitch.
-        believed: A stream's first glitch, which has to be followed because it could be a step.
+        opening: A stream's first glitch. It could be a step, so it is scored only if outliers
+            are expected.
         outliers: One if the user expects them, and minus one if they are to be kept.
     """
 
@@ -62,7 +63,7 @@ class Stream(NamedTuple):
     noise_std: Float[np.ndarray, "steps scored"]
     scored: Bool[np.ndarray, "steps scored"]
     calm: Bool[np.ndarray, "steps scored"]
-    believed: Bool[np.ndarray, "steps scored"]
+    opening: Bool[np.ndarray, "steps scored"]
 
 
 def _jumps(truth: Signals, level: Float[np.ndarray, "channels"]) -> Flags:
@@ -104,9 +105,9 @@ def _mishaps(rng: Generator, readings: Signals, level: np.ndarray) -> tuple[Sign
     if kind < 0.03:
         booting[: rng.choice([1, 1, 2, 3])] = True
         return readings + booting * (level + 1e-3) * log_uniform(rng, 30, 1e5), booting
-    if kind < 0.05:
+    if kind < 0.06:
         rows, first = np.arange(steps), rng.integers(steps // 4, steps)
-        stuck = (rows > first) & (rows < first + log_uniform(rng, 20, 300))
+        stuck = (rows > first) & (rows < first + log_uniform(rng, 20, 1000))
         return np.where(stuck[:, None], readings[first], readings), booting
     return readings, booting
 
@@ -122,7 +123,7 @@ def _switched_off(rng: Generator, steps: int) -> Flags:
     """A stretch in which a device is off, so that the state is constant and is read exactly."""
     rows, length = np.arange(steps)[:, None], log_uniform(rng, 20, steps / 2)
     first = rng.choice([0, rng.integers(10, steps)])
-    return (rows >= first) & (rows < first + length) & (rng.random() < 0.03)
+    return (rows >= first) & (rows < first + length) & (rng.random() < 0.02)
 
 
 def _fresh(rng: Generator, scene: Scene) -> tuple[Flags, bool]:
@@ -139,7 +140,7 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     truth, (steps, channels) = scene.truth, scene.truth.shape
     level = scene.level * np.exp(rng.choice([0, 0, 0.5]) * rng.standard_normal(channels))
     hinted, glitchy, told = rng.random() < 0.15, rng.random() < 0.2, rng.random()
-    outliers = -1 if told < 0.03 or scene.on_change else int(told > (0.65 if glitchy else 0.96))
+    outliers = -1 if told < 0.03 or scene.on_change else int(told > (0.6 if glitchy else 0.975))
     if hinted and rng.random() < 0.15:  # Signal that would pass for noise.
         rough = shapes.drawn(rng, noises.COLOURED, steps)[:, None]
         truth = truth + level * log_uniform(rng, 1, 30) * rough
@@ -170,12 +171,12 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     alike = np.abs(np.diff(truth, axis=0, prepend=truth[:1])) < doubted * unit
     prompt = (scene.dt < 8 * scene.dt.mean())[:, None]
     first = glitches > np.maximum(doubted, _LEAST_GLITCH)
-    believed = first & (np.cumsum(glitches > _LEAST_GLITCH / 2, 0) == 1)
+    opening = (glitches > _LEAST_GLITCH) & (np.cumsum(glitches > _LEAST_GLITCH / 2, 0) == 1)
     unknown = (first | booting)[latest] | _shortly_after(jumps & alike & prompt, fresh, 1)
     calm = ~(_shortly_after(jumps, fresh, 1) | np.roll(jumps, -1, 0) | (wild != 0)[latest])
     inputs = truth[:, :0] if scene.inputs is None else scene.inputs
     given = y, scene.dt, hint, inputs, outliers, scene.on_change
-    flags = ~unknown & (rows > 0), calm & ~unknown, believed
+    flags = ~unknown & (rows > 0), calm & ~unknown, opening
     return Stream(*given, scene.times, truth, held, noise_std, *flags)
 
 
@@ -211,5 +212,5 @@ class Streams:
         else:
             stream = _sensed(rng, scenes.draw(rng, scenes.one_of(rng, LENGTHS)))
             kept = 4 if stream.truth.shape[1] <= _WIDE else 8
-        scored = "truth", "held", "noise_std", "scored", "calm", "believed"
+        scored = "truth", "held", "noise_std", "scored", "calm", "opening"
         return stream._replace(**{name: getattr(stream, name)[:, :kept] for name in scored})
