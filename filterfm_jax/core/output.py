@@ -86,7 +86,7 @@ def finish(state: State, found: Readout, seen: Observation, notes: Notes) -> tup
         prior=unit * (found.prior - offset),
         prior_width=2 * size * found.prior_reach * (1 - seen.restart),
         rate_reach=size * found.rate_reach / stride + unread,
-        noise_time=stride * found.noise_time.clip(1) + unread,
+        noise_time=stride * found.noise_time + unread,
         tones=notes.tones,
         period=jnp.full_like(value, notes.tick.period),
     )

@@ -42,6 +42,6 @@ static void write_fields(const ffm_filter *f, float *state, const Work *w, int n
   fields[FFM_PRIOR] = anchor + unit * (r.prior - offset);
   fields[FFM_PRIOR_WIDTH] = 2 * size * r.prior_reach * (1 - o->restart);
   fields[FFM_RATE_REACH] = size * r.rate_reach / stride + unread;
-  fields[FFM_NOISE_TIME] = stride * greater(r.noise_time, 1) + unread;
+  fields[FFM_NOISE_TIME] = stride * r.noise_time + unread;
   fields[FFM_TONES] = found->tones, fields[FFM_PERIOD] = tick->period;
 }

@@ -20,8 +20,9 @@ from filterfm_jax.stages.protocol import Answer, Rows, Start, State
 from filterfm_jax.tables.intervals import rhythm
 
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
-_WHITE = (1.25, 1.7)  # The noise's correlation times, in readings, that are white; and not at all.
-_LOPSIDED = (0.55, 0.8)  # The narrower pass's band over the wider one's, likewise.
+# How white noise is taken to be, by its correlation time in readings.
+_WHITENESS = {0.5: 0, 0.75: 1, 1.25: 1, 1.7: 0}
+_LOPSIDED = (0.55, 0.8)  # The narrower pass's band over the wider: from no trust to all.
 
 
 def _channel(answer: Answer, channel: int) -> Answer:
@@ -107,7 +108,9 @@ class Smoother:
         wraps, (y, wrong, ahead, back) = np.asarray(traits.wraps), self._passes(rows, period)
         steps, usual = _steps(np.asarray(rows.dt), period)
         strides = usual * steps.sum() / np.maximum(np.isfinite(y).sum(0), 1)
-        whiteness = np.interp(_usual(ahead.noise_time) / strides, _WHITE, (1, 0))
+        whiteness = np.interp(
+            _usual(ahead.noise_time) / strides, [*_WHITENESS], [*_WHITENESS.values()]
+        )
         channels = [
             passes.combine(
                 y[:, n], _channel(ahead, n), _channel(back, n), bool(wraps[n]), driven, x

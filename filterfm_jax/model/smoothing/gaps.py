@@ -6,6 +6,8 @@ from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.model.smoothing.screening import Curve, short_way
 from filterfm_jax.stages.protocol import Answer
 
+_UNFORESEEN = 0.2  # The line's error, as a share of a change that neither pass saw coming.
+
 
 def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
     """The mean squared miss, half way along, of a line across so many rows to either side."""
@@ -44,5 +46,6 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
     variance[rows] = np.maximum(variance[rows], (along * (1 - along) * astray) ** 2)
     share = variance[rows] / np.maximum(variance[rows] + doubt, 1e-300)
     value[rows] += share * short_way(line - value[rows], wraps)
-    reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt))
+    unforeseen = along * (1 - along) * (_UNFORESEEN * astray) ** 2
+    reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt + unforeseen))
     lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach

@@ -19,6 +19,7 @@ Target = Float[Numbers, "*rows"]
 
 _BURN_IN = 6  # The rows of a window in which the network finds its feet, unless the stream starts.
 _BLOCK = 16  # The readings over which the noise's correlation time is measured.
+_LEAST_TIME = 0.25  # Errors that cancel each other have a time below one reading.
 _GAP = 8.0  # In strides.
 _SHARING = 0.3  # The windows of one stream are alike, so each of many is drawn less often.
 
@@ -65,7 +66,8 @@ def _correlation_time(errors: Float[np.ndarray, "readings"]) -> float:
     blocks = errors[: len(errors) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
     if len(blocks) < 2 or not errors.any():
         return 1.0
-    return float(np.clip(_BLOCK * np.mean(blocks.mean(1) ** 2) / np.mean(errors**2), 1, _BLOCK))
+    found = _BLOCK * np.mean(blocks.mean(1) ** 2) / np.mean(errors**2)
+    return float(np.clip(found, _LEAST_TIME, _BLOCK))
 
 
 def _targets(stream: Stream, seen: Observation) -> Targets:

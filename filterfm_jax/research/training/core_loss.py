@@ -22,7 +22,7 @@ WEIGHTS = {
     "acceleration": 0.02,
     "rate_band": 0.05,
     "noise": 0.12,
-    "noise_time": 0.05,
+    "noise_time": 0.08,
     "prior": 0.1,
     "prior_band": 0.05,
     "alarm": 5.0,

@@ -99,7 +99,7 @@ def error(
         better = np.arange(steps) % round(log_uniform(rng, 2, 30)) == 0
         size = size * np.where(better, log_uniform(rng, 0.1, 0.8), 1)[:, None]
     if step is None and level.all():
-        if channels == 1 and rng.random() < 0.02:
+        if channels == 1 and rng.random() < 0.04:
             return colours.counted(rng, truth[:, 0], float(level[0]))[:, None], 0 * truth + level
         step = (rng.random() < 0.15) * float(level.mean()) * log_uniform(rng, 0.4, 4)
     if not step:
