@@ -25,6 +25,8 @@ HORIZON = 2.5  # In windows, added to that.
 LONGEST_DOUBT = 3.0  # In horizons. By then a filter knows nothing.
 EVEN_SPAN = 64.0
 EVEN_VOTE = 0.08
+BURST_VOTE = 0.3  # Once bursts are found false, they stay so while the signal rests.
+IN_A_BURST = 0.1  # In strides.
 VARIANCE_SPAN = 32.0
 LEAST_GROWTH = 0.7
 WINDOWS = (2, 7, 30, 200, 1, 2.2, 2.2, 5, 12, 32, 110, 1.1, 2.3, 5, 11, 28)  # In strides.
@@ -125,6 +127,7 @@ def update(
     miss = step - b.level
     stamps, rows = miss[:, BY_STAMPS] ** 2, miss[:, BY_ROWS] ** 2
     vote = (stamps - rows) / (stamps + rows + scale**2)
+    vote += BURST_VOTE * (t.even & (x.by_stamps < IN_A_BURST))
     ll = b.ll.clip(0) + verdict.shift[:, None] * within(miss / scale[:, None], 1e6) ** 2
     gain = 1 / (ll + noise)
     posterior = Belief(

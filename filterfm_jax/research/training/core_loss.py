@@ -18,7 +18,7 @@ WEIGHTS = {
     "jumps": 0.3,
     "first_glitch": 0.6,
     "band": 0.4,
-    "rate": 0.12,
+    "rate": 0.16,
     "acceleration": 0.02,
     "rate_band": 0.05,
     "noise": 0.12,

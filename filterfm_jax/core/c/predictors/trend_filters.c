@@ -10,6 +10,8 @@
 #define LONGEST_DOUBT 3.f
 #define EVEN_SPAN 64.f
 #define EVEN_VOTE 0.08f
+#define BURST_VOTE 0.3f
+#define IN_A_BURST 0.1f
 #define VARIANCE_SPAN 32.f
 #define LEAST_GROWTH 0.7f
 static const float WINDOWS[] = {2,  7,  30,  200,  1,    2.2f, 2.2f, 5,
@@ -96,7 +98,8 @@ static void trends_update(Trends *t, Belief *b, const Sample *x, const Verdict *
   if (!v->trusted) return;
   const float stamps = squared(x->step - b->level[BY_STAMPS]);
   const float rows = squared(x->step - b->level[BY_ROWS]);
-  const float vote = (stamps - rows) / (stamps + rows + scale * scale);
+  float vote = (stamps - rows) / (stamps + rows + scale * scale);
+  if (trends_are_even(t) && x->by_stamps < IN_A_BURST) vote += BURST_VOTE;
   t->even_vote = averaged(t->even_vote, vote, count + 8, EVEN_SPAN);
   const float step = x->step, noise = x->relative_noise, shifted = (float)v->shift;
   SIMD
