@@ -150,9 +150,10 @@ class Smoother:
 def _evened(rows: Rows) -> Rows:
     """False stamps give way to even ones, but for outages."""
     dt = np.asarray(rows.dt)
-    if not screening.stamps_are_false(np.where(np.isfinite(rows.y), rows.y, np.nan), dt):
+    _, in_bursts, pause, _ = rhythm(dt)
+    y = np.where(np.isfinite(rows.y), rows.y, np.nan)
+    if not screening.stamps_are_false(y, dt, bool(in_bursts)):
         return rows
-    pause = rhythm(dt).pause
     return rows._replace(dt=np.where(dt > 3 * pause, dt, np.mean(np.minimum(dt, pause)[1:])))
 
 

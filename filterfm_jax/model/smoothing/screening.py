@@ -63,8 +63,11 @@ def _roughness_ratio(y: Float[np.ndarray, "steps channels"], times: Curve, lag: 
     return float(np.median(ratios)) if len(ratios) else 1.0
 
 
-def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve) -> bool:
-    """Whether readings lie nearer the line through their neighbours if rows are evenly spaced."""
+def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve, in_bursts: bool) -> bool:
+    """Whether readings lie nearer the line through their neighbours if rows are evenly spaced.
+
+    Stamps that come in bursts are suspect already, so any margin will do.
+    """
     times = np.cumsum(np.append(0, dt[1:]))
     ratios = [_roughness_ratio(y, times, lag) for lag in _LAGS]
-    return min(ratios) < _EVEN and max(ratios) < 1 / _EVEN
+    return (min(ratios) < _EVEN and max(ratios) < 1 / _EVEN) or (in_bursts and max(ratios) < 1)
