@@ -33,8 +33,8 @@ class Estimate:
         lower: The lower edge of the 80% band, which is the state's 0.1 quantile.
         upper: The upper edge of that band.
         rate: The state's change per unit of time.
-        surprise: How far each reading lay from what was expected, signed, in standard deviations.
-            It is NaN where there was no reading.
+        surprise: How far each reading lay from what was expected, signed. About one ordinary
+            reading in 200 lies beyond 3 or -3. It is NaN where there was no reading.
         acceleration: The rate's change per unit of time.
         noise: The estimated standard deviation of each channel's noise.
         rate_lower: The lower edge of the rate's 80% band.

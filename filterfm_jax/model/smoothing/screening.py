@@ -70,4 +70,6 @@ def stamps_are_false(y: Float[np.ndarray, "steps channels"], dt: Curve, in_burst
     """
     times = np.cumsum(np.append(0, dt[1:]))
     ratios = [_roughness_ratio(y, times, lag) for lag in _LAGS]
-    return (min(ratios) < _EVEN and max(ratios) < 1 / _EVEN) or (in_bursts and max(ratios) < 1)
+    return (min(ratios) < _EVEN and max(ratios) < 1 / _EVEN) or (
+        in_bursts and sum(ratios) < len(ratios)
+    )
