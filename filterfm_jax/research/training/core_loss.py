@@ -14,7 +14,7 @@ ByWindow = Float[Array, "windows"]
 
 WEIGHTS = {
     "error": 1.0,
-    "harm": 3.5,
+    "harm": 3.2,
     "jumps": 0.3,
     "first_glitch": 0.6,
     "band": 0.4,
@@ -30,6 +30,7 @@ WEIGHTS = {
 _BAND_SHARE, _ALARM_SHARE = 0.8, 0.995
 _BAND_EVENNESS = 0.6  # Weighs a window whose band is badly wrong more than many that are a little.
 _HARM_SHARPNESS = 20.0
+_HARM_KNEE = 3.0  # Beyond it the penalty grows slowly, or a few hopeless windows would rule.
 _CLEAR_JUMP = 10.0  # In scales.
 
 
@@ -70,7 +71,7 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
     band = _mean(_quantile_loss(found.reach, miss, floor, _BAND_SHARE), scored)
     return {
         "error": jnp.log((error + usual) / (want.raw[0] + least + usual)),
-        "harm": worse * (1 + 2 * jnp.minimum(worse, 1.5)),
+        "harm": _HARM_KNEE * jnp.log1p(worse * (1 + 2 * worse) / _HARM_KNEE),
         "jumps": _mean(jax.nn.softplus(-real * found.belief), scored * clear),
         "first_glitch": _mean(
             jax.nn.softplus((2 * scored - 1) * found.belief), want.opening * clear

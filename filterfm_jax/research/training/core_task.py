@@ -33,7 +33,7 @@ from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
 _USES = 6  # How many times a window is drawn, on average.
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
-_CORRECTION = 0.8  # Each draw is weighed down by this power of that. One would undo it wholly.
+_CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
 
 
 def _stacked(chosen: list[Window]) -> Batch:

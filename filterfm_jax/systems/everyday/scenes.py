@@ -134,29 +134,30 @@ def slow_sensor(rng: Generator, steps: int) -> Scene:
 
 def sent_on_change(rng: Generator, steps: int) -> Scene:
     """Messages at uneven times, between which the state stands. Some levels last one message."""
+    level = rng.choice([0, log_uniform(rng, 0.001, 0.1)], p=[0.3, 0.7])
+    told, silence = level > 0.01 or rng.random() < 0.5, log_uniform(rng, 5, 200)
     lengths = rng.geometric(1 / log_uniform(rng, 1.05, 60), steps)
     values = rng.standard_normal(steps)
     if rng.random() < 0.6:
         values = np.arange(steps) % 2 * rng.normal(1, rng.choice([0, 0.01, 0.3]), steps)
         lengths[1::2] = rng.geometric(rng.choice([1, 1, 0.3]), steps // 2)
-    if rng.random() < 0.3:  # One message says that it is off, and many follow while it is on.
-        lengths[::2], lengths[1::2] = rng.integers(4, 30), 1
+    lengths += 0 if told else 8  # Or they would be spikes.
+    if appliance := rng.random() < 0.3:  # One message says that it is off, and many that it is on.
+        lengths[::2], lengths[1::2], silence = rng.integers(4, 30), 1, 20 + silence
     count = np.searchsorted(np.cumsum(lengths), np.arange(steps), "right")
     waits = rng.lognormal(0, rng.choice([0, rng.uniform(0.3, 1.5)]), steps)
-    waits *= rng.choice([1, log_uniform(rng, 5, 200)]) ** (count % 2 == (lengths[1::2] == 1).all())
+    waits *= silence ** ((count % 2 == appliance) & (appliance or rng.random() < 0.5))
     sent = np.cumsum(waits) - waits
     # The estimate may be asked for between the messages too.
     grid = np.arange(steps) * waits.mean() * log_uniform(rng, 0.1, 2) * (rng.random() < 0.7)
     times = np.union1d(sent, grid)[:steps]
-    level = rng.choice([0, log_uniform(rng, 0.001, 0.1)], p=[0.3, 0.7])
-    told = level > 0.01 or rng.random() < 0.5
     timing = times, np.diff(times, prepend=-1), (np.isin(times, sent), False)
     truth = values[count[np.searchsorted(sent, times, "right") - 1], None]
     return Scene(truth, level, None, *timing, on_change=told)
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
+KINDS |= {driven: 10, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 2.5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:
