@@ -1,7 +1,7 @@
-"""The streaming model, `v4`. docs/model-card.md has the budget of the shipped weights.
+"""The streaming model, `v4`, from scratch. docs/model-card.md has the shipped weights' budget.
 
 Variants: `:micro` is the small size, `:gpu` is wider and longer, and `:smoke` checks the pipeline.
-To go on from the shipped weights, pass `--config.init_from=v4` and another `--config.seed`.
+`:onward` and `:micro_onward` go on from the shipped weights. Give each such run a new seed.
 """
 
 import dataclasses
@@ -42,6 +42,23 @@ def micro() -> TrainConfig:
     return dataclasses.replace(v4(), model=MICRO)
 
 
+def onward() -> TrainConfig:
+    """It keeps the last weights, since a few streams swing the validation loss too much."""
+    return dataclasses.replace(
+        v4(),
+        init_from="v4",
+        seed=8,
+        steps=24_000,
+        learning_rate=1.3e-3,
+        final_learning_rate=0.0,
+        validate_every=0,
+    )
+
+
+def micro_onward() -> TrainConfig:
+    return dataclasses.replace(onward(), model=MICRO, init_from="micro", learning_rate=2e-3)
+
+
 def gpu() -> TrainConfig:
     model = CoreConfig(encoder=(256, 128), hidden=128)
     return dataclasses.replace(v4(), model=model, steps=200_000, learning_rate=2e-3)
@@ -64,4 +81,5 @@ def smoke() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": v4, "v4": v4, "micro": micro, "gpu": gpu, "smoke": smoke}, variant)
+    recipes = v4, micro, onward, micro_onward, gpu, smoke
+    return choose({"": v4} | {recipe.__name__: recipe for recipe in recipes}, variant)

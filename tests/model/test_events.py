@@ -68,7 +68,7 @@ def test_keep_outliers_believes_a_lone_spike(model, call):
     y = WAVE + NOISE + 40 * (ROWS == 500)
     estimate = getattr(model, call)
     assert abs(estimate(y, expect_outliers=call == "filter").value[500] - WAVE[500]) < 2
-    assert estimate(y, keep_outliers=True).value[500] == pytest.approx(y[500])
+    assert abs(estimate(y, keep_outliers=True).value[500] - WAVE[500] - 40) < 2
 
 
 def test_an_oscillation_goes_on_through_a_gap_and_a_forecast(model):

@@ -22,6 +22,7 @@ from filterfm_jax.tables.intervals import rhythm
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
 # How white noise is taken to be, by its correlation time in readings.
 _WHITENESS = {0.5: 0, 0.75: 1, 1.25: 1, 1.7: 0}
+_OUTAGE = 8.0  # In periods.
 _LOPSIDED = (0.55, 0.8)  # The narrower pass's band over the wider: from no trust to all.
 
 
@@ -107,7 +108,7 @@ class Smoother:
         traits, driven = self.options.traits(self.channels), rows.inputs.size > 0
         wraps, (y, wrong, ahead, back) = np.asarray(traits.wraps), self._passes(rows, period)
         steps, usual = _steps(np.asarray(rows.dt), period)
-        strides = usual * steps.sum() / np.maximum(np.isfinite(y).sum(0), 1)
+        strides = usual * np.array([_stride(x, steps) for x in y.T])
         whiteness = np.interp(
             _usual(ahead.noise_time) / strides, [*_WHITENESS], [*_WHITENESS.values()]
         )
@@ -145,6 +146,14 @@ class Smoother:
             rejected=np.maximum(answer.rejected, wrong),
             surprise=np.where(refused, np.nan, surprise),
         )
+
+
+def _stride(y: np.ndarray, steps: np.ndarray) -> float:
+    """The usual time between a channel's readings, as the core counts it: gaps are left aside."""
+    rows = np.diff(np.flatnonzero(np.isfinite(y)))
+    if len(rows) < 2:
+        return 1.0
+    return float(np.minimum(rows[1:], rows[:-1]).mean() * steps.clip(1e-9, _OUTAGE).mean())
 
 
 def _evened(rows: Rows) -> Rows:

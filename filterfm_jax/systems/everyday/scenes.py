@@ -106,7 +106,7 @@ def coarse(rng: Generator, steps: int) -> Scene:
         x = np.arange(steps) / round(log_uniform(rng, 2, 50))
         return Scene(x[:, None] + rng.random(), 0.0, step=1.0)
     x = shapes.ramp(rng, steps) if rng.random() < 0.4 else shapes.slow(rng, steps, 300)
-    x = x / np.sqrt(np.mean(np.diff(x) ** 2)) * log_uniform(rng, 0.02, 0.6)
+    x = x / np.sqrt(np.mean(np.diff(x) ** 2)) * log_uniform(rng, 0.008, 0.6)
     return Scene(x[:, None] + rng.random(), log_uniform(rng, 0.003, 0.3), step=1.0)
 
 

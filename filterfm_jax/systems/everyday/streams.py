@@ -140,11 +140,13 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     truth, (steps, channels) = scene.truth, scene.truth.shape
     level = scene.level * np.exp(rng.choice([0, 0, 0.5]) * rng.standard_normal(channels))
     hinted, glitchy, told = rng.random() < 0.15, rng.random() < 0.2, rng.random()
+    glitchy |= (bool(scene.step) or not scene.level) and rng.random() < 0.15
     outliers = -1 if told < 0.03 or scene.on_change else int(told > (0.6 if glitchy else 0.99))
     if hinted and rng.random() < 0.15:  # Signal that would pass for noise.
         rough = shapes.drawn(rng, noises.COLOURED, steps)[:, None]
         truth = truth + level * log_uniform(rng, 1, 30) * rough
     unit = level if scene.level else np.full(channels, log_uniform(rng, 0.003, 0.3))
+    unit = np.maximum(unit, (scene.step or 0) / 3)
     if rng.random() < 0.09 and scene.inputs is None and not scene.on_change:
         truth = truth + unit * _shifts(rng, steps, channels)
     wild = noises.glitches(rng, steps, channels) * unit * (glitchy or outliers < 0)
