@@ -81,13 +81,21 @@ def test_they_do_with_each_option(model, name):
 
 
 def test_slow_sensors_nights_and_long_gaps_give_one_answer(either):
-    """Far into a longer gap, the learned predictors amplify rounding in either back end alone."""
+    """The learned predictors amplify rounding here, so C in another unit sets the yardstick."""
     rows, noise = np.arange(500), np.random.default_rng(0).standard_normal((3, 500))
     held = (10 * np.sin(rows / 40) + noise[1])[rows // 6 * 6]
     days = np.maximum(np.sin(rows / 20), 0) * (100 + np.cumsum(noise[2]))
-    patchy = np.where(abs(rows - 380) < 25, np.nan, 10 * np.sin(rows / 50) + noise[0])
+    patchy = np.where(abs(rows - 380) < 70, np.nan, 10 * np.sin(rows / 50) + noise[0])
     given = {"inputs": np.ones((500, inputs_of(either))), "times": rows + 1e4 * (rows > 200)}
-    assert share_that_agrees(either, np.column_stack([held, days, patchy]), **given).min() > 0.99
+    y = np.column_stack([held, days, patchy])
+
+    def band(model, unit=1):
+        found = model.filter(unit * y, **given)
+        return np.stack([found.lower, found.value, found.upper]) / unit
+
+    others = band(in_jax(either)), *(band(either, unit) for unit in (0.9, 1.3, 7.1))
+    apart, *by_rounding = np.mean(~(np.abs(others - band(either)) < 0.01), axis=(1, 2, 3))
+    assert apart < 2 * max(by_rounding) + 0.01
 
 
 @pytest.mark.parametrize("unit", [1e-33, 1e-20, 1e20, 1e36])
