@@ -82,7 +82,8 @@ def related(rng: Generator, steps: int) -> Scene:
         x = shapes.drawn(rng, shapes.SHAPES, steps)[:, None] * rng.normal(1, 0.2, few)
     else:
         x = signals.random_signals(rng, steps, channels)
-        x += rng.choice([0, 0, log_uniform(rng, 0.03, 0.4)]) * signals.rough(rng, *x.shape, 200.0)
+        roughness = rng.choice([0, 0, log_uniform(rng, 0.03, 0.4)])
+        x += roughness * signals.rough(rng, steps, channels, 200.0)
     if rng.random() < 0.15:
         return _carried(rng, x)
     return Scene(x, max(noise_level(rng), noise_level(rng) / 2))
