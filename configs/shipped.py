@@ -1,7 +1,8 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
 Plain, it carries on from the shipped `paper`. `:samples` starts from scratch, `:whole` ends that
-run on whole systems, and `:oracle` turns causal weights into the paper's protocol.
+run on whole systems, and `:oracle` turns causal weights into the paper's protocol. Those three
+have the time limits that the shipped weights had, on one core.
 """
 
 import dataclasses

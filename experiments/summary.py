@@ -124,7 +124,9 @@ def _table_5(cells: list[Cell]) -> Iterator[str]:
 
 def _table_6(cells: list[Cell]) -> Iterator[str]:
     ratios = sorted({cell["ratio"] for cell in cells})
-    methods = "paper_oracle", "paper_causal", "enkf_paper", "enkfs_paper", "hubenkf_paper", "ekf"
+    found = dict.fromkeys(cell["method"] for cell in cells)
+    left_out = "trend", "llmfilter_windows"
+    methods = [method for method in found if method in _NAMES and method not in left_out]
     rows = [[_NAMES[m], *(_mean(_ratios(cells, m, r).values()) for r in ratios)] for m in methods]
     yield markdown_table(["method", *(f"{ratio} times" for ratio in ratios)], rows)
 
