@@ -188,7 +188,7 @@ def test_the_command_finds_its_columns_and_inputs_by_name(learned, capsys):
     report = pd.read_csv(learned / "report.csv")
     assert (report["next_by_model"] < 0.8 * report["next_by_kalman"]).all()
     assert main(["export", "--c", str(learned / "c"), "--model", str(learned / "model")]) == 1
-    assert "cannot run this model" in capsys.readouterr().err
+    assert "Only pretrained weights" in capsys.readouterr().err
 
 
 def test_a_primed_start_knows_the_shape_but_not_the_noise(model, primed):
