@@ -19,7 +19,8 @@ ByRow = Float[Numbers, "series steps 2 2 channels"]
 """For each regression, its products and its squares, in noise variances."""
 
 _KEPT = 1 - 1 / 300
-_FIRST_SHARE, _HABIT = 0.7, 5.0  # The first share counts as so much evidence.
+_FIRST_SHARE, _HABIT = 0.8, 3.0  # The first share counts as so much evidence.
+_POOLING = 30.0  # And the share of all the channels as so much, for each of them.
 _FAR_APART = 1.5  # In the noise's deviations. Priors that differ by more count no more for it.
 # Anything under twice the best share still gains. The second regression falls short on coupled
 # channels, whose gains it cannot see exactly.
@@ -86,7 +87,8 @@ class Arbitrated:
         # Channels of one system gain alike, so each starts from what they all show.
         together = products.sum(3, keepdims=True), squares.sum(3, keepdims=True)
         pooled = (_HABIT * _FIRST_SHARE + together[0]) / (_HABIT + together[1])
-        best = (_HABIT * pooled + products) / (_HABIT + squares)
+        pooled -= (_HABIT + together[1]) ** -0.5  # One standard error, in favour of the plain one.
+        best = (_POOLING * pooled + products) / (_POOLING + squares)
         share = (_FAVOUR[None, None] * best).min(2).clip(0, 1) * ~np.array(self.standing)[
             None, None
         ]

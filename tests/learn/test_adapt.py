@@ -184,7 +184,7 @@ def test_the_command_finds_its_columns_and_inputs_by_name(learned, capsys):
     assert (
         "place_est" in (written := pd.read_csv(learned / "out.csv")) and "force_est" not in written
     )
-    assert main(["assess", *given, "-o", str(learned / "report.csv")]) == 0
+    assert main(["assess", *given, "--expect-outliers", "-o", str(learned / "report.csv")]) == 0
     report = pd.read_csv(learned / "report.csv")
     assert (report["next_by_model"] < 0.8 * report["next_by_kalman"]).all()
     assert main(["export", "--c", str(learned / "c"), "--model", str(learned / "model")]) == 1

@@ -84,7 +84,6 @@ def adapt_recordings(
     base = model.pretrained
     record, rng = records.checked(recordings), np.random.default_rng(seed)
     runs, taught = _whitened(base, record.training + record.held_out), len(record.training)
-    record = record._replace(training=runs[:taught], held_out=runs[taught:])
     channels, count = runs[0].y.shape[1], runs[0].inputs.shape[1]
     settings = base.description.settings | {
         "num_channels": channels,
@@ -108,7 +107,12 @@ def adapt_recordings(
 
     if model.is_tuned:
         chain.checked(model.without(*ADAPTED, "num_inputs"), channels, count, {})
-    smoothed, trial = _smoothed(base, runs), Trial.of(record.held_out, base)
+    smoothed = _smoothed(base, runs)
+    # A causal filter believes each run's first glitch, which only the smoother can know for one.
+    pairs = zip(runs, smoothed, strict=True)
+    runs = [x._replace(y=np.where(found.accepted(x.y), x.y, np.nan)) for x, found in pairs]
+    record = record._replace(training=runs[:taught], held_out=runs[taught:])
+    trial = Trial.of(record.held_out, base)
     best = plain = _Candidate({}, trial.first, ())
     additions = {"primer": warm_start(base, record.training, smoothed[:taught], rng)}
     if trial.error(answer := trial.run(built(additions, 1))) < trial.error(best.answer):

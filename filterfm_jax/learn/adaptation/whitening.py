@@ -75,7 +75,7 @@ def changes(y: Float[np.ndarray, "series steps channels"], found: Answer) -> np.
         if len(rows) >= _LEAST_READINGS:
             one, stride = one.mapped(operator.itemgetter(rows)), np.median(np.diff(rows))
             one = one._replace(
-                noise_time=np.maximum(np.divide(one.noise_time, stride * one.period), 1)
+                noise_time=np.asarray(one.noise_time) / (stride * np.asarray(one.period))
             )
             change = _change(y[at][rows], one, channel)
             added[at] = change[np.searchsorted(rows, np.arange(len(read)), "right") - 1]
