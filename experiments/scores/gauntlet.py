@@ -23,7 +23,7 @@ from scipy import interpolate, signal
 import filterfm_jax as ffm
 from experiments.scores.simulated import Scores
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 ROWS = 3000
 t = np.arange(ROWS, dtype=float)
 
@@ -38,6 +38,10 @@ def through(rng: Generator, b: ArrayLike, a: ArrayLike) -> Array:
 
 def wave(rng: Generator, low: float, high: float) -> Array:
     return np.sin(2 * np.pi * t / spread(rng, low, high) + rng.uniform(0, 7))
+
+
+def tones(rng: Generator) -> Array:
+    return np.sum([rng.uniform(0.3, 1) * wave(rng, 40, 600) for _ in range(rng.integers(1, 4))], 0)
 
 
 def levels(rng: Generator) -> Array:
@@ -70,7 +74,7 @@ def daylight(rng: Generator) -> Array:
 
 
 SIGNALS: dict[str, Callable[[Generator], Array]] = {
-    "tones": lambda r: sum(r.uniform(0.3, 1) * wave(r, 40, 600) for _ in range(r.integers(1, 4))),
+    "tones": tones,
     "chirp": lambda r: np.sin(np.pi * t**2 / ROWS / spread(r, 40, 150)),
     "chaos": chaos,
     "wander": lambda r: through(r, *signal.butter(3, spread(r, 0.003, 0.03))),
@@ -227,13 +231,9 @@ def draw(seed: int, number: int) -> Case:
     scale, offset = spread(rng, 1e-3, 1e3), rng.choice([0, 100])
     readings = np.column_stack([column, *NEIGHBOURS[company](rng, column)])
     rows = int(spread(rng, 100, 500)) if rng.random() < 0.2 else ROWS
-    return Case(
-        (*map(str, (shape, twist, sensor, logging, company)), "long" if rows == ROWS else "short"),
-        level,
-        times[:rows],
-        *(scale * (a[:rows] + offset) for a in (readings, truth, y[latest])),
-        scored[:rows],
-    )
+    kinds = *map(str, (shape, twist, sensor, logging, company)), "long" if rows == ROWS else "short"
+    readings, truth, held = (scale * (a[:rows] + offset) for a in (readings, truth, y[latest]))
+    return Case(kinds, level, times[:rows], readings, truth, held, scored[:rows])
 
 
 def score(case: Case, value: Array, lower: Array, upper: Array) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from scipy.ndimage import maximum_filter1d
 
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import rmse
+from filterfm_jax.interface.arrays import Numbers
 from filterfm_jax.research.report import markdown_table
 
 CUTOFFS, BETAS = (0.05, 0.1, 0.3, 1, 3), (0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
@@ -60,8 +61,8 @@ def compared(model: ffm.Model, t: np.ndarray, y: np.ndarray, x: np.ndarray) -> l
     rows = round(_SETTLING / np.median(np.diff(t)))
     resting = ~maximum_filter1d(moving | (t == t[0]), rows, origin=(rows - 1) // 2)
 
-    def scores(found: np.ndarray) -> tuple[float, float]:
-        jitter = rmse(np.diff(found, axis=0)[resting[1:]], 0)
+    def scores(found: Numbers) -> tuple[float, float]:
+        jitter = rmse(np.diff(np.asarray(found), axis=0)[resting[1:]], 0)
         return float(jitter), float(rmse(found[moving], x[moving]))
 
     settings = np.array(list(itertools.product(CUTOFFS, BETAS)))
@@ -71,7 +72,7 @@ def compared(model: ffm.Model, t: np.ndarray, y: np.ndarray, x: np.ndarray) -> l
     found = []
     for setting, theirs in zip(settings, map(scores, one_euro(t, y, *settings.T)), strict=True):
         keeping_up = [x for x in ours if x[2] <= _MORE_ERROR * theirs[1]] or ours[:1]
-        found.append(Comparison(*setting, *theirs, *min(keeping_up, key=lambda x: x[1])))
+        found.append(Comparison._make([*setting, *theirs, *min(keeping_up, key=lambda x: x[1])]))
     return found
 
 

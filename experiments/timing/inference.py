@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -101,8 +101,9 @@ def frames(models: Models) -> Iterator[Row]:
 def against_enkf(models: Models) -> Iterator[Row]:
     system = ffm.systems.get("lorenz96")
     y = np.asarray(system.simulate(jax.random.key(0)).observations)
-    filters = ffm.filters.enkf(system.model), *models.values()
-    theirs, *taken = seconds(*(functools.partial(x.filter, y) for x in filters))
+    filters: list[Callable] = [ffm.filters.enkf(system.model).filter]
+    filters += [model.filter for model in models.values()]
+    theirs, *taken = seconds(*(functools.partial(x, y) for x in filters))
     for (name, model), ours in zip(models.items(), taken, strict=True):
         detail, least = f"{theirs:.2f} s against {ours:.3f} s", _targets(model).speed_up
         yield Row(f"{name}: EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=least)

@@ -135,4 +135,4 @@ def test_the_folder_can_be_lifted_out_with_a_few_small_files():
         and node.module.startswith("filterfm_jax")
         and not node.module.startswith("filterfm_jax.paper")
     }
-    assert used <= {"filterfm_jax", "arrays", "estimate", "precision", "requirements", "settings"}
+    assert used <= {"interface", "arrays", "estimate", "precision", "requirements", "settings"}

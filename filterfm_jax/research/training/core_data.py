@@ -84,7 +84,8 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
     changes = np.diff(truth, axis=0) / own
     standing = (np.mean(changes == 0, 0) > 0.5) & ~stream.noise_std.any(0)  # That shows any noise.
     least = np.mean((np.where(standing, 0.004, 0.07) * changes) ** 2, 0) + 1e-8
-    misses = (seen.levels[..., ::2] - np.float32(level)[..., None]) * np.float32(size)[..., None]
+    wanted, scale = (x[..., None].astype(np.float32) for x in (level, size))
+    misses = (seen.levels[..., ::2] - wanted) * scale
     best = np.einsum("tck,tck,tc->ck", misses, misses, np.float32(scored)).min(1)
     best = np.minimum(best / np.maximum(scored.sum(0), 1), mean(held_error))
 

@@ -12,7 +12,7 @@ from filterfm_jax.interface.requirements import require_at_least
 from filterfm_jax.systems import benchmarks, corpus
 from filterfm_jax.systems.everyday import loggers, noises, scenes, shapes
 from filterfm_jax.systems.everyday.scenes import Scene
-from filterfm_jax.systems.everyday.shapes import Curve
+from filterfm_jax.systems.everyday.shapes import Curve, Shape
 from filterfm_jax.systems.signals import Signals, log_uniform
 
 LENGTHS = {200: 0.34, 400: 0.2, 1200: 0.22, 3200: 0.21, 6400: 0.03}
@@ -92,7 +92,7 @@ def _neighbours(rng: Generator, y: Signals) -> Float[np.ndarray, "steps others"]
     if kind < 0.08:
         return np.round(1.8 * y[:, :1] + 32, rng.choice([2, 3, 12, 12]))
     if kind < 0.2:
-        family = shapes.SHAPES if rng.random() < 0.7 else {shapes.daylight: 1.0}
+        family: dict[Shape, float] = shapes.SHAPES if rng.random() < 0.7 else {shapes.daylight: 1.0}
         others = [shapes.drawn(rng, family, steps) for _ in range(rng.choice([1, 1, 2, 5]))]
         quiet = rng.choice([scenes.noise_level(rng), log_uniform(rng, 1e-6, 1e-3)])
         return np.column_stack(others) + quiet * rng.standard_normal((steps, len(others)))
@@ -122,7 +122,7 @@ def _shifts(rng: Generator, steps: int, channels: int) -> Signals:
 def _switched_off(rng: Generator, steps: int) -> Flags:
     """A stretch in which a device is off, so that the state is constant and is read exactly."""
     rows, length = np.arange(steps)[:, None], log_uniform(rng, 20, steps / 2)
-    first = rng.choice([0, rng.integers(10, steps)])
+    first = rng.choice([0, int(rng.integers(10, steps))])
     return (rows >= first) & (rows < first + length) & (rng.random() < 0.02)
 
 
