@@ -99,7 +99,7 @@ def test_padding_changes_no_estimate(normalisation):
 def test_every_product_at_inference_is_in_full_float32_on_a_gpu():
     model = ffm.load(backend="jax")
     system, y = ffm.systems.get("pendulum"), np.zeros((20, 4), np.float32)
-    network = gpu.smoke().train.model
+    network = dataclasses.replace(gpu.smoke().train.model, normalisation="running")
     papers = ffm.Model(paper.init_params(network, jax.random.key(0)), network, "")
     texts = []
     for subject in (model, papers, ffm.filters.ukf(system.model), ffm.filters.enkf(system.model)):

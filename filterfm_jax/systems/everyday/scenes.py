@@ -137,7 +137,7 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
     """Messages at uneven times, between which the state stands. Some levels last one message."""
     level = rng.choice([0, log_uniform(rng, 0.001, 0.1)], p=[0.3, 0.7])
     told, silence = level > 0.01 or rng.random() < 0.5, log_uniform(rng, 5, 200)
-    lengths = rng.geometric(1 / log_uniform(rng, 1.05, 60), steps)
+    lengths = rng.geometric(min(1 / log_uniform(rng, 0.4, 60), 1), steps)
     values = rng.standard_normal(steps)
     if rng.random() < 0.6:
         values = np.arange(steps) % 2 * rng.normal(1, rng.choice([0, 0.01, 0.3]), steps)
@@ -158,7 +158,7 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 5, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 2.5}
+KINDS |= {driven: 10, exact: 6, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:

@@ -140,7 +140,7 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     truth, (steps, channels) = scene.truth, scene.truth.shape
     level = scene.level * np.exp(rng.choice([0, 0, 0.5]) * rng.standard_normal(channels))
     hinted, glitchy, told = rng.random() < 0.15, rng.random() < 0.2, rng.random()
-    glitchy |= (bool(scene.step) or not scene.level) and rng.random() < 0.15
+    glitchy |= (bool(scene.step) or not scene.level) and told > 0.85
     outliers = -1 if told < 0.03 or scene.on_change else int(told > (0.6 if glitchy else 0.99))
     if hinted and rng.random() < 0.15:  # Signal that would pass for noise.
         rough = shapes.drawn(rng, noises.COLOURED, steps)[:, None]
