@@ -28,10 +28,10 @@ def log():
 
 
 def test_the_report_agrees_with_the_truth_that_it_never_saw(model, log):
-    report = ffm.assess(model, log)
+    report, found = (x(model, log, expect_outliers=True) for x in (ffm.assess, ffm.Model.filter))
     white = report.loc["white"]
     assert white["noise"] == pytest.approx(1, rel=0.1)
-    assert white["error"] == pytest.approx(rmse(model.filter(log).value[8:, 0], WAVE[8:]), rel=0.25)
+    assert white["error"] == pytest.approx(rmse(found.value[8:, 0], WAVE[8:]), rel=0.25)
     assert 0.95 < white["next_by_model"] < white["next_by_kalman"] < white["next_by_last"]
     assert white["next_by_last"] == pytest.approx(
         np.sqrt(2 + np.mean(np.diff(WAVE) ** 2)), rel=0.05
