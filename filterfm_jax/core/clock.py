@@ -21,6 +21,7 @@ MOST_VOTES = 8.0
 REGULARITY_SPAN = 32.0
 OFF_GRID_PENALTY = 3.0  # One interval off the grid outweighs so many on it.
 SPARSEST_GRID = 2.6  # A mean of more periods than this shows bursts, and not dropped rows.
+UNTIMED_ROWS = 4.0  # After so many rows, one with no interval also counts towards the period.
 MOST_BRIDGED = 12
 LONGEST_INTERVAL = 1e6  # In periods.
 
@@ -97,8 +98,11 @@ def step(clock: Clock, dt: Scalar) -> tuple[Clock, Tick]:
     """A `dt` of NaN is one period, and so is that of a stream's first row."""
     timed = (clock.started > 0) & ~jnp.isnan(dt)
     guessed = (clock.mean == 0) & (clock.given == 0)
-    dt = jnp.where(timed, dt, 1).clip(0, LARGEST / OUTAGE)
-    clock = chosen(timed, _note_mode(_note_mean(clock, dt), dt), clock)
+    usual = jnp.where(clock.given > 0, clock.given, jnp.where(clock.mean > 0, clock.mean, 1))
+    dt = jnp.where(timed, dt, usual).clip(0, LARGEST / OUTAGE)
+    clock = chosen(
+        timed | (clock.started >= UNTIMED_ROWS), _note_mode(_note_mean(clock, dt), dt), clock
+    )
     regular = (clock.regularity > 0) & (clock.mean < SPARSEST_GRID * clock.mode)
     found = jnp.where(regular, clock.mode, clock.mean)
     spacing = jnp.where(found > 0, found, jnp.where(clock.given > 0, clock.given, 1))
@@ -108,4 +112,4 @@ def step(clock: Clock, dt: Scalar) -> tuple[Clock, Tick]:
     dropped = regular * (jnp.round(rows) - 1).clip(0, MOST_BRIDGED)
     rows = jnp.where(rows > LONGEST_BURST, rows, 1 + dropped)
     tick = Tick(interval, rows, spacing, period, dropped.astype(jnp.int32), guessed & (found > 0))
-    return clock._replace(started=jnp.ones_like(dt)), tick
+    return clock._replace(started=jnp.minimum(clock.started + 1, UNTIMED_ROWS)), tick

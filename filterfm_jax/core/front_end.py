@@ -17,6 +17,8 @@ from filterfm_jax.core.observation import Observation
 from filterfm_jax.core.predictors.trend_filters import FIRST_ACCELERATING, FIRST_MOVING, TRENDS
 from filterfm_jax.core.state import State
 
+CLEARLY_WILD = 3.0  # In the gate's limits. Where outliers are expected, such a jump has to recur.
+
 
 class Row(NamedTuple):
     """A `residue` is what float32 rounded off a value that the caller had in float64."""
@@ -69,6 +71,7 @@ def _observed(
     by_estimate, best = features.of_estimates(bank.scores, predictions, x, found, scale)
     drift = found.rate * jnp.minimum(dt, 1)
     expected = c.told.outliers > 0
+    doubted = expected & ~verdict.trusted & (jnp.abs(verdict.miss) > CLEARLY_WILD * verdict.limit)
     history, of_jumps = jumps.step(c.jumps, x, verdict, found.blend, drift, dt, scale, expected)
     columns = [by_estimate.reshape(len(dt), -1), features.of_sample(c, x, found, dt, best)]
     columns += [of_jumps, spectrum.features(c.spectrum), found.features]
@@ -80,7 +83,7 @@ def _observed(
         unit=c.intake.unit,
         stride=c.intake.stride,
         restart=1.0 * x.asleep,
-        standing=1.0 * (~x.fresh & (x.by_stamps == 0)),
+        standing=1.0 * (doubted | (~x.fresh & (x.by_stamps == 0))),
         fresh=1.0 * x.fresh,
         wild=1.0 * verdict.wild,
         reading=x.step,

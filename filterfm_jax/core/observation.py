@@ -19,8 +19,9 @@ class Observation(NamedTuple):
     Attributes:
         stride: The usual time between the channel's readings, in the caller's unit.
         restart: One where the channel starts afresh, and otherwise zero.
-        standing: One where there is no reading and no time has passed. In a channel that is
-            logged on change, time passes only with a reading.
+        standing: One where the estimate must stay: there is no reading and no time has passed, or
+            the reading is an outlier that the caller expects. In a channel that is logged on
+            change, time passes only with a reading.
         fresh: One where there is a new reading. `wild` is one where that is far from `blend`.
         reading: The latest one, from this row or an earlier one.
         blend: The predictions, weighted by their scores.

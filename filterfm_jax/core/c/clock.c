@@ -10,6 +10,7 @@
 #define REGULARITY_SPAN 32.f
 #define OFF_GRID_PENALTY 3.f
 #define SPARSEST_GRID 2.6f
+#define UNTIMED_ROWS 4.f
 #define MOST_BRIDGED 12
 #define LONGEST_INTERVAL 1e6f
 
@@ -52,9 +53,10 @@ static void note_mode(Clock *c, float interval) {
 static Tick clock_tick(Clock *c, float dt) {
   const int timed = c->started > 0 && dt == dt, guessed = c->mean == 0 && c->given == 0;
   Tick t;
-  dt = clipped(dt, 0, LARGEST / OUTAGE);
-  if (timed) note_mean(c, dt), note_mode(c, dt);
-  c->started = 1;
+  const float usual = c->given > 0 ? c->given : c->mean > 0 ? c->mean : 1;
+  dt = clipped(timed ? dt : usual, 0, LARGEST / OUTAGE);
+  if (timed || c->started >= UNTIMED_ROWS) note_mean(c, dt), note_mode(c, dt);
+  c->started = lesser(c->started + 1, UNTIMED_ROWS);
   const int regular = c->regularity > 0 && c->mean < SPARSEST_GRID * c->mode;
   const float found = regular ? c->mode : c->mean;
   t.spacing = found > 0 ? found : c->given > 0 ? c->given : 1;

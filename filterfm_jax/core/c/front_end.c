@@ -1,5 +1,7 @@
 /* See front_end.py. */
 
+#define CLEARLY_WILD 3.f
+
 /* One row as the core takes it. Arrays that are null count as NaN. */
 typedef struct {
   float dt;
@@ -43,7 +45,9 @@ static void observe_channel(const ffm_filter *f, float *state, const Work *w, in
   Observation *o = observation_of(f, w->observations, n);
   o->origin = c->intake.origin, o->origin_residue = c->intake.origin_residue;
   o->unit = c->intake.unit, o->stride = c->intake.stride, o->restart = (float)x->asleep;
-  o->standing = (float)(!x->fresh && x->by_stamps == 0);
+  const int doubted =
+      c->traits.outliers > 0 && !v->trusted && fabsf(v->miss) > CLEARLY_WILD * v->limit;
+  o->standing = (float)(doubted || (!x->fresh && x->by_stamps == 0));
   o->fresh = (float)x->fresh, o->wild = (float)v->wild, o->reading = x->step;
   o->blend = found->blend, o->trend = dot(found->weights, found->belief.level, TRENDS);
   o->rate = dot(found->weights, found->belief.velocity, TRENDS);
