@@ -21,7 +21,7 @@ from filterfm_jax.tables.intervals import rhythm
 
 _TONE_ROWS = 300.0  # A pass that has had so many readings knows its tones.
 # How white noise is taken to be, by its correlation time in readings.
-_WHITENESS = {0.5: 0, 0.75: 1, 1.25: 1, 1.7: 0}
+_WHITENESS = {0.75: 0, 0.9: 1, 1.25: 1, 1.7: 0}
 _OUTAGE = 8.0  # In periods.
 _LOPSIDED = (0.55, 0.8)  # The narrower pass's band over the wider: from no trust to all.
 
