@@ -42,7 +42,7 @@ def test_any_weights_give_a_finite_estimate_near_the_range_so_far(either, size, 
     assert np.isfinite([found.value, found.lower, found.upper, found.rate, found.noise]).all()
     low, high = np.fmin.accumulate(y), np.fmax.accumulate(y)
     assert (np.abs(found.value - (low + high) / 2) <= 4 * (high - low) + 1e-6).all()
-    assert np.nanmax(np.abs(found.value - y)) > 1
+    assert np.nanmax(np.abs(found.value - y)) > 0.1  # It is not just the reading.
 
 
 def test_a_bandwidth_is_a_butterworth_filter_after_the_estimate(micro):

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -33,12 +34,24 @@ def streams(draw):
     return Rough(truth, y, times, rng)
 
 
+GAINS = []
+
+
+@pytest.fixture(autouse=True)
+def better_than_the_readings():
+    """The readings themselves have every property here, and so must not pass for an estimate.
+
+    A cautious model may leave a short stream as it is, so the median of a test's streams counts.
+    """
+    GAINS.clear()
+    yield
+    assert np.median(GAINS) < 0.9
+
+
 def filtered(model, stream):
-    """The readings themselves have every property here, and so must not pass for an estimate."""
     found, read = model.filter(stream.y, times=stream.times), np.isfinite(stream.y)
-    assert np.abs(found.value - stream.y)[read].mean() > 0.02
     ours, raw = (np.abs(x - stream.truth)[read].mean() for x in (found.value, stream.y))
-    assert ours < 1.1 * raw
+    GAINS.append(ours / raw)
     return found
 
 
