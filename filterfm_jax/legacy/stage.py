@@ -11,7 +11,15 @@ from filterfm_jax.interface.traits import Traits
 from filterfm_jax.legacy.compiled import Compiled
 from filterfm_jax.legacy.network.config import config_of
 from filterfm_jax.stages.core import Unstarted
-from filterfm_jax.stages.protocol import Answer, Innermost, Rows, Start, State, Streaming
+from filterfm_jax.stages.protocol import (
+    Answer,
+    Arbitration,
+    Innermost,
+    Rows,
+    Start,
+    State,
+    Streaming,
+)
 from filterfm_jax.store.description import Description
 from filterfm_jax.store.tensors import Arrays
 
@@ -20,6 +28,10 @@ from filterfm_jax.store.tensors import Arrays
 class Pretrained(Streaming):
     params: dict
     description: Description
+
+    arbitration = Arbitration(
+        first_share=0.6, habit=5.0, pooling=5.0, caution=0.0, far_apart=np.inf, favour=(1.2, 1.2)
+    )
 
     @functools.cached_property
     def _made(self) -> dict[tuple[int, int], Compiled]:

@@ -120,7 +120,7 @@ def filtering(
     if stage is core:
         return core
     plain = dataclasses.replace(core, name="plain")
-    return Arbitrated(stage, plain, tuple(traits.on_change.tolist()))
+    return Arbitrated(stage, plain, tuple(traits.on_change.tolist()), weights.core.arbitration)
 
 
 def build(weights: Weights, options: Options, inner: Callable[..., Stage] = filtering) -> Stage:

@@ -13,22 +13,16 @@ from jaxtyping import Float
 
 from filterfm_jax.interface.arrays import Numbers, namespace
 from filterfm_jax.stages import recursions
-from filterfm_jax.stages.protocol import Answer, Rows, Stage, Start, State
+from filterfm_jax.stages.protocol import Answer, Arbitration, Rows, Stage, Start, State
 
 ByRow = Float[Numbers, "series steps 2 2 channels"]
 """For each regression, its products and its squares, in noise variances."""
 
 _KEPT = 1 - 1 / 300
-_FIRST_SHARE, _HABIT = 0.8, 3.0  # The first share counts as so much evidence.
-_POOLING = 30.0  # And the share of all the channels as so much, for each of them.
-_FAR_APART = 1.5  # In the noise's deviations. Priors that differ by more count no more for it.
-# Anything under twice the best share still gains. The second regression falls short on coupled
-# channels, whose gains it cannot see exactly.
-_FAVOUR = np.array([[1.2], [1.7]], np.float32)
 _ALIKE = 0.5  # The correlation of the two estimates' errors.
 
 
-def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
+def _news(y: Numbers, ours: Answer, plain: Answer, far_apart: float) -> ByRow:
     xp, told = namespace(y, ours, plain), plain.accepted(y) & (plain.noise > 0)
     assert ours.prior is not None and plain.prior is not None and plain.prior_width is not None
     told &= plain.prior_width > 0
@@ -48,7 +42,7 @@ def _news(y: Numbers, ours: Answer, plain: Answer) -> ByRow:
         (scaled(y - plain.prior) * before, before**2),
         (scaled(y - plain.value) * after - taken, after**2),
     )
-    weight = 1 / (1 + (before / _FAR_APART) ** 2)
+    weight = 1 / (1 + (before / far_apart) ** 2)
     return xp.stack([xp.stack([weight * x for x in pair], 2) for pair in pairs], 2)
 
 
@@ -67,6 +61,7 @@ class Arbitrated:
     adapted: Stage
     plain: Stage
     standing: tuple[bool, ...]
+    rules: Arbitration
 
     def init(self, start: Start) -> State:
         evidence = np.zeros((len(start.period), 2, 2, len(self.standing)), np.float32)
@@ -75,9 +70,9 @@ class Arbitrated:
     def advance(self, state: State, rows: Rows) -> tuple[State, Answer]:
         state, ours = self.adapted.advance(state, rows)
         state, plain = self.plain.advance(state, rows)
-        evidence = state["arbiter"]
+        evidence, rules = state["arbiter"], self.rules
         y = rows.y - plain.tones  # type: ignore[operator]
-        xp, news = namespace(evidence, rows, ours, plain), _news(y, ours, plain)
+        xp, news = namespace(evidence, rows, ours, plain), _news(y, ours, plain, rules.far_apart)
         if xp is not np:
             news = sys.modules["jax"].lax.stop_gradient(news)
         sums = recursions.linear(evidence, _KEPT, news)
@@ -86,12 +81,11 @@ class Arbitrated:
         products, squares = known[:, :, :, 0], known[:, :, :, 1]
         # Channels of one system gain alike, so each starts from what they all show.
         together = products.sum(3, keepdims=True), squares.sum(3, keepdims=True)
-        pooled = (_HABIT * _FIRST_SHARE + together[0]) / (_HABIT + together[1])
-        pooled -= (_HABIT + together[1]) ** -0.5  # One standard error, in favour of the plain one.
-        best = (_POOLING * pooled + products) / (_POOLING + squares)
-        share = (_FAVOUR[None, None] * best).min(2).clip(0, 1) * ~np.array(self.standing)[
-            None, None
-        ]
+        pooled = (rules.habit * rules.first_share + together[0]) / (rules.habit + together[1])
+        pooled -= rules.caution * (rules.habit + together[1]) ** -0.5
+        best = (rules.pooling * pooled + products) / (rules.pooling + squares)
+        favour = np.array(rules.favour, np.float32).reshape(1, 1, 2, 1)
+        share = (favour * best).min(2).clip(0, 1) * ~np.array(self.standing)[None, None]
         answer = plain.mapped(lambda a, b: a + share * (b - a), ours)
         below, above = (
             _side(

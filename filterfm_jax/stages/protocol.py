@@ -153,8 +153,30 @@ class Innermost(abc.ABC):
         return memory
 
 
+class Arbitration(NamedTuple):
+    """How an adapted answer earns its share beside the plain one. Evidence is in noise variances.
+
+    Attributes:
+        habit: The evidence that `first_share` counts as.
+        pooling: The evidence that the share of all the channels counts as, for each of them.
+        caution: That share is lowered by so many standard errors.
+        far_apart: Priors that differ by more deviations of the noise count no more for it.
+        favour: A factor on each regression's share. Anything under twice the best share still
+            gains, and the second regression falls short on coupled channels.
+    """
+
+    first_share: float = 0.8
+    habit: float = 3.0
+    pooling: float = 30.0
+    caution: float = 1.0
+    far_apart: float = 1.5
+    favour: tuple[float, float] = (1.2, 1.7)
+
+
 class Streaming(abc.ABC):
     """A streaming model's weights, of any release."""
+
+    arbitration = Arbitration()
 
     @functools.cached_property
     def parameters(self) -> Arrays | None:

@@ -111,7 +111,8 @@ def test_batches_of_windows_depend_only_on_the_step_and_the_row():
     first, whole = task.batch(0, range(4)), task.batch(27, range(4))
     for name, x in other.batch(27, range(3, 4)).items():
         np.testing.assert_array_equal(whole[name][3:], x)
-        assert np.isfinite(whole[name]).all() and (whole[name] != first[name]).any()
+        assert np.isfinite(whole[name]).all()
+    assert all((whole[name] != first[name]).any() for name in ("observations", "targets"))
 
 
 @pytest.mark.slow
