@@ -112,21 +112,11 @@ class Smoother:
         whiteness = np.interp(
             _usual(ahead.noise_time) / strides, [*_WHITENESS], [*_WHITENESS.values()]
         )
-        channels = [
-            passes.combine(
-                y[:, n], _channel(ahead, n), _channel(back, n), bool(wraps[n]), driven, x
-            )
-            for n, x in enumerate(whiteness)
-        ]
-        for n, one in enumerate(channels):
-            gaps.fill(
-                one,
-                _channel(ahead, n),
-                _channel(back, n),
-                y[:, n],
-                np.cumsum(steps),
-                bool(wraps[n]),
-            )
+        channels, times = list[Answer](), np.cumsum(steps)
+        for n, white in enumerate(whiteness):
+            both, wrapped = (_channel(ahead, n), _channel(back, n)), bool(wraps[n])
+            channels.append(passes.combine(y[:, n], *both, wrapped, driven, white))
+            gaps.fill(channels[-1], *both, y[:, n], times, wrapped)
         answer = channels[0].mapped(lambda *x: np.column_stack(x), *channels[1:])
         if self.refine:
             trust = whiteness * self._trust(ahead, back, driven)
