@@ -60,8 +60,25 @@ def micro_onward() -> TrainConfig:
 
 
 def gpu() -> TrainConfig:
-    model = CoreConfig(encoder=(256, 128), hidden=128)
-    return dataclasses.replace(v4(), model=model, steps=200_000, learning_rate=2e-3)
+    """A step is hundreds of small kernels in turn, so a large batch costs hardly more time."""
+    return dataclasses.replace(
+        onward(),
+        seed=20,
+        batch_size=4096,
+        shard_steps=3,
+        shards_kept=40,
+        steps=1_000_000,
+        max_seconds=1200,
+        learning_rate=3e-3,
+        warmup_steps=100,
+        validation_batches=1,
+        checkpoint_every=2000,
+        data_workers=8,
+    )
+
+
+def micro_gpu() -> TrainConfig:
+    return dataclasses.replace(gpu(), model=MICRO, init_from="micro", seed=21, data_workers=3)
 
 
 def smoke() -> TrainConfig:
@@ -81,5 +98,5 @@ def smoke() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    recipes = v4, micro, onward, micro_onward, gpu, smoke
+    recipes = v4, micro, onward, micro_onward, gpu, micro_gpu, smoke
     return choose({"": v4} | {recipe.__name__: recipe for recipe in recipes}, variant)

@@ -123,5 +123,32 @@ def oracle() -> TrainConfig:
     )
 
 
+def gpu() -> TrainConfig:
+    first = samples()
+    assert isinstance(first.data, Mixture)
+    data = dataclasses.replace(
+        first.data,
+        widths=(4, 10, 40, 72, 100),
+        channels_per_row=1024,
+        trajectories=4000,
+        flow_systems=20_000,
+    )
+    network = dataclasses.replace(NETWORK, width=96, ffn_width=256, heads=3, slots=8)
+    return dataclasses.replace(
+        first,
+        model=network,
+        data=data,
+        max_seconds=1000,
+        learning_rate=3e-3,
+        final_learning_rate=0.0,
+        warmup_steps=200,
+        validation_batches=20,
+        checkpoint_every=2000,
+        data_workers=3,
+    )
+
+
 def get_config(variant: str = "") -> ConfigDict:
-    return choose({"": onward, "samples": samples, "whole": whole, "oracle": oracle}, variant)
+    return choose(
+        {"": onward, "samples": samples, "whole": whole, "oracle": oracle, "gpu": gpu}, variant
+    )

@@ -15,12 +15,12 @@ from pathlib import Path
 import jax
 
 from experiments.gpu import agreement, flows, report, scoring, speed
-from experiments.gpu.resident import ResidentTask, compile_side_by_side
+from experiments.gpu.resident import ResidentTask
 from experiments.gpu.settings import GpuStudy, from_flags
 from experiments.studies import paper_model
 from experiments.studies.ledger import Cell, Ledger
 from filterfm_jax.process.caches import use_compilation_cache
-from filterfm_jax.research.training import loop, pipeline, plan, workdir
+from filterfm_jax.research.training import loop, plan, workdir
 from filterfm_jax.research.training.step import Trainer, make_optimizer
 
 STARTED = time.monotonic()
@@ -56,14 +56,16 @@ def _cells(study: GpuStudy, ledger: Ledger, device: str, score_now: bool) -> Ite
         config = configs[name]
         task = ResidentTask(config, paper_model.network_of(config), study.corpus)
         trainer = Trainer(task, make_optimizer(config), config.accumulation)
-        compile_side_by_side(trainer, task)
+        trainer.compile_side_by_side(
+            task.init_params(jax.random.key(0)),
+            task.one_batch_of_each_width(),
+            task.validation_batches(range(config.batch_size)),
+        )
         return trainer, task
 
     def trained(name: str) -> Cell:
         trainer, task = compiled(name)
-        progress = loop.train(
-            configs[name], task, ledger.folder / name, trainer, deadline, pipeline.in_turn
-        )
+        progress = loop.train(configs[name], task, ledger.folder / name, trainer, deadline)
         if not loop.finished(configs[name], task, progress):
             raise _OutOfTimeError
         return {"steps": progress.step, "minutes": progress.stepping_seconds / 60}

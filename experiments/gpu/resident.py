@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -14,7 +13,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.interface.contract import Params
 from filterfm_jax.research.training.paper_task import PaperTask
-from filterfm_jax.research.training.step import Trainer
 from filterfm_jax.research.training.task import Batch, Metrics
 
 
@@ -62,19 +60,3 @@ class ResidentTask(PaperTask):
             if (width := (batch := next(batches))["bucket"].shape[1]) in waiting:
                 waiting.remove(width)
                 yield batch
-
-
-def compile_side_by_side(trainer: Trainer, task: ResidentTask) -> None:
-    """One after another, the buckets' programs would take most of a ten-minute command."""
-    params = jax.device_put(task.init_params(jax.random.key(0)), trainer.replicated)
-    stop, frozen = trainer.place(np.zeros(jax.local_device_count(), bool)), trainer.frozen
-    checks = {x["states"].shape: x for x in task.validation_batches(range(task.config.batch_size))}
-    with ThreadPoolExecutor() as pool:
-        jobs = [
-            pool.submit(trainer.gradients, params, frozen, trainer.place(batch), stop)
-            for batch in task.one_batch_of_each_width()
-        ]
-        jobs += [
-            pool.submit(trainer.score, params | frozen, trainer.place(x)) for x in checks.values()
-        ]
-        jax.block_until_ready([job.result() for job in jobs])

@@ -28,7 +28,7 @@ _PRESETS: dict[str, tuple[type, type]] = {
 }
 OPERATIONAL = frozenset(
     {"accumulation", "checkpoint_every", "cpu_workers", "log_every", "max_skipped", "remat"}
-    | {"cpu_bfloat16", "gpu_bfloat16", "fused_attention", "shard_threads"}
+    | {"cpu_bfloat16", "gpu_bfloat16", "fused_attention", "shard_threads", "data_workers"}
 )
 """Settings that change how a run is carried out but not what it computes; a resume may differ."""
 
@@ -81,6 +81,7 @@ class TrainConfig:
     gpu_bfloat16: bool = True
     fused_attention: bool = True
     cpu_workers: int = 1
+    data_workers: int = 0
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "batch_size", "epochs", "patience", "validation_batches")
@@ -88,7 +89,7 @@ class TrainConfig:
         require_at_least(self, 1, "accumulation", "cpu_workers")
         require_at_least(self, 1, "window", "shard_steps", "shards_kept", "shard_threads")
         require_at_least(self, 0, "seed", "steps", "warmup_steps", "validate_every")
-        require_at_least(self, 0, "first_step", "max_seconds", "channel_sample")
+        require_at_least(self, 0, "first_step", "max_seconds", "channel_sample", "data_workers")
         rising = all(a < b for a, b in itertools.pairwise((0, *self.restarts, self.steps or 1)))
         require(rising, "restarts", f"rising, and below steps={self.steps}", self.restarts)
         require(self.first_step < (self.steps or 1), "first_step", "below steps", self.first_step)

@@ -30,20 +30,29 @@ from filterfm_jax.store.tensors import flattened
 from filterfm_jax.systems.corpus import seed_for
 from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
 
+ByWindow = Float[np.ndarray, "windows"]
+
 _USES = 6  # How many times a window is drawn, on average.
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
 _CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
 
 
-def _stacked(chosen: list[Window]) -> Batch:
+def stacked(chosen: list[Window]) -> Batch:
     names = "observations", "targets", "weight"
     return stack([{name: getattr(x, name) for name in names} for x in chosen])
 
 
-def _shares(found: list[Window]) -> Float[np.ndarray, "windows"]:
+def _shares(found: list[Window]) -> ByWindow:
     odds = np.cumsum([window.odds for window in found])
     return odds / odds[-1]
+
+
+def replayed(odds: ByWindow, harm: ByWindow) -> tuple[ByWindow, ByWindow]:
+    """The odds and the loss's weights, once harmed windows are drawn more often."""
+    boost = 1 + _REPLAY * np.sqrt(np.nan_to_num(harm - _HARMLESS).clip(0, 1))
+    odds, weights = boost * odds, boost**-_CORRECTION
+    return odds, np.float32(weights / np.average(weights, weights=odds))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +93,7 @@ class CoreTask:
         return {}
 
     @property
-    def _shard_size(self) -> int:
+    def shard_size(self) -> int:
         return -(-self.config.shard_steps * self.config.batch_size // _USES)
 
     def describe(self) -> dict[str, object]:
@@ -128,7 +137,7 @@ class CoreTask:
         core = native.Filter(self._parameters, channels, inputs.shape[1])
         return core.observe(core.start(traits, np.nan), *rows)
 
-    def _simulated(self, split: str, shard: int, count: int) -> list[Window]:
+    def simulated(self, split: str, shard: int, count: int) -> list[Window]:
         """At least so many windows."""
         rng = np.random.default_rng(
             [seed_for("everyday", split), self.config.seed * (split == "train"), shard]
@@ -140,22 +149,20 @@ class CoreTask:
         return found
 
     @functools.cached_property
-    def _harm(self) -> Callable[[Batch], Array]:
-        return jax.jit(lambda batch: self._terms(self.starting or {}, batch)["harm"])
+    def harm(self) -> Callable[[Params, Batch], Float[Array, "windows"]]:
+        return jax.jit(lambda params, batch: self._terms(params, batch)["harm"])
 
     def _replayed(self, found: list[Window]) -> list[Window]:
         size = self.config.batch_size
         parts = np.resize(np.arange(len(found)), (-(-len(found) // size), size))
-        harm = np.concatenate([self._harm(_stacked([found[n] for n in x])) for x in parts])
-        boost = 1 + _REPLAY * np.sqrt(np.nan_to_num(harm[: len(found)] - _HARMLESS).clip(0, 1))
-        odds, weights = boost * [x.odds for x in found], boost**-_CORRECTION
-        weights /= np.average(weights, weights=odds)
-        changed = zip(found, odds, weights.astype(np.float32), strict=True)
+        batches = (stacked([found[n] for n in part]) for part in parts)
+        harm = np.concatenate([self.harm(self.starting or {}, x) for x in batches])[: len(found)]
+        changed = zip(found, *replayed(np.array([x.odds for x in found]), harm), strict=True)
         return [x._replace(odds=often, weight=weight) for x, often, weight in changed]
 
     def _drawn(self, shard: int, place: float) -> Window:
         if shard not in self._shards:
-            found = self._simulated("train", shard, self._shard_size)
+            found = self.simulated("train", shard, self.shard_size)
             found = self._replayed(found) if self.starting else found
             self._shards[shard] = found, _shares(found)
         found, shares = self._shards[shard]
@@ -168,17 +175,17 @@ class CoreTask:
         rng = np.random.default_rng([config.seed, step])
         shards = first + rng.integers(config.shards_kept, size=config.batch_size)
         places = rng.random(config.batch_size)
-        return _stacked([self._drawn(int(shards[row]), places[row]) for row in rows])
+        return stacked([self._drawn(int(shards[row]), places[row]) for row in rows])
 
     @functools.cached_property
     def _validation(self) -> list[Window]:
         count = self.config.validation_batches * self.config.batch_size
-        found = self._simulated("validation", 0, 2 * count)
+        found = self.simulated("validation", 0, 2 * count)
         return [found[n] for n in np.searchsorted(_shares(found), (np.arange(count) + 0.5) / count)]
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
         for n in range(self.config.validation_batches):
-            yield _stacked([self._validation[n * self.config.batch_size + row] for row in rows])
+            yield stacked([self._validation[n * self.config.batch_size + row] for row in rows])
 
     def _terms(self, params: Params, batch: Batch) -> dict[str, Array]:
         packed, targets = (batch[name].swapaxes(0, 1) for name in ("observations", "targets"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 import signal
@@ -13,14 +14,17 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from filterfm_jax.interface.contract import Params
 from filterfm_jax.process.progress import progress_bar
-from filterfm_jax.research.training import pipeline, plan
+from filterfm_jax.research.training import pipeline, plan, reservoir
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.core_task import CoreTask
 from filterfm_jax.research.training.step import Trainer, TrainState, learning_rate, make_optimizer
 from filterfm_jax.research.training.task import Batch, Task
 from filterfm_jax.research.training.workdir import Progress, Workdir
 
 _log = logging.getLogger(__name__)
+_PREVIEW = 100  # So many batches hold nearly every shape that a run will meet.
 
 
 def train(
@@ -29,7 +33,6 @@ def train(
     folder: Path,
     trainer: Trainer | None = None,
     deadline: float = math.inf,
-    feed: Callable[..., contextlib.AbstractContextManager[Iterator[Batch]]] = pipeline.prefetched,
 ) -> Progress:
     """Runs or resumes `config`, already fitted to the devices, until it ends or is told to stop.
 
@@ -53,7 +56,7 @@ def train(
     compiled: set[object] = set()
     with (
         _stop_requests() as stop,
-        feed(task, config.batch_size, progress.step) as batches,
+        _batches(config, trainer, progress.step, lambda: state.params) as batches,
         progress_bar(
             total=task.total_steps,
             initial=progress.step,
@@ -101,6 +104,24 @@ def train(
                 _log.info("Saved step %d and stopped; the same command resumes.", step)
                 break
     return progress
+
+
+@contextlib.contextmanager
+def _batches(
+    config: TrainConfig, trainer: Trainer, first_step: int, latest: Callable[[], Params]
+) -> Iterator[Iterator[Batch]]:
+    task = trainer.task
+    if config.data_workers and isinstance(task, CoreTask):
+        with reservoir.drawn(task, first_step, latest) as batches:
+            yield batches
+        return
+    with pipeline.prefetched(config, task, first_step) as batches:
+        # A machine that has cores to spare for data has them for compiling too.
+        preview = list(itertools.islice(batches, _PREVIEW if config.data_workers else 0))
+        if preview and jax.process_count() == 1:
+            checks = task.validation_batches(range(config.batch_size))
+            trainer.compile_side_by_side(latest(), preview, checks)
+        yield itertools.chain(preview, batches)
 
 
 def finished(config: TrainConfig, task: Task, progress: Progress) -> bool:

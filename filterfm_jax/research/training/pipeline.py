@@ -1,11 +1,15 @@
 """One batch per step. Batches depend only on their step, so resuming needs no iterator state."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import jax
 
+from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.simulators import own_task, simulators
 from filterfm_jax.research.training.task import Batch, Task
 
 _AHEAD = 8
@@ -17,19 +21,25 @@ def local_rows(batch_size: int) -> range:
     return range(share * jax.process_index(), share * (jax.process_index() + 1))
 
 
+def _in_order(
+    pool: Executor, make: Callable[[int], Batch], steps: range, ahead: int
+) -> Iterator[Batch]:
+    jobs = collections.deque(pool.submit(make, step) for step in steps[:ahead])
+    for step in steps[ahead:]:
+        jobs.append(pool.submit(make, step))
+        yield jobs.popleft().result()
+    yield from (job.result() for job in jobs)
+
+
+def _simulated(config: TrainConfig, step: int, rows: range) -> Batch:
+    return own_task(config).batch(step, rows)
+
+
 @contextlib.contextmanager
-def prefetched(task: Task, batch_size: int, first_step: int) -> Iterator[Iterator[Batch]]:
-    """Made ahead of time, on one thread, since tasks keep caches."""
-    import grain  # The GPU command must run without it.
-
-    steps = grain.MapDataset.range(first_step, task.total_steps)
-    batches = steps.map(functools.partial(task.batch, rows=local_rows(batch_size)))
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_AHEAD)
-    with contextlib.closing(iter(batches.to_iter_dataset(options))) as iterator:
-        yield iterator
-
-
-@contextlib.contextmanager
-def in_turn(task: Task, batch_size: int, first_step: int) -> Iterator[Iterator[Batch]]:
-    """For a corpus that is on the device, whose batches are only its numbers."""
-    yield (task.batch(step, local_rows(batch_size)) for step in range(first_step, task.total_steps))
+def prefetched(config: TrainConfig, task: Task, first_step: int) -> Iterator[Iterator[Batch]]:
+    """Made ahead of time by the `data_workers`, or else on one thread, since tasks keep caches."""
+    count, steps = config.data_workers, range(first_step, task.total_steps)
+    make = functools.partial(_simulated, config) if count else task.batch
+    with simulators(count) if count else ThreadPoolExecutor(1) as pool:
+        own = functools.partial(make, rows=local_rows(config.batch_size))
+        yield _in_order(pool, own, steps, _AHEAD * max(count, 1))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -173,3 +174,19 @@ class Trainer:
     @functools.cached_property
     def score(self) -> jax.stages.Wrapped:
         return jax.jit(self._summed_over_devices(self.task.score), out_shardings=self.replicated)
+
+    def compile_side_by_side(
+        self, params: Params, batches: Iterable[Batch], checks: Iterable[Batch]
+    ) -> None:
+        """Each shape of the training `batches` and of the validation `checks` has its program."""
+
+        def distinct(found: Iterable[Batch]) -> list[Batch]:
+            by_shape = {tuple(x.shape for x in jax.tree.leaves(b)): b for b in found}
+            return [self.place(batch) for batch in by_shape.values()]
+
+        params, frozen = jax.device_put(params, self.replicated), self.frozen
+        stop = self.place(np.zeros(jax.local_device_count(), bool))
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(self.gradients, params, frozen, x, stop) for x in distinct(batches)]
+            jobs += [pool.submit(self.score, params | frozen, x) for x in distinct(checks)]
+            jax.block_until_ready([job.result() for job in jobs])

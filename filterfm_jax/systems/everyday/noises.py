@@ -84,9 +84,9 @@ def error(
 ) -> tuple[Signals, Signals]:
     """The sensor's whole error, and its deviation on each row. `step` is its converter's."""
     (steps, channels), kind = truth.shape, rng.random()
-    if kind < 0.06 and not step:
+    if kind < 0.08 and not step:
         return 0 * truth, 0 * truth
-    colour = one_of(rng, COLOURED if kind < (0.41 if level.max() < 0.7 else 0.25) else WHITE)
+    colour = one_of(rng, COLOURED if kind < (0.44 if level.max() < 0.7 else 0.27) else WHITE)
     colour = named if hinted and rng.random() < 0.35 else colour
     unit = np.column_stack([standardised(colour(rng, steps)) for _ in range(channels)])
     if channels > 1 and rng.random() < 0.1:
