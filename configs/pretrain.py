@@ -66,7 +66,7 @@ def gpu() -> TrainConfig:
         seed=20,
         batch_size=4096,
         shard_steps=3,
-        shards_kept=40,
+        shards_kept=24,
         steps=1_000_000,
         max_seconds=1200,
         learning_rate=3e-3,

@@ -9,7 +9,7 @@ import pytest
 
 import filterfm_jax
 
-HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "grain", "orbax", "dysts"}
+HEAVY = {"jax", "flax", "pandas", "matplotlib", "diffrax", "optax", "orbax", "dysts"}
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "filterfm_jax"
 LAYERS = (

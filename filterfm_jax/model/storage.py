@@ -72,7 +72,8 @@ def read_model(source: str | os.PathLike[str] | None) -> Weights:
         record = formats.upgraded(stored, stored["format_version"], _MIGRATIONS, path)
         described = Description(record["preset"], json.dumps(record["network"]))
         arrays, metadata = read_arrays(folder / "model.safetensors")
-        params = nested(arrays)
+        halves = {name: x.astype("float32") for name, x in arrays.items() if x.dtype == "float16"}
+        params = nested(arrays | halves)
         # The core checks the settings that it takes. A config checks any, and fills in the rest.
         if described.preset != "fitted" and Weights(params, described, "").backend != "native":
             described = configs.checked(described)

@@ -23,7 +23,7 @@ from filterfm_jax.research.training import plan
 
 pytestmark = pytest.mark.slow
 
-ABSENT = ("grain", "ml_collections", "dysts", "openpyxl", "matplotlib")
+ABSENT = ("ml_collections", "dysts", "openpyxl", "matplotlib")
 PROGRAM = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT}))

@@ -60,6 +60,16 @@ def test_the_smoother_crosses_a_long_gap_about_as_well_as_a_straight_line(model)
     assert rmse(model.smooth(y).value[:, gap], x[:, gap]) < 1.15 * rmse(line, x[:, gap])
 
 
+@pytest.mark.parametrize("held", [False, True])
+def test_the_smoother_draws_no_slope_across_a_slow_sensors_step(model, held):
+    rows = np.arange(900)
+    x = 1.0 * (rows // 60 % 2)
+    y = (x + 0.02 * np.random.default_rng(0).standard_normal(900))[rows // 4 * 4]
+    found = model.smooth(y if held else np.where(rows % 4, np.nan, y))
+    assert rmse(found.value, x) < 0.7 * rmse(y, x)
+    assert (found.upper - found.lower)[rows % 60 == 58][:-1].min() > 0.9
+
+
 def test_keeping_outliers_keeps_the_total_of_spiky_counts(model):
     rng = np.random.default_rng(0)
     y = 1.0 * rng.poisson(3 + 300 * (rng.random(700) < 0.06) * rng.lognormal(0, 1, 700))

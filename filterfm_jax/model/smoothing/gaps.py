@@ -1,12 +1,16 @@
 """Fills gaps. Far from a reading both passes only guess, and a straight line may do better."""
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from filterfm_jax.interface.estimate import BAND_DEVIATIONS
 from filterfm_jax.model.smoothing.screening import Curve, short_way
 from filterfm_jax.stages.protocol import Answer
 
+Missing = Float[np.ndarray, "missing"]
+
 _UNFORESEEN = 0.2  # The line's error, as a share of a change that neither pass saw coming.
+_SWITCH = 8.0  # In the median change between readings.
 
 
 def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
@@ -14,6 +18,22 @@ def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
     spans = read[: -2 * half] & read[half:-half] & read[2 * half :]
     misses = (level[: -2 * half] + level[2 * half :]) / 2 - level[half:-half]
     return float(np.mean(misses[spans if spans.any() else slice(None)] ** 2))
+
+
+def _switches(
+    changes: Missing,
+    astray: Missing,
+    spans: Int[np.ndarray, "missing"],
+    level: Curve,
+    read: np.ndarray,
+) -> np.ndarray:
+    """Whether each row lies in a sudden step between two of a slow sensor's regular readings.
+
+    Such a level often switches just as it is read, so it stands until then. A slope would pass
+    through values that it never had.
+    """
+    regular, usual = spans == np.median(np.diff(read)), np.median(np.abs(np.diff(level[read])))
+    return regular & (changes > _SWITCH * usual) & (astray > changes)
 
 
 def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wraps: bool) -> None:
@@ -48,4 +68,9 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
     value[rows] += share * short_way(line - value[rows], wraps)
     unforeseen = along * (1 - along) * (_UNFORESEEN * astray) ** 2
     reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt + unforeseen))
+
+    changes = np.abs(level[last] - level[first])
+    sudden = _switches(changes, astray, last - first, level, read)
+    standing = value[first] + short_way(ahead.value[rows] - ahead.value[first], wraps)
+    value[rows], reach = np.where(sudden, (standing, changes), (value[rows], reach))
     lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach
