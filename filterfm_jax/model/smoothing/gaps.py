@@ -71,6 +71,7 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
 
     changes = np.abs(level[last] - level[first])
     sudden = _switches(changes, astray, last - first, level, read)
-    standing = value[first] + short_way(ahead.value[rows] - ahead.value[first], wraps)
+    carried = np.asarray(ahead.value)
+    standing = value[first] + short_way(carried[rows] - carried[first], wraps)
     value[rows], reach = np.where(sudden, (standing, changes), (value[rows], reach))
     lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach

@@ -30,6 +30,7 @@ WEIGHTS = {
 }
 _BAND_SHARE, _ALARM_SHARE = 0.8, 0.995
 _BAND_EVENNESS = 0.6  # Weighs a window whose band is badly wrong more than many that are a little.
+_COVERAGE = 0.76  # Below the share, since windows whose band is far too narrow pull all others up.
 _EDGE_SHARPNESS = 6.0
 _HARM_SHARPNESS = 20.0
 _HARM_KNEE = 3.0  # Beyond it the penalty grows slowly, or a few hopeless windows would rule.
@@ -84,7 +85,7 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
             jax.nn.softplus((2 * scored - 1) * found.belief), want.opening * clear
         ),
         "band": band * (1 + _BAND_EVENNESS * jnp.minimum(band, 2)),
-        "coverage": (_mean(inside, scored) - _BAND_SHARE) ** 2,
+        "coverage": (_mean(inside, scored) - _COVERAGE) ** 2,
         "rate": jnp.log((squared(rate_miss, calm) + 1e-3 * usual + 0.1 * least) / raw),
         "acceleration": jnp.log((bend + 1e-5 * usual + 1e-3 * least) / raw),
         "rate_band": _mean(

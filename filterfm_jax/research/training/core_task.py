@@ -52,7 +52,7 @@ def replayed(odds: ByWindow, harm: ByWindow) -> tuple[ByWindow, ByWindow]:
     """The odds and the loss's weights, once harmed windows are drawn more often."""
     boost = 1 + _REPLAY * np.sqrt(np.nan_to_num(harm - _HARMLESS).clip(0, 1))
     odds, weights = boost * odds, boost**-_CORRECTION
-    return odds, np.float32(weights / np.average(weights, weights=odds))
+    return odds, (weights / np.average(weights, weights=odds)).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
