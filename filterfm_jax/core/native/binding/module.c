@@ -82,9 +82,9 @@ static void give_back(Borrowed *all) {
   for (int i = 0; i < all->count; i++) PyBuffer_Release(all->views + i), PyMem_Free(all->copies[i]);
 }
 
-/* create(((name, float32 bytes), ...), channels, inputs, instructions) */
+/* create(((name, float32 array), ...), channels, inputs, instructions) */
 static PyObject *create(PyObject *module, PyObject *arguments) {
-  PyObject *pairs, *bytes, *capsule = NULL;
+  PyObject *pairs, *capsule = NULL;
   int channels, inputs;
   const char *instructions;
   char message[FFM_MESSAGE_BYTES];
@@ -100,9 +100,11 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
   int sound = parameters && own;
   if (!sound) PyErr_NoMemory();
   for (Py_ssize_t i = 0; sound && i < count; i++) {
-    sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sS)", &parameters[i].name, &bytes);
-    parameters[i].values = sound ? (const float *)(const void *)PyBytes_AsString(bytes) : NULL;
-    parameters[i].count = sound ? (size_t)PyBytes_Size(bytes) / sizeof(float) : 0;
+    Py_buffer values;
+    sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sy*)", &parameters[i].name, &values);
+    if (!sound) break;
+    parameters[i].values = values.buf, parameters[i].count = (size_t)values.len / sizeof(float);
+    PyBuffer_Release(&values);
   }
   if (sound) {
     const Filter made = {
