@@ -15,7 +15,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import ArrayLike, Float, Int
 
 from filterfm_jax.interface.contract import Params
 from filterfm_jax.research.training.config import TrainConfig
@@ -39,12 +39,12 @@ def _simulate(config: TrainConfig, shard: int, folder: Path) -> Odds:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _replaced(kept: Batch, shard: Batch, slot: int) -> Batch:
+def _replaced(kept: Batch, shard: Batch, slot: Int[ArrayLike, ""]) -> Batch:
     return jax.tree.map(lambda old, new: old.at[slot].set(new), kept, shard)
 
 
 @jax.jit
-def _taken(kept: Batch, slots: Int[np.ndarray, "rows"], rows: Int[np.ndarray, "rows"]) -> Batch:
+def _taken(kept: Batch, slots: Int[ArrayLike, "rows"], rows: Int[ArrayLike, "rows"]) -> Batch:
     return jax.tree.map(lambda x: x[slots, rows], kept)
 
 

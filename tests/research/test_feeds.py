@@ -1,0 +1,55 @@
+"""Batches that other processes simulate."""
+
+import dataclasses
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from configs import pretrain, shipped
+from filterfm_jax.research.training import pipeline, plan, reservoir
+from filterfm_jax.systems.everyday.streams import EverydaySize
+from filterfm_jax.systems.mixture import Mixture
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_resumed_run_gets_each_remaining_batch_in_order(workers):
+    data = Mixture(walk_weight=1.0, widths=(4,), channels_per_row=4)
+    config = dataclasses.replace(shipped.samples(), data=data, steps=14, data_workers=workers)
+    task = plan.make_task(config)
+    with pipeline.prefetched(config, task, 2) as batches:
+        np.testing.assert_equal(list(batches), [task.batch(n, range(1)) for n in range(2, 14)])
+
+
+def test_the_reservoir_turns_over_and_draws_harmed_windows_more_but_weighs_them_less():
+    config = dataclasses.replace(
+        pretrain.micro_gpu(),
+        data=EverydaySize(systems=()),
+        batch_size=48,
+        shards_kept=2,
+        data_workers=1,
+    )
+    task = plan.make_task(config)
+    vars(task)["harm"] = lambda _, shard: 2.0 * (np.arange(len(shard["targets"])) % 6 == 0)
+
+    def known(shard):
+        found = task.simulated("train", shard, task.shard_size)[: task.shard_size]
+        return {x.targets.tobytes(): (shard, n % 6 == 0) for n, x in enumerate(found)}
+
+    windows, drawn = {}, []
+    for shard in range(5):
+        windows |= known(shard)
+    with reservoir.drawn(task, 0, dict) as batches:
+        for batch in map(jax.device_get, itertools.islice(batches, 100_000)):
+            found = [windows.get(x.tobytes()) for x in batch["targets"]]
+            if None in found:  # A later shard has come.
+                break
+            assert len({shard for shard, _ in found}) <= 2
+            drawn += [(*x, weight) for x, weight in zip(found, batch["weight"], strict=True)]
+    shards, harmed, weights = np.transpose(drawn)
+    assert None in found and len(set(shards)) > 2
+    assert harmed.mean() > 0.6
+    assert np.average(harmed, weights=weights) == pytest.approx(0.2, abs=0.12)
