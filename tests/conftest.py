@@ -23,9 +23,13 @@ def pytest_configure(config):
     flags = "--xla_backend_optimization_level=0"
     if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows.
         flags += " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        flags += " --xla_cpu_parallel_codegen_split_count=1"
+        flags += " --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
     os.environ.setdefault("XLA_FLAGS", flags)
+    from filterfm_jax.process.allocator import keep_freed_memory
     from filterfm_jax.process.caches import use_compilation_cache
 
+    keep_freed_memory()
     use_compilation_cache()
 
 

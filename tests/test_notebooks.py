@@ -1,8 +1,13 @@
+import dataclasses
 import json
 import subprocess
 from pathlib import Path
 
 import pytest
+import tiny
+
+import filterfm_jax as ffm
+from configs import shipped
 
 pytestmark = pytest.mark.slow
 
@@ -16,17 +21,35 @@ MADE = {
 }
 
 
+def on_a_tiny_network(experiment):
+    """The notebook's own function, which then trains few blocks whatever the recipe has."""
+
+    def run(name, config, *flags):
+        network, settings = tiny.FEW_BLOCKS | {"width": 16, "ffn_width": 16}, {}
+        if config == "finetune.py":
+            small = dataclasses.replace(shipped.NETWORK, **network)
+            ffm.Model(tiny.random_params(small), small, "").save("tiny")
+            settings = {"init_from": Path("tiny").resolve(), "validation_batches": 1}
+        settings |= {f"model.{key}": x for key, x in network.items() if name == "train"}
+        experiment(name, config, *flags, *(f"--config.{key}={x}" for key, x in settings.items()))
+
+    return run
+
+
 @pytest.mark.filterwarnings("ignore:.*is non-interactive")
 @pytest.mark.parametrize("name", MADE)
 def test_runs_at_a_small_size(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FILTERFM_SMALL", "1")
+    monkeypatch.setattr("filterfm_jax.learn.adaptation.likelihood._UPDATES", (50, 50))
     monkeypatch.setenv("FILTERFM_CHECKOUT", str(ROOT))
     notebook = ROOT / "docs" / "notebooks" / f"{name}.ipynb"
-    names = {}
-    for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
+    cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    setup, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    exec(setup, names := {})
+    names["experiment"] = on_a_tiny_network(names.get("experiment"))
+    for source in rest:
+        exec(source, names)
     assert (tmp_path / MADE[name]).stat().st_size > 0
 
 

@@ -55,6 +55,8 @@ def test_it_is_scored_mixed_stored_and_streamed(tmp_path, monkeypatch):
         optimizer="adamw",
         learning_rate=0.01,
         steps=100,
+        batch_size=4,
+        validation_batches=1,
         warmup_steps=5,
         checkpoint_every=100,
     )

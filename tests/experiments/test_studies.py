@@ -7,6 +7,7 @@ import types
 
 import jax
 import pytest
+import tiny
 
 import filterfm_jax as ffm
 from configs import main
@@ -14,7 +15,6 @@ from configs.studies import PAPERS
 from experiments import launch
 from experiments.studies import cells
 from experiments.studies.ledger import Ledger, average_and_wins, shown
-from filterfm_jax import paper
 from filterfm_jax.store.settings import from_dict
 
 pytestmark = pytest.mark.slow
@@ -34,6 +34,8 @@ TINY = {"summary_layers": 1, "patch_length": 50, "intra_interaction": False}
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)  # One tiny run leaves memory enough.
+
     def run(name, **changes):
         config = importlib.import_module(f"configs.{name}").get_config("smoke")
         key = "base" if name == "scaling" else "paper"
@@ -101,7 +103,7 @@ def test_the_paper_model_experiments_share_one_run(run, tmp_path):
 
 def test_a_checkpoint_is_scored_only_on_the_statistics_that_it_was_trained_on(run, tmp_path):
     network = dataclasses.replace(main.smoke().model, **TINY, normalisation="running")
-    ffm.Model(paper.init_params(network, jax.random.key(0)), network, "").save(tmp_path / "mine")
+    ffm.Model(tiny.random_params(network), network, "").save(tmp_path / "mine")
     changes = {"methods": PAPERS, "systems": ("hopf",), "checkpoint": str(tmp_path / "mine")}
     oracle, causal, fixed = run("benchmark", **changes)
     assert "rmse" not in oracle | fixed

@@ -165,8 +165,9 @@ def test_the_export_gives_the_same_answer(near_zero):
     state, unknown = np.zeros(step.in_avals[0].shape, np.float32), np.full(2, np.nan, np.float32)
     expected = near_zero.filter(y, inputs=force).value
     for row, push, wanted in zip(y, force.astype(np.float32), expected, strict=True):
-        state, found = call(state, row, unknown[0], unknown, push)
-        assert np.asarray(found["value"]) == pytest.approx(wanted, abs=0.02 * NOISE)
+        # A state that is on the device would compile the call a second time.
+        state, found = jax.device_get(call(state, row, unknown[0], unknown, push))
+        assert found["value"] == pytest.approx(wanted, abs=0.02 * NOISE)
 
 
 def test_it_can_be_fine_tuned_and_keeps_its_gain_and_its_core(model, adapted, tmp_path):

@@ -36,14 +36,19 @@ def table(seed, series):
     return frame.assign(t=np.tile(t, series), run=np.repeat(range(series), len(t)))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def small_batches():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("filterfm_jax.learn.finetuning.descent._TOKENS_PER_BATCH", 3600)
+        yield
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     table(0, 10)[:-30].to_csv(folder / "in.csv", index=False)
     flags = ["--states", ",".join(STATES), "--group", "run", "--steps", "170"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("filterfm_jax.learn.finetuning.descent._TOKENS_PER_BATCH", 3600)  # For speed.
-        assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
+    assert main(["finetune", str(folder / "in.csv"), "-o", str(folder / "model"), *flags]) == 0
     return folder / "model"
 
 

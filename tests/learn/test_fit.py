@@ -192,7 +192,7 @@ def test_it_is_saved_and_exported(fitted, tmp_path):
     step = jax.export.deserialize(fitted.export(1).serialize())
     state, unknown = np.zeros(step.in_avals[0].shape, np.float32), np.full(1, np.nan, np.float32)
     for y, u in zip(np.float32(Y[:20]), np.float32(U[:20]), strict=True):
-        state, found = step.call(state, y, unknown[0], unknown, u)
+        state, found = jax.device_get(step.call(state, y, unknown[0], unknown, u))
     np.testing.assert_allclose(found["value"], expected[-1], atol=1e-4)
 
 

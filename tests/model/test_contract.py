@@ -230,7 +230,7 @@ import sys, jax, numpy as np
 step = jax.export.deserialize(bytearray(open("step.jax", "rb").read()))
 state, call = np.zeros(step.in_avals[0].shape, np.float32), jax.jit(step.call)
 for y in np.load("y.npy"):
-    state, estimate = call(state, y, np.float32(np.nan), np.full(4, np.nan, np.float32))
+    state, estimate = call(np.asarray(state), y, np.float32(np.nan), np.full(4, np.nan, np.float32))
 assert not {"filterfm_jax", "flax"} & set(sys.modules)
 np.save("value.npy", estimate["value"])
 """

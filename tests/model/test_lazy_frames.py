@@ -111,6 +111,8 @@ def test_spark_in_local_mode(model, expected, tmp_path, monkeypatch):
 
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    # Java's optimising compiler would take longer than the job does.
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # Spark would keep Ctrl-C for good.
     names = {"t": "read.at", "id": "tag `id`", "a": "imu.a"}
@@ -121,6 +123,7 @@ def test_spark_in_local_mode(model, expected, tmp_path, monkeypatch):
     with (
         SparkSession.builder.master("local[2]")
         .config("spark.ui.enabled", False)
+        .config("spark.sql.shuffle.partitions", 3)
         .config("spark.sql.session.timeZone", "Europe/Paris")
         .getOrCreate() as spark
     ):

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import tiny
 
 import filterfm_jax as ffm
 from filterfm_jax import paper
@@ -33,9 +34,7 @@ FIXED = {"state_mean": np.array([1.0, -2, 5]), "state_std": np.array([4.0, 3, 2]
 
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
-    shapes = jax.eval_shape(lambda: paper.init_params(CONFIG, jax.random.key(0)))
-    rng = np.random.default_rng(0)
-    params = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), shapes)
+    params = tiny.random_params(CONFIG)
 
     def load(kind="mixed"):
         folder = tmp_path_factory.mktemp(kind)

@@ -1,10 +1,12 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from tiny import random_params, shapes
 
 from filterfm_jax.legacy.network.attention import WindowedBlock
 from filterfm_jax.legacy.network.config import StreamingConfig
@@ -30,15 +32,7 @@ TINY = PaperConfig(
 DEEP = {"heads": 6, "summary_layers": 3, "patch_blocks": 4, "intra_blocks": 3}
 
 
-def shapes(config):
-    return jax.eval_shape(lambda key: paper.init_params(config, key), jax.random.key(0))
-
-
-def random_params(config):
-    rng = np.random.default_rng(0)
-    return jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), shapes(config))
-
-
+@functools.cache
 def network(config, states):
     return jax.jit(lambda p, *x: paper.PaperNetwork(config).apply({"params": p}, *x, states))
 
@@ -91,14 +85,14 @@ def test_nothing_flows_backwards_in_time(switch):
 def test_masked_channels_change_nothing():
     config = dataclasses.replace(TINY, own_channel=1.0)
     params, y = random_params(config), np.random.default_rng(1).normal(size=(18, 5))
-    padded = network(config, 4)(params, y, np.arange(5) < 3).posterior
+    padded = network(config, 5)(params, y, np.arange(5) < 3).posterior
     alone = network(config, 2)(params, y[:, :3], np.ones(3, bool)).posterior
     np.testing.assert_allclose(padded[..., :2], alone, atol=1e-4)
 
 
 def test_a_sample_of_channels_is_the_system_with_the_others_masked():
     config, numbers = dataclasses.replace(TINY, own_channel=1.0), np.array([1, 4])
-    params, y = random_params(config), np.random.default_rng(1).normal(size=(20, 5))
+    params, y = random_params(config), np.random.default_rng(1).normal(size=(18, 5))
     whole = network(config, 5)(params, y, np.isin(np.arange(5), numbers)).posterior
     apply = jax.jit(paper.PaperNetwork(config).apply, static_argnums=3)
     sample = apply({"params": params}, y[:, numbers], np.ones(2, bool), 2, numbers).posterior

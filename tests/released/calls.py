@@ -53,7 +53,7 @@ def exported(model, channels):
     for row, dt in zip(
         np.float32(y[:STEPPED]), np.float32(np.diff(times, prepend=0)), strict=False
     ):
-        state, estimate = call(state, row, dt, unknown)
+        state, estimate = jax.device_get(call(state, row, dt, unknown))
         found.append(stacked(estimate))
     return np.array(found)
 

@@ -4,8 +4,6 @@ import dataclasses
 import io
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import calls
@@ -19,6 +17,7 @@ import filterfm_jax as ffm
 from configs import stored, studies
 from experiments.studies.learned import training_config
 from experiments.studies.ledger import Ledger
+from filterfm_jax.cli.main import main
 from filterfm_jax.legacy.predictors.outlier_gate import OutlierGate
 from filterfm_jax.research.baselines.config import TABLE_2
 from filterfm_jax.research.training import loop, plan
@@ -105,11 +104,12 @@ def test_a_state_of_format_1_resumes_as_an_unbroken_stream(v1):
         assert_pinned(resumed.step(row).value, unbroken.step(row).value)
 
 
-def test_the_command_resumes_a_stored_stream(tmp_path):
+def test_the_command_resumes_a_stored_stream(tmp_path, monkeypatch, capsys):
     shutil.copy(STORED / "live.state", tmp_path)
     rows = pd.DataFrame(Y, TIMES, list("abc")).iloc[40 : calls.STEPPED].to_csv(index_label="t")
-    command = [sys.executable, "-m", "filterfm_jax.cli", "filter", "-", "--state", "live.state"]
-    printed = subprocess.check_output(command, input=rows, text=True, cwd=tmp_path)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(rows.encode())))
+    assert main(["filter", "-", "--state", str(tmp_path / "live.state")]) == 0
+    printed = capsys.readouterr().out
     assert_pinned(pd.read_csv(io.StringIO(printed)).filter(like="_est"), ANSWERS["step3"][40:, :3])
 
 

@@ -75,10 +75,10 @@ def decay():
 def test_learns_to_beat_the_sensor_and_filters_causally(name, backbone, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "easy", types.SimpleNamespace(decay=decay))
     learning = dataclasses.replace(
-        studies.smoke().learning, steps=200, batch_size=4, backbone=backbone, width_share=0.06
+        studies.smoke().learning, steps=80, batch_size=4, backbone=backbone, width_share=0.06
     )
     config = training_config(name, ("easy:decay",), learning)
-    config = dataclasses.replace(config, batch_size=4, learning_rate=3e-3, validate_every=1000)
+    config = dataclasses.replace(config, learning_rate=1e-2, validate_every=1000)
     task = plan.make_task(config)
     loop.train(config, task, tmp_path)
     trained, run = task.load(tmp_path / "model"), corpus.benchmark_runs("easy:decay", "test", 4)

@@ -108,7 +108,9 @@ def test_the_schedule_starts_again_at_each_restart_and_follows_a_time_limit():
 
 
 def test_a_run_may_begin_late_and_end_on_time(tmp_path):
-    config = dataclasses.replace(CONFIG, steps=10**6, first_step=500, max_seconds=1)
+    config = dataclasses.replace(
+        CONFIG, steps=10**6, first_step=500, max_seconds=1, checkpoint_every=10**6
+    )
     task = Fit(total_steps=10**6, validate_every=10**6)
     progress = loop.train(config, task, tmp_path)
     assert json.loads((tmp_path / "metrics.jsonl").read_text().split("\n")[0])["step"] == 501

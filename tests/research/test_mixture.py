@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+import tiny
 
 import filterfm_jax as ffm
 from configs import finetune, main, shipped
@@ -18,14 +19,7 @@ from filterfm_jax.systems.mixture import Mixture
 pytestmark = pytest.mark.slow
 
 TINY = dataclasses.replace(
-    shipped.NETWORK,
-    width=16,
-    ffn_width=16,
-    window=20,
-    patch_length=10,
-    intra_blocks=1,
-    cross_scale=False,
-    variable_interaction=False,
+    shipped.NETWORK, width=16, ffn_width=16, window=20, patch_length=10, **tiny.FEW_BLOCKS
 )
 
 
@@ -35,6 +29,12 @@ TINY = dataclasses.replace(
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
+
+
+def test_the_fine_tuning_recipe_fits_the_shipped_weights():
+    config = finetune.pretrained()
+    sizes = jax.tree.map(np.shape, (plan.starting_params(config), tiny.shapes(config.model)))
+    assert sizes[0] == sizes[1]
 
 
 def test_running_statistics_are_refused_where_a_state_has_no_channel():

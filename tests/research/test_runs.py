@@ -7,17 +7,16 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from forked import ROOT, Forked
 
 import filterfm_jax as ffm
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 # Without the other tests' older emitters: under them, this model's one-device run goes astray.
 QUICK_TO_COMPILE = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
 TINY = {
@@ -36,22 +35,19 @@ TINY = {
 }
 
 
-def start(workdir, *flags, devices=1, **settings):
+def flags(workdir, **settings):
     overrides = [f"--config.{key}={value}" for key, value in {**TINY, **settings}.items()]
-    command = ["-m", "experiments.train", "--config=configs/main.py:smoke", f"--workdir={workdir}"]
-    return subprocess.Popen(
-        [sys.executable, *command, *overrides, *flags],
-        cwd=ROOT,
-        env={**os.environ, **QUICK_TO_COMPILE, "JAX_NUM_CPU_DEVICES": str(devices)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+    return ["--config=configs/main.py:smoke", f"--workdir={workdir}", *overrides]
+
+
+def start(workdir, *more, devices=1, **settings):
+    given = *flags(workdir, **settings), *more
+    return Forked("experiments.train", *given, devices=devices, **QUICK_TO_COMPILE)
 
 
 def finish(process, status=0):
-    out, err = process.communicate(timeout=400)
-    assert process.returncode == status, err
+    out, err = process.printed()
+    assert process.exitcode == status, err
     assert "Traceback" not in err
     return out + err
 
@@ -63,9 +59,9 @@ def logged(workdir, name="loss"):
 
 def interrupt(process, number, once):
     while not once():
-        assert process.poll() is None, process.stderr.read()
+        assert process.is_alive(), process.printed()
         time.sleep(0.002)
-    process.send_signal(number)
+    os.kill(process.pid, number)
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +131,7 @@ def test_a_changed_config_is_refused_and_destroys_nothing(reference):
 
 
 def test_dry_run_and_mistakes_do_no_work(reference, tmp_path):
-    printed = start(tmp_path / "run", "--dry_run").communicate()[0]
+    printed = start(tmp_path / "run", "--dry_run").printed()[0]
     params = ffm.load(reference / "model").params
     assert json.loads(printed)["parameters"] == sum(x.size for x in jax.tree.leaves(params))
     assert "learning_rte" in finish(start(tmp_path / "run", learning_rte=1), 1)

@@ -1,3 +1,5 @@
+import copy
+import inspect
 import itertools
 
 import jax
@@ -32,18 +34,27 @@ def test_every_base_flow_traces_and_some_match_dysts():
             np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
 
 
+def rates_of(base_flow):
+    """The right-hand side of dysts in plain Python, since Numba would compile each flow's."""
+    flow = copy.copy(base_flow.flow)
+    for name, member in inspect.getmembers_static(type(flow)):
+        if isinstance(member, staticmethod):
+            setattr(flow, name, inspect.unwrap(member))
+    return flow.rhs
+
+
 def test_no_base_flow_needs_the_time():
     for base_flow in (f for split in SPLITS for f in base_flows(split)):
-        x = base_flow.start + 0.1
-        np.testing.assert_array_equal(base_flow.flow.rhs(x, 0.0), base_flow.flow.rhs(x, 0.37))
+        x, rates = base_flow.start + 0.1, rates_of(base_flow)
+        np.testing.assert_array_equal(rates(x, 0.0), rates(x, 0.37))
 
 
 def polynomial_terms(base_flow):
     """Which monomials each equation has, whatever the variables' order; or else just its code."""
-    size = len(base_flow.start)
+    size, rhs = len(base_flow.start), rates_of(base_flow)
     if size <= 4:
         points = np.random.default_rng(0).uniform(-2, 2, (200, size))
-        rates = np.array([np.ravel(base_flow.flow.rhs(x, 0.0)) for x in points], float)
+        rates = np.array([np.ravel(rhs(x, 0.0)) for x in points], float)
         powers = [p for p in itertools.product(range(5), repeat=size) if sum(p) <= 4]
         basis = np.stack([np.prod(points**p, axis=1) for p in powers], axis=1)
         weights = np.linalg.lstsq(basis, np.nan_to_num(rates))[0]

@@ -276,6 +276,7 @@ def test_parquet_keeps_its_index_its_integers_and_its_sentinels(tmp_path, index)
     assert file.getvalue().split()[1] == str(2**60 + 1)
 
 
+@pytest.mark.slow
 def test_a_very_wide_file(read):
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(3, 7000))).add_prefix("channel_")
     np.testing.assert_array_equal(read(wide.to_csv(index=False)).readings, wide)
