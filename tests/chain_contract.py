@@ -4,11 +4,8 @@ import dataclasses
 
 import jax
 import numpy as np
-import pytest
 
 from filterfm_jax.interface.estimate import mapped
-
-BACKENDS = ["native", pytest.param("jax", marks=pytest.mark.slow)]
 
 
 def assert_close(actual, expected, atol):

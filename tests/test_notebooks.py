@@ -42,6 +42,7 @@ def test_runs_at_a_small_size(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FILTERFM_SMALL", "1")
     monkeypatch.setattr("filterfm_jax.learn.adaptation.likelihood._UPDATES", (50, 50))
+    monkeypatch.setattr("filterfm_jax.learn.finetuning.descent._TOKENS_PER_BATCH", 1600)
     monkeypatch.setenv("FILTERFM_CHECKOUT", str(ROOT))
     notebook = ROOT / "docs" / "notebooks" / f"{name}.ipynb"
     cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]

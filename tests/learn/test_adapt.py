@@ -150,7 +150,7 @@ def near_zero(adapted):
     return ffm.Model(params | {"correction": correction}, adapted.description, "")
 
 
-@pytest.mark.parametrize("backend", chain_contract.BACKENDS)
+@pytest.mark.parametrize("backend", ["native", "jax"])
 def test_the_contract_is_kept(near_zero, backend, tmp_path):
     _, (y,), (force,) = spring(1, 6, 150)
     told = {"keep_outliers": True, "bounds": (-2, None), "max_rate": [np.nan, 500]}

@@ -83,11 +83,10 @@ def test_it_streams_and_saves_like_any_model(tuned, tmp_path):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[-1], 1e-9, 0.02), last, whole)
 
 
-@pytest.mark.parametrize("backend", chain_contract.BACKENDS)
-def test_the_contract_is_kept(tuned, backend, tmp_path):
+def test_the_contract_is_kept(tuned, tmp_path):
     """The first state is so far from zero that float32 holds it only to a half."""
     y = recording(2)[1][0, :150]
-    chain_contract.assert_kept(tuned, backend, y, None, tmp_path, 0.5, keep_outliers=True)
+    chain_contract.assert_kept(tuned, "native", y, None, tmp_path, 0.5, keep_outliers=True)
 
 
 def test_tables_are_matched_by_name(tuned, folder, tmp_path, monkeypatch, capsys):

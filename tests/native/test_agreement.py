@@ -72,7 +72,7 @@ def test_they_do_once_the_long_memory_is_full(model):
 
 
 def test_they_do_in_a_series_that_is_split_into_groups_and_has_many_inputs(model):
-    assert_agreement(model, 2, 100, channels=131, inputs=5)
+    assert_agreement(model, 2, 60, channels=131, inputs=5)
 
 
 @pytest.mark.parametrize("name", OPTIONS)

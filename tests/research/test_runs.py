@@ -11,9 +11,11 @@ import time
 import jax
 import numpy as np
 import pytest
-from forked import ROOT, Forked
+from forked import ROOT, Training
 
 import filterfm_jax as ffm
+from configs import main
+from filterfm_jax.research.training import plan
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +37,10 @@ TINY = {
 }
 
 
-def flags(workdir, **settings):
+def start(workdir, *flags, devices=1, **settings):
     overrides = [f"--config.{key}={value}" for key, value in {**TINY, **settings}.items()]
-    return ["--config=configs/main.py:smoke", f"--workdir={workdir}", *overrides]
-
-
-def start(workdir, *more, devices=1, **settings):
-    given = *flags(workdir, **settings), *more
-    return Forked("experiments.train", *given, devices=devices, **QUICK_TO_COMPILE)
+    given = "--config=configs/main.py:smoke", f"--workdir={workdir}", *overrides, *flags
+    return Training(*given, devices=devices, **QUICK_TO_COMPILE)
 
 
 def finish(process, status=0):
@@ -60,12 +58,13 @@ def logged(workdir, name="loss"):
 def interrupt(process, number, once):
     while not once():
         assert process.is_alive(), process.printed()
-        time.sleep(0.002)
+        time.sleep(0.005)
     os.kill(process.pid, number)
 
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
+    plan.make_task(main.smoke()).prepare()  # The corpus compiles faster under the usual flags.
     workdir = tmp_path_factory.mktemp("reference")
     finish(start(workdir))
     return workdir

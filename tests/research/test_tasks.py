@@ -118,6 +118,7 @@ def test_batches_of_windows_depend_only_on_the_step_and_the_row():
 @pytest.mark.slow
 def test_the_core_learns_and_its_model_runs_in_c(tmp_path):
     short = {"steps": 80, "warmup_steps": 5, "validate_every": 5, "checkpoint_every": 80}
+    short |= {"batch_size": 8, "validation_batches": 2}
     config = dataclasses.replace(pretrain.smoke(), data=EverydaySize(systems=()), **short)
     progress = loop.train(config, plan.make_task(config), tmp_path)
     log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
