@@ -20,20 +20,12 @@ def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
     return float(np.mean(misses[spans if spans.any() else slice(None)] ** 2))
 
 
-def _switches(
-    changes: Missing,
-    astray: Missing,
-    spans: Int[np.ndarray, "missing"],
-    level: Curve,
-    read: np.ndarray,
-) -> np.ndarray:
-    """Whether each row lies in a sudden step between two of a slow sensor's regular readings.
-
-    Such a level often switches just as it is read, so it stands until then. A slope would pass
-    through values that it never had.
-    """
-    regular, usual = spans == np.median(np.diff(read)), np.median(np.abs(np.diff(level[read])))
-    return regular & (changes > _SWITCH * usual) & (astray > changes)
+def _midway_error(level: Curve, is_read: np.ndarray, spans: Int[np.ndarray, "missing"]) -> Missing:
+    """That of lines across gaps of so many rows. It is measured once for each octave."""
+    octaves = np.log2(spans / 2)
+    halves = 2 ** np.arange(int(np.ceil(octaves.max(initial=0))) + 1)
+    errors = [_chord_error(level, is_read, min(int(x), (len(level) - 1) // 2)) for x in halves]
+    return np.exp(np.interp(octaves, np.log2(halves), np.log(np.add(errors, 1e-300))))
 
 
 def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wraps: bool) -> None:
@@ -53,25 +45,31 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
     along = np.divide(times[rows] - times[first], spans, out=0 * spans, where=spans > 0)
     line = level[first] + along * (level[last] - level[first])
 
-    octaves = np.log2((last - first) / 2)
-    halves = 2 ** np.arange(int(np.ceil(octaves.max(initial=0))) + 1)
-    errors = [_chord_error(level, is_read, min(int(x), (len(y) - 1) // 2)) for x in halves]
-    midway = np.exp(np.interp(octaves, np.log2(halves), np.log(np.add(errors, 1e-300))))
-    variance = ((upper - lower) / (2 * BAND_DEVIATIONS)) ** 2
-    doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4
     # Each pass shows at the far end how wrong it has gone, whatever its band says.
     ends = (np.asarray(x.prior)[end] - value[end] for x, end in ((ahead, last), (back, first)))
     misses = [np.nan_to_num(short_way(x, wraps)) for x in ends]
     astray = 2 * np.abs(np.prod(misses, 0)) / (np.hypot(*misses) + 1e-300)  # The smaller counts.
+
+    # A slow sensor's level often switches just as it is read. It then stands until that reading,
+    # since a slope would pass through values that it never had.
+    changes, usual = level[last] - level[first], np.median(np.abs(np.diff(level[read])))
+    regular = last - first == np.median(np.diff(read))
+    sudden = regular & (np.abs(changes) > _SWITCH * usual) & (astray > np.abs(changes))
+    midway = _midway_error(level, is_read, last - first)
+    if sudden.any():  # The other short gaps are known to hold no switch.
+        rises = np.diff(level, prepend=level[0])
+        rises[rows[sudden]] = rises[last[sudden]] = 0
+        midway[regular] = _midway_error(rises.cumsum(), is_read, (last - first)[regular])
+
+    variance = ((upper - lower) / (2 * BAND_DEVIATIONS)) ** 2
+    doubt = 4 * along * (1 - along) * midway + (variance[first] + variance[last]) / 4
     variance[rows] = np.maximum(variance[rows], (along * (1 - along) * astray) ** 2)
     share = variance[rows] / np.maximum(variance[rows] + doubt, 1e-300)
     value[rows] += share * short_way(line - value[rows], wraps)
     unforeseen = along * (1 - along) * (_UNFORESEEN * astray) ** 2
     reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt + unforeseen))
 
-    changes = np.abs(level[last] - level[first])
-    sudden = _switches(changes, astray, last - first, level, read)
     carried = np.asarray(ahead.value)
     standing = value[first] + short_way(carried[rows] - carried[first], wraps)
-    value[rows], reach = np.where(sudden, (standing, changes), (value[rows], reach))
+    value[rows], reach = np.where(sudden, (standing, np.abs(changes)), (value[rows], reach))
     lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach
