@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["filterfm_jax.research.training.loop", "grain", "pytest"])
+_CONTEXT.set_forkserver_preload(["filterfm_jax.research.training.loop", "pytest"])
 
 
 def _run(arguments, devices, environment, folder):

@@ -92,17 +92,7 @@ class Network(nn.Module):
     hidden: int
 
     @nn.compact
-    def encoded(self, features: Float[Numbers, "*signals features"]) -> Array:
-        code = jnp.asarray(features)
-        for n, width in enumerate(self.encoder):
-            code = jax.nn.relu(nn.Dense(width, name=f"encoder_{n}")(code))
-        return code
-
-    @nn.compact
-    def __call__(
-        self, own: Recurrence, seen: Observation, code: Array | None = None
-    ) -> tuple[Recurrence, Readout]:
-        """Training on a GPU works out the `code` of all rows beforehand."""
+    def __call__(self, own: Recurrence, seen: Observation) -> tuple[Recurrence, Readout]:
         kept = jnp.asarray(1 - seen.restart)
         own = Recurrence(
             kept * own.level, kept * seen.rescale * own.rate, kept[..., None] * own.hidden
@@ -112,7 +102,9 @@ class Network(nn.Module):
         )
         prior = self._prior(own, carried, seen)
 
-        code = self.encoded(seen.features) if code is None else code
+        code = seen.features
+        for n, width in enumerate(self.encoder):
+            code = jax.nn.relu(nn.Dense(width, name=f"encoder_{n}")(code))
         memories = np.append(np.linspace(-3.5, 1, self.hidden), np.zeros(self.hidden))
         cell = nn.Dense(2 * self.hidden, bias_init=nn.initializers.constant(memories), name="cell")
         given = _joined(code, own.hidden, _own_features(own, carried, seen))
