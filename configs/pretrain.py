@@ -1,7 +1,8 @@
 """The streaming model, `v4`, from scratch. docs/model-card.md has the shipped weights' budget.
 
-Variants: `:micro` is the small size, `:gpu` is wider and longer, and `:smoke` checks the pipeline.
-`:onward` and `:micro_onward` go on from the shipped weights. Give each such run a new seed.
+Variants: `:micro` is the small size, and `:smoke` checks the pipeline. `:onward` and
+`:micro_onward` go on from the shipped weights, as `:gpu` and `:micro_gpu` do with large batches.
+Give each such run a new seed.
 """
 
 import dataclasses

@@ -2,7 +2,8 @@
 
 Plain, it carries on from the shipped `paper`. `:samples` starts from scratch, `:whole` ends that
 run on whole systems, and `:oracle` turns causal weights into the paper's protocol. Those three
-have the time limits that the shipped weights had, on one core.
+have the time limits that the shipped weights had, on one core. `:gpu` trains a wider network from
+scratch, and has only been tried on a CPU.
 """
 
 import dataclasses

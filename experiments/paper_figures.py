@@ -76,9 +76,3 @@ TABLE_5 = {
     },
 }
 """Mean milliseconds per step, on an A800. The 4 systems are those with learned baselines here."""
-SCALING = {
-    "systems": "23%, from 164 to 20,980",
-    "parameters": "3%, from 3 to 51 million",
-    "trajectories": "7%, from 20,471 to 301,873",
-}
-"""The gain over each sweep of Tables 8 to 11."""

@@ -92,7 +92,8 @@ def _baselines(cells: list[Cell]) -> Iterator[str]:
         ours = _by_system(cells, method)
         rows.append([_NAMES[method], *(shown(ours[system], "rmse") for system in systems)])
         if papers := paper_figures.TABLE_1.get(method):
-            rows.append(["*published*", *(f"*{papers.get(s, 'n/a')}*" for s in systems)])
+            name = f"*{_NAMES[method].removesuffix(' as the paper runs it')}, published*"
+            rows.append([name, *(f"*{papers.get(s, 'n/a')}*" for s in systems)])
     yield markdown_table(["method", *(f"`{system}`" for system in systems)], rows)
 
 
@@ -104,7 +105,7 @@ def _table_5(cells: list[Cell]) -> Iterator[str]:
     groups = dict(zip(paper_figures.TABLE_5, (times("paper_oracle"), times("fmukf")), strict=True))
 
     def row(method: str) -> Iterator[object]:
-        yield "the reduced model" if method == "paper_oracle" else _NAMES[method]
+        yield "FilterFM" if method == "paper_oracle" else _NAMES[method]
         for label, systems in groups.items():
             own = times(method)
             yield np.mean([own[s] for s in systems]) if systems.keys() <= own.keys() else "n/a"
@@ -148,14 +149,14 @@ def _ablations(cells: list[Cell]) -> Iterator[str]:
 
 
 def _scaling(cells: list[Cell]) -> Iterator[str]:
-    def row(sweep: str) -> list[str]:
+    def rows(sweep: str) -> Iterator[list[str]]:
         points = {cell[sweep]: cell["normalised_mean"] for cell in cells if cell["sweep"] == sweep}
-        errors = list(points.values())
-        listed = ", ".join(f"{size:,}" for size in points), ", ".join(f"{x:.3f}" for x in errors)
-        return [sweep, *listed, f"{1 - errors[-1] / errors[0]:.0%}", paper_figures.SCALING[sweep]]
+        for size, error in points.items():
+            yield [sweep, f"{size:,}", f"{error:.3f}", f"{1 - error / points[min(points)]:.0%}"]
 
-    header = "what grows", "sizes", "errors", "gain", "the paper's gain"
-    yield markdown_table(header, map(row, paper_figures.SCALING))
+    sweeps = "systems", "parameters", "trajectories"
+    header = "what grows", "size", "error", "fall from the smallest size"
+    yield markdown_table(header, (row for sweep in sweeps for row in rows(sweep)))
 
 
 def tables(folder: Path) -> Iterator[str]:
