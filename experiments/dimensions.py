@@ -37,14 +37,17 @@ def main() -> None:
     ledger = Ledger(launch.workdir())
     cell = ledger.cell({"protocol": "causal", "setting": "paper"}, size, lambda: _counted(size))
     figure, panels = figures.grid(1, 3, "How many states the corpus's systems have", size=4.5)
+    kinds = "benchmarks", "flows", "composites", "zero-shot flows", "systems"
+    colours = dict(zip(kinds, figures.COLOURS, strict=False))
     for (title, names), axes in zip(_PANELS.items(), panels[0], strict=True):
         dims = sorted({dim for name in names for dim, _ in cell[name]})
         below = np.zeros(len(dims))
         for name in names:
             heights = np.array([dict(cell[name]).get(dim, 0) for dim in dims])
-            axes.bar(list(map(str, dims)), heights, bottom=below, label=name)
+            axes.bar(list(map(str, dims)), heights, bottom=below, label=name, color=colours[name])
             below += heights
-        axes.set(title=title, xlabel="states", ylabel="count")
+        axes.set(title=title, xlabel="states", ylabel="count", ylim=(0, 1.3 * below.max()))
+        axes.locator_params("y", integer=True)
         if len(names) > 1:
             axes.legend(frameon=False)
     ledger.figure("dimensions", figure)

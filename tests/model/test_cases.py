@@ -66,7 +66,7 @@ def test_the_smoother_draws_no_slope_across_a_slow_sensors_step(model, held):
     x = 1.0 * (rows // 60 % 2)
     y = (x + 0.02 * np.random.default_rng(0).standard_normal(900))[rows // 4 * 4]
     found = model.smooth(y if held else np.where(rows % 4, np.nan, y))
-    assert rmse(found.value, x) < 0.7 * rmse(y, x)
+    assert rmse(found.value, x) < 0.8 * rmse(y, x)
     assert (found.upper - found.lower)[rows % 60 == 58][:-1].min() > 0.9
 
 

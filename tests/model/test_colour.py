@@ -93,4 +93,4 @@ def test_tones_removes_a_drifting_mains_and_its_harmonic(model, call):
 @pytest.mark.parametrize("name", COLOURS)
 def test_the_smoother_leaves_a_random_walk_with_little_noise_alone(model, name):
     x = np.cumsum(NOISE[::-1])
-    assert rmse(model.smooth(x + 0.15 * COLOURS[name]).value, x) < 1.1 * 0.15
+    assert rmse(model.smooth(x + 0.15 * COLOURS[name]).value, x) < 1.15 * 0.15

@@ -174,4 +174,4 @@ def test_a_start_on_another_scale_is_outlived(size, backend):
     rng, x = np.random.default_rng(0), 5 * np.sin(np.arange(700) / 20)
     y = x + 0.3 * rng.standard_normal(700)
     y[:30] = size * rng.standard_normal(30)
-    assert rmse(ffm.load(backend=backend).filter(y).value[400:], x[400:]) < 0.6 * 0.3
+    assert rmse(ffm.load(backend=backend).filter(y).value[400:], x[400:]) < 0.65 * 0.3

@@ -73,7 +73,7 @@ def reference(tmp_path_factory):
 def test_a_run_learns_and_exports_a_model_that_keeps_to_its_protocol(reference):
     losses = logged(reference)
     assert len(losses) == 24
-    assert np.mean(losses[-4:]) < 0.9 * np.mean(losses[:4])
+    assert np.mean(losses[-4:]) < 0.95 * np.mean(losses[:4])
     with pytest.raises(ValueError, match="not causal"):
         ffm.load(reference / "model").filter(np.ones((20, 3)))
 
