@@ -18,7 +18,6 @@ WEIGHTS = {
     "jumps": 0.3,
     "first_glitch": 0.6,
     "band": 0.4,
-    "coverage": 1.5,
     "rate": 0.16,
     "acceleration": 0.02,
     "rate_band": 0.05,
@@ -30,8 +29,6 @@ WEIGHTS = {
 }
 _BAND_SHARE, _ALARM_SHARE = 0.8, 0.995
 _BAND_EVENNESS = 0.6  # Weighs a window whose band is badly wrong more than many that are a little.
-_COVERAGE = 0.76  # Below the share, since windows whose band is far too narrow pull all others up.
-_EDGE_SHARPNESS = 6.0
 _HARM_SHARPNESS = 20.0
 _HARM_KNEE = 3.0  # Beyond it the penalty grows slowly, or a few hopeless windows would rule.
 _CLEAR_JUMP = 10.0  # In scales.
@@ -41,13 +38,9 @@ def _mean(x: ByRow, counted: ByRow) -> ByWindow:
     return jnp.where(counted > 0, x, 0).sum(0) / jnp.maximum(counted.sum(0), 1)
 
 
-def _beyond(reach: ByRow, miss: ByRow, floor: ByRow) -> ByRow:
-    """In logarithms, so that every stream and every gap counts alike."""
-    return jnp.log(jnp.abs(jax.lax.stop_gradient(miss)) + floor) - jnp.log(reach + floor)
-
-
 def _quantile_loss(reach: ByRow, miss: ByRow, floor: ByRow, share: float) -> ByRow:
-    beyond = _beyond(reach, miss, floor)
+    """Of the logarithms, so that every stream and every gap counts alike."""
+    beyond = jnp.log(jnp.abs(jax.lax.stop_gradient(miss)) + floor) - jnp.log(reach + floor)
     return jnp.maximum(share * beyond, (share - 1) * beyond)
 
 
@@ -76,7 +69,6 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
     clear = seen.wild * (jump > _CLEAR_JUMP * seen.scale)
     real = jnp.where(jnp.abs(seen.reading - want.level) < jump / 2, 1, -1)
     band = _mean(_quantile_loss(found.reach, miss, floor, _BAND_SHARE), scored)
-    inside = jax.nn.sigmoid(-_EDGE_SHARPNESS * _beyond(found.reach, miss, floor))
     return {
         "error": jnp.log((error + usual) / (want.raw[0] + least + usual)),
         "harm": _HARM_KNEE * jnp.log1p(worse * (1 + 2 * worse) / _HARM_KNEE),
@@ -85,7 +77,6 @@ def terms(found: Readout, seen: Observation, want: Targets) -> dict[str, ByWindo
             jax.nn.softplus((2 * scored - 1) * found.belief), want.opening * clear
         ),
         "band": band * (1 + _BAND_EVENNESS * jnp.minimum(band, 2)),
-        "coverage": (_mean(inside, scored) - _COVERAGE) ** 2,
         "rate": jnp.log((squared(rate_miss, calm) + 1e-3 * usual + 0.1 * least) / raw),
         "acceleration": jnp.log((bend + 1e-5 * usual + 1e-3 * least) / raw),
         "rate_band": _mean(
