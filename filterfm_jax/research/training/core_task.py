@@ -20,6 +20,7 @@ from filterfm_jax.interface.contract import Params
 from filterfm_jax.interface.traits import Traits
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.research.training import core_loss
+from filterfm_jax.research.training.clipping import gradients_clipped
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.core_data import Targets, Window, windows
 from filterfm_jax.research.training.task import Batch, Metrics, stack
@@ -36,6 +37,7 @@ _USES = 6  # How many times a window is drawn, on average.
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
 _CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
+_STEEPEST = 5.0  # The most gradient that one row's layer may take from its window's loss.
 
 
 def stacked(chosen: list[Window]) -> Batch:
@@ -197,7 +199,8 @@ class CoreTask:
 
         def step(own: Recurrence, row: Array) -> tuple:
             seen = Observation.unpacked(row, self.model.estimates)
-            return self._network.apply({"params": params}, own, seen)
+            with gradients_clipped(_STEEPEST / self.config.batch_size):
+                return self._network.apply({"params": params}, own, seen)
 
         # Working each step out again is quicker than fetching what it found from memory.
         found = jax.lax.scan(jax.checkpoint(step), own, packed)[1]
