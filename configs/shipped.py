@@ -1,9 +1,8 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
 Plain, it carries on from the shipped `paper`. `:samples` starts from scratch, `:whole` ends that
-run on whole systems, and `:oracle` turns causal weights into the paper's protocol. Those three
-have the time limits that the shipped weights had, on one core. `:gpu` trains a wider network from
-scratch, and has only been tried on a CPU.
+run on whole systems, and `:oracle` turns causal weights into the paper's protocol. `:gpu` trains
+a wider network from scratch, and has only been tried on a CPU.
 """
 
 import dataclasses
@@ -104,7 +103,7 @@ def onward() -> TrainConfig:
     return dataclasses.replace(
         whole(),
         init_from="paper",
-        seed=3,
+        seed=5,
         max_seconds=4 * 3600,
         learning_rate=2e-3,
         warmup_steps=200,
@@ -118,8 +117,8 @@ def oracle() -> TrainConfig:
         last,
         data=dataclasses.replace(last.data, oracle_share=1.0, running_share=0.0),
         init_from="paper",
-        seed=2,
-        max_seconds=300,
+        seed=4,
+        max_seconds=600,
         learning_rate=5e-4,
     )
 
