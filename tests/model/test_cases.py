@@ -70,6 +70,12 @@ def test_the_smoother_draws_no_slope_across_a_slow_sensors_step(model, held):
     assert (found.upper - found.lower)[rows % 60 == 58][:-1].min() > 0.9
 
 
+@pytest.mark.parametrize("every", [20, 50])
+def test_the_smoother_keeps_set_points_that_change_on_a_schedule(either, every):
+    x = 20.3 * np.random.default_rng(every).integers(5, size=3000 // every).repeat(every) - 43.1
+    assert rmse(either.smooth(x).value, x) < 0.1 * x.std()
+
+
 def test_keeping_outliers_keeps_the_total_of_spiky_counts(model):
     rng = np.random.default_rng(0)
     y = 1.0 * rng.poisson(3 + 300 * (rng.random(700) < 0.06) * rng.lognormal(0, 1, 700))

@@ -79,10 +79,9 @@ class Smoother:
         ahead = self._pass(options, rows, period, 1)
         wrong = np.asarray(ahead.refused(y))  # Only this pass decides which came too fast.
         # Backwards, a slow sensor's value would be news on the last of its rows.
-        held = np.column_stack([screening.held_repeats(x) for x in y.T]) & ~np.asarray(
-            traits.on_change
-        )
-        held &= (held & (ahead.value != y)).sum(0) > held.sum(0) / 2  # Exact levels stay.
+        columns = zip(y.T, np.asarray(ahead.value).T, strict=True)
+        held = np.column_stack([screening.stale(*x) for x in columns])
+        held &= ~np.asarray(traits.on_change)
         y, options = np.where(wrong | held, np.nan, y), dataclasses.replace(options, max_rate=())
         back = self._pass(options, rows._replace(y=y), period, -1)
         glitches = np.zeros_like(wrong)

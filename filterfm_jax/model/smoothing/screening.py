@@ -9,6 +9,7 @@ Curve = Float[np.ndarray, "steps"]
 Flags = Bool[np.ndarray, "steps"]
 
 _STEADY_RUNS = 0.7  # The share of a slow sensor's runs that are of one length.
+_EXACT = 0.005  # The filter's usual distance from a true level, as a share of the usual step.
 _GLITCH = 4.5  # In the deviations of `surprise`, from both sides.
 _NEIGHBOURS = (0.25, 0.4)  # The most that the next two readings on each side have of a glitch.
 _LAGS = (1, 3, 9)  # Under noise, only distant neighbours show how the signal moves.
@@ -30,6 +31,15 @@ def held_repeats(y: Curve) -> Flags:
     if not coarse and np.mean(np.abs(runs - usual) <= 1 + usual // 10) > _STEADY_RUNS:
         held[read] = repeats
     return held
+
+
+def stale(y: Curve, filtered: Curve) -> Flags:
+    """Set-points on a schedule repeat like a slow sensor, but the filter stays on those."""
+    held = held_repeats(y)
+    if not held.any():
+        return held
+    step = np.median(np.abs(np.diff(y[np.isfinite(y) & ~held])))
+    return held & (np.median(np.abs(filtered - y)[held]) > _EXACT * step)
 
 
 def lone_glitches(y: Curve, ahead: Answer, back: Answer, wraps: bool) -> Flags:
