@@ -1,6 +1,7 @@
 """Runs notebooks and saves their outputs: python -m docs.notebooks [NAME ...]
 
-The default is the streaming model's three, which take a few minutes in all.
+The default is the streaming model's three, which take a few minutes in all. Name the paper's two
+to run those.
 """
 
 import os
