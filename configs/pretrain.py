@@ -61,7 +61,7 @@ def micro_onward() -> TrainConfig:
 
 
 def gpu() -> TrainConfig:
-    """A step is hundreds of small kernels in turn, so a large batch costs hardly more time."""
+    """A step is hundreds of small kernels, which a large batch should fill. Untried on a GPU."""
     return dataclasses.replace(
         onward(),
         seed=20,

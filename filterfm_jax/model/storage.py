@@ -53,12 +53,16 @@ def write_model(folder: str | os.PathLike[str], config: object, params: dict) ->
             write(scratch / "config.json", scratch / "model.safetensors")
 
 
+def shipped_folder(name: str) -> Path:
+    return Path(__file__).parents[1] / ("paper" if name in PAPERS else "model") / "weights" / name
+
+
 def read_model(source: str | os.PathLike[str] | None) -> Weights:
     """Opens shipped weights by name (None is the newest), or a model folder."""
     source = DEFAULTS[-1] if source is None else source
-    folder = Path(__file__).parent / "weights" / source if source in SHIPPED else Path(source)
+    folder = shipped_folder(str(source)) if source in SHIPPED else Path(source)
     if source in PAPERS and not (folder / "config.json").is_file():
-        folder = Path(__file__).parents[1] / "paper" / "weights" / source
+        folder = shipped_folder(str(source))
     if not folder.is_dir():
         names = ", ".join(SHIPPED + PAPERS)
         raise FileNotFoundError(

@@ -19,7 +19,13 @@ from filterfm_jax.process.progress import progress_bar
 from filterfm_jax.research.training import pipeline, plan, reservoir
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.core_task import CoreTask
-from filterfm_jax.research.training.step import Trainer, TrainState, learning_rate, make_optimizer
+from filterfm_jax.research.training.step import (
+    Trainer,
+    TrainState,
+    learning_rate,
+    make_optimizer,
+    shapes_of,
+)
 from filterfm_jax.research.training.task import Batch, Task
 from filterfm_jax.research.training.workdir import Progress, Workdir
 
@@ -76,7 +82,7 @@ def train(
             metrics = jax.device_get(metrics)
             stopping = metrics.pop("stop")
             meter.add(metrics)
-            step, shape = progress.step + 1, tuple(x.shape for x in jax.tree.leaves(batch))
+            step, shape = progress.step + 1, shapes_of(batch)
             stepping = progress.stepping_seconds + (shape in compiled) * (time.monotonic() - began)
             compiled.add(shape)
             progress = dataclasses.replace(

@@ -54,6 +54,11 @@ def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     return optax.flatten(chain) if config.optimizer == "adamw" else chain
 
 
+def shapes_of(batch: Batch) -> tuple[tuple[int, ...], ...]:
+    """Batches that agree in these share a compiled program."""
+    return tuple(x.shape for x in jax.tree.leaves(batch))
+
+
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     """Weights are replicated on the mesh; batches are split along their rows."""
@@ -181,7 +186,7 @@ class Trainer:
         """Each shape of the training `batches` and of the validation `checks` has its program."""
 
         def distinct(found: Iterable[Batch]) -> list[Batch]:
-            by_shape = {tuple(x.shape for x in jax.tree.leaves(b)): b for b in found}
+            by_shape = {shapes_of(batch): batch for batch in found}
             return [self.place(batch) for batch in by_shape.values()]
 
         params, frozen = jax.device_put(params, self.replicated), self.frozen

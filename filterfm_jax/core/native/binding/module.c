@@ -104,7 +104,7 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
     sound = PyArg_Parse(PyTuple_GetItem(pairs, i), "(sy*)", &parameters[i].name, &values);
     if (!sound) break;
     parameters[i].values = values.buf, parameters[i].count = (size_t)values.len / sizeof(float);
-    PyBuffer_Release(&values);
+    PyBuffer_Release(&values); /* The capsule keeps the arrays alive, through `pairs`. */
   }
   if (sound) {
     const Filter made = {
