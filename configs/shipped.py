@@ -100,8 +100,11 @@ def whole() -> TrainConfig:
 
 def onward() -> TrainConfig:
     """Give every further run a `seed` of its own, or it will see the same batches."""
+    last = whole()
+    assert isinstance(last.data, Mixture)
     return dataclasses.replace(
-        whole(),
+        last,
+        data=dataclasses.replace(last.data, noisier_share=0.1),
         init_from="paper",
         seed=5,
         max_seconds=4 * 3600,

@@ -124,6 +124,9 @@ class MixtureTask:
         mixture, pair, kind = self.mixture, source.draw(rng), self._kind(source, rng)
         y, x = pair.observations[: self.network.window], pair.states[: self.network.window]
         pooled = self._pooled.get(source.name)
+        share = mixture.noisier_share if pooled and source.direct else 0
+        if share and rng.random() < share:
+            y = x + (y - x) * 10 ** rng.random()
         if kind != "fixed":
             of_y, of_x = moments(y), moments(x)
         elif pooled and not mixture.is_general:
