@@ -120,6 +120,15 @@ def oscillating(rng: Generator, steps: int) -> Scene:
     return Scene(x, noise_level(rng), fresh=(fresh, False))
 
 
+def interrupted(rng: Generator, steps: int) -> Scene:
+    """Events and rests, with long gaps that may begin in either."""
+    lost = round(log_uniform(rng, 15, min(600, steps / 4)))
+    read = round(log_uniform(rng, 0.2, 1) * min(600, steps / 2))
+    fresh = np.arange(steps) % (read + lost) < read
+    x = shapes.drawn(rng, shapes.EVENTS, steps)[:, None]
+    return Scene(x, noise_level(rng) / 2, fresh=(fresh, False))
+
+
 def slow_sensor(rng: Generator, steps: int) -> Scene:
     """It reads every so many rows, which is often enough for its signal."""
     every = round(log_uniform(rng, 2, min(120, steps / 15)))
@@ -158,7 +167,8 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 6, coarse: 2, oscillating: 3, slow_sensor: 4, sent_on_change: 3.5}
+KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 4}
+KINDS |= {sent_on_change: 4}
 
 
 def draw(rng: Generator, steps: int) -> Scene:

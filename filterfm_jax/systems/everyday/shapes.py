@@ -64,6 +64,14 @@ def levels(rng: Generator, steps: int) -> Curve:
     return 1.0 * values[rng.integers(4)][count]
 
 
+def schedule(rng: Generator, steps: int) -> Curve:
+    """A few settings, which change by the clock. A slow sensor's held noise looks much the same."""
+    turns = np.arange(steps) // round(log_uniform(rng, 4, 150))
+    if rng.random() < 0.4:
+        return turns % 2.0
+    return 1.0 * rng.integers(0, rng.integers(2, 9), steps)[turns]
+
+
 def pulses(rng: Generator, steps: int) -> Curve:
     """Of a row or a few, at a steady pace."""
     return 1.0 * (
@@ -231,14 +239,16 @@ def chaos(rng: Generator, steps: int) -> Curve:
 SLOW: dict[Shape, float] = {slow: 4, waves: 4, chirp: 1, ramp: 1.5, chaos: 2, moves: 3}
 SLOW |= {settling: 2, daylight: 1.5, rest: 2}
 SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5, impacts: 1.5}
-SHAPES |= {repeating: 3, weekly: 4, counter: 2, walk: 7, swell: 1.5, calendar: 3, peaks: 1}
+SHAPES |= {repeating: 3, weekly: 5, counter: 2, walk: 7, swell: 1.5, calendar: 3, peaks: 1}
 SHAPES |= {broadband: 1}
 DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 4, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
 EXACT: dict[Shape, float] = {levels: 8, pulses: 3, counter: 2, moves: 2, sawtooth: 1, weekly: 1}
-EXACT |= {ramp: 0.5, daylight: 1, walk: 1}
+EXACT |= {schedule: 7, ramp: 0.5, daylight: 1, walk: 1}
 RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, calendar: 2, ramp: 1}
 RHYTHMS |= {sawtooth: 2}
+EVENTS: dict[Shape, float] = {bumps: 5, ring_downs: 1, moves: 1, levels: 2, daylight: 1, weekly: 1}
+EVENTS |= {sawtooth: 1, settling: 1}
 
 
 def drawn(rng: Generator, shapes: dict[Shape, float], steps: int) -> Curve:

@@ -93,8 +93,8 @@ def _neighbours(rng: Generator, y: Signals) -> Float[np.ndarray, "steps others"]
         return np.round(1.8 * y[:, :1] + 32, rng.choice([2, 3, 12, 12]))
     if kind < 0.3:
         families: list[dict[Shape, float]] = [shapes.SHAPES, shapes.RHYTHMS, {shapes.daylight: 1.0}]
-        family = families[rng.choice(3, p=[0.5, 0.3, 0.2])]
-        others = [shapes.drawn(rng, family, steps) for _ in range(rng.choice([1, 1, 2, 5]))]
+        family = families[rng.choice(3, p=[0.45, 0.25, 0.3])]
+        others = [shapes.drawn(rng, family, steps) for _ in range(rng.choice([1, 1, 2, 4, 7]))]
         quiet = scenes.noise_level(rng) if rng.random() < 0.75 else log_uniform(rng, 1e-6, 1e-3)
         return np.column_stack(others) + quiet * rng.standard_normal((steps, len(others)))
     return y[:, :0]
