@@ -33,16 +33,17 @@ def test_the_reservoir_turns_over_and_draws_harmed_windows_more_but_weighs_them_
         data_workers=1,
     )
     task = plan.make_task(config)
-    vars(task)["harm"] = lambda _, shard: 2.0 * (np.arange(len(shard["targets"])) % 6 == 0)
+    starts, harm = np.zeros((task.shard_size, 1)), 2.0 * (np.arange(task.shard_size) % 6 == 0)
+    vars(task)["_rehearsal"] = lambda *_: (starts, harm)
 
     def known(shard):
-        found = task.simulated("train", shard, task.shard_size)[: task.shard_size]
-        return {x.targets.tobytes(): (shard, n % 6 == 0) for n, x in enumerate(found)}
+        found = task.simulated("train", shard, task.shard_size)["targets"]
+        return {x.tobytes(): (shard, n % 6 == 0) for n, x in enumerate(found)}
 
     windows, drawn = {}, []
     for shard in range(5):
         windows |= known(shard)
-    with reservoir.drawn(task, 0, dict) as batches:
+    with reservoir.drawn(task, 0, lambda: task.starting) as batches:
         for batch in map(jax.device_get, itertools.islice(batches, 100_000)):
             found = [windows.get(x.tobytes()) for x in batch["targets"]]
             if None in found:  # A later shard has come.

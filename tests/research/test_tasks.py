@@ -9,10 +9,13 @@ import pytest
 import filterfm_jax as ffm
 from configs import main, pretrain
 from experiments.timing.flops import matmul_flops
+from filterfm_jax.core.observation import Observation
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.core_data import windows
+from filterfm_jax.research.training.core_task import stacked
 from filterfm_jax.research.training.step import Trainer, make_optimizer
-from filterfm_jax.systems.everyday.streams import EverydaySize
+from filterfm_jax.systems.everyday.streams import EverydaySize, Stream
 
 
 @pytest.mark.parametrize(
@@ -111,8 +114,24 @@ def test_batches_of_windows_depend_only_on_the_step_and_the_row():
     first, whole = task.batch(0, range(4)), task.batch(27, range(4))
     for name, x in other.batch(27, range(3, 4)).items():
         np.testing.assert_array_equal(whole[name][3:], x)
-        assert np.isfinite(whole[name]).all()
+        assert np.isnan(whole[name]).all() if name == "start" else np.isfinite(whole[name]).all()
     assert all((whole[name] != first[name]).any() for name in ("observations", "targets"))
+
+
+@pytest.mark.slow
+def test_a_window_starts_from_the_level_that_the_filter_has_there():
+    config = dataclasses.replace(pretrain.micro_onward(), batch_size=4)
+    task, rows = plan.make_task(config), np.arange(600.0)
+    x = np.sin(rows / 40)[:, None]
+    y, counted = x + 0.2 * np.random.default_rng(0).standard_normal(x.shape), np.isfinite(x)
+    given = y, np.ones(600), np.nan * y, y[:, :0], 0, False
+    stream = Stream(*given, rows, x, y, 0 * x + 0.2, counted, counted, ~counted)
+    twice = stacked(2 * list(windows(stream, task._observed, task.model.estimates, 200)))
+    start = task.rehearsed(task.starting, twice)[0]["start"]
+    np.testing.assert_array_equal(np.isnan(start).any(1), [1, 0, 0, 1, 0, 0])
+    seen = Observation.unpacked(twice["observations"][1:3, 0], task.model.estimates)
+    level = seen.origin + seen.unit * start[1:3, 0]
+    np.testing.assert_allclose(level, ffm.load("micro").filter(y).value[[199, 399], 0], atol=1e-4)
 
 
 @pytest.mark.slow

@@ -27,13 +27,14 @@ _SHARING = 0.3  # The windows of one stream are alike, so each of many is drawn 
 class Window(NamedTuple):
     """Its `odds` of being drawn are higher if it starts a stream, or holds a jump or a gap.
 
-    Its loss is multiplied by its `weight`.
+    Attributes:
+        follows: Whether it goes on where the window before it in the list ends.
     """
 
     observations: Float[np.ndarray, "steps size"]
     targets: Float[np.ndarray, "steps targets"]
+    follows: bool
     odds: float
-    weight: np.float32 = np.float32(1)
 
 
 class Targets(NamedTuple):
@@ -83,7 +84,7 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
     held_error = ((stream.held - truth) / own) ** 2
     changes = np.diff(truth, axis=0) / own
     standing = (np.mean(changes == 0, 0) > 0.5) & ~stream.noise_std.any(0)  # That shows any noise.
-    least = np.mean((np.where(standing, 0.004, 0.07) * changes) ** 2, 0) + 1e-8
+    least = np.mean((np.where(standing, 0.002, 0.07) * changes) ** 2, 0) + 1e-8
     wanted, scale = (x[..., None].astype(np.float32) for x in (level, size))
     misses = (seen.levels[..., ::2] - wanted) * scale
     best = np.einsum("tck,tck,tc->ck", misses, misses, np.float32(scored)).min(1)
@@ -118,6 +119,7 @@ def windows(stream: Stream, observe: Observer, estimates: int, length: int) -> I
     scored *= ((rows < length) | (rows % length >= _BURN_IN))[:, None]
     eventful = (seen.wild > 0) | (seen.elapsed > _GAP)
     packed, targets = (np.ascontiguousarray(x.swapaxes(0, 1)) for x in (packed, targets))
+    following = None
     for channel, first in itertools.product(range(len(packed)), rows[::length]):
         part = slice(first, first + length)
         if np.count_nonzero(scored[part, channel]) < _BURN_IN:
@@ -127,4 +129,6 @@ def windows(stream: Stream, observe: Observer, estimates: int, length: int) -> I
             own, wanted = (np.pad(x, ((0, missing), (0, 0)), "wrap") for x in (own, wanted))
             wanted[-missing:, Targets._fields.index("size")] = 0
         odds = (1 + (first == 0)) * (1 + eventful[part, channel].any())
-        yield Window(own, wanted, odds / (scored.size / length) ** _SHARING)
+        odds /= (scored.size / length) ** _SHARING
+        yield Window(own, wanted, following == (channel, first), odds)
+        following = channel, first + length

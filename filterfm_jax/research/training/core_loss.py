@@ -17,7 +17,7 @@ WEIGHTS = {
     "harm": 3.2,
     "jumps": 0.3,
     "first_glitch": 0.6,
-    "band": 0.4,
+    "band": 0.55,
     "rate": 0.16,
     "acceleration": 0.02,
     "rate_band": 0.05,

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from filterfm_jax.core import features
 from filterfm_jax.core.config import CoreConfig
@@ -37,17 +38,20 @@ _USES = 6  # How many times a window is drawn, on average.
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
 _CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
+_LANES = 0.25  # So many windows, in batches, are rehearsed side by side.
 _STEEPEST = 5.0  # The most gradient that one row's layer may take from its window's loss.
 
 
 def stacked(chosen: list[Window]) -> Batch:
-    names = "observations", "targets", "weight"
-    return stack([{name: getattr(x, name) for name in names} for x in chosen])
+    return stack([x._asdict() for x in chosen])
 
 
-def _shares(found: list[Window]) -> ByWindow:
-    odds = np.cumsum([window.odds for window in found])
-    return odds / odds[-1]
+def _shares(odds: ByWindow) -> ByWindow:
+    return np.cumsum(odds, dtype=float) / odds.sum(dtype=float)
+
+
+def _rows(windows: Batch, rows: ArrayLike) -> Batch:
+    return {name: x[rows] for name, x in windows.items()}
 
 
 def replayed(odds: ByWindow, harm: ByWindow) -> tuple[ByWindow, ByWindow]:
@@ -61,8 +65,9 @@ def replayed(odds: ByWindow, harm: ByWindow) -> tuple[ByWindow, ByWindow]:
 class CoreTask:
     """A batch draws on the latest `shards_kept` shards. A new one comes every `shard_steps`.
 
-    One window in a hundred gives most of the gradient, because the network harms it. So a run that
-    has `starting` weights draws those that they harm more often, and weighs each draw less.
+    A run that has `starting` weights first passes them over each shard, for two reasons. A window
+    then starts from the state that its stream has built up, as it would in use. And one window in a
+    hundred gives most of the gradient, because the network harms it, so those are drawn more often.
     """
 
     config: TrainConfig
@@ -91,7 +96,7 @@ class CoreTask:
         return {split: Streams(self.size, split) for split in ("train", "validation")}
 
     @functools.cached_property
-    def _shards(self) -> dict[int, tuple[list[Window], np.ndarray]]:
+    def _shards(self) -> dict[int, tuple[Batch, ByWindow]]:
         return {}
 
     @property
@@ -139,8 +144,8 @@ class CoreTask:
         core = native.Filter(self._parameters, channels, inputs.shape[1])
         return core.observe(core.start(traits, np.nan), *rows)
 
-    def simulated(self, split: str, shard: int, count: int) -> list[Window]:
-        """At least so many windows."""
+    def simulated(self, split: str, shard: int, count: int) -> Batch:
+        """So many windows, in the order of their streams."""
         rng = np.random.default_rng(
             [seed_for("everyday", split), self.config.seed * (split == "train"), shard]
         )
@@ -148,27 +153,45 @@ class CoreTask:
         while len(found) < count:
             stream = self._streams[split].draw(rng)
             found += windows(stream, self._observed, self.model.estimates, self.config.window)
-        return found
+        return stacked(found[:count])
+
+    def _rehearse(self, params: Params, windows: Batch) -> tuple[PyTree, Float[Array, "windows"]]:
+        count, lanes = len(windows["odds"]), math.ceil(_LANES * self.config.batch_size)
+        order = np.arange(-(-count // lanes) * lanes).reshape(lanes, -1).T.clip(max=count - 1)
+
+        def step(last: Array, rows: Array) -> tuple[Array, tuple[Array, Array]]:
+            batch = _rows(windows, rows)
+            start = jnp.where(batch["follows"][:, None], last, jnp.nan)
+            end, terms = self._terms(params, batch | {"start": start})
+            return end, (start, terms["harm"])
+
+        found = jax.lax.scan(step, jnp.asarray(self._unknown_states(lanes)), jnp.asarray(order))[1]
+        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:count], found)
 
     @functools.cached_property
-    def harm(self) -> Callable[[Params, Batch], Float[Array, "windows"]]:
-        return jax.jit(lambda params, batch: self._terms(params, batch)["harm"])
+    def _rehearsal(self) -> jax.stages.Wrapped:
+        return jax.jit(self._rehearse)
 
-    def _replayed(self, found: list[Window]) -> list[Window]:
-        size = self.config.batch_size
-        parts = np.resize(np.arange(len(found)), (-(-len(found) // size), size))
-        batches = (stacked([found[n] for n in part]) for part in parts)
-        harm = np.concatenate([self.harm(self.starting or {}, x) for x in batches])[: len(found)]
-        changed = zip(found, *replayed(np.array([x.odds for x in found]), harm), strict=True)
-        return [x._replace(odds=often, weight=weight) for x, often, weight in changed]
+    def _unknown_states(self, count: int) -> Float[np.ndarray, "windows state"]:
+        return np.full((count, 2 + self.model.hidden), np.nan, np.float32)
 
-    def _drawn(self, shard: int, place: float) -> Window:
+    def rehearsed(self, params: Params | None, windows: Batch) -> tuple[Batch, ByWindow]:
+        """The windows, each with its first state and its loss's weight, and their odds."""
+        odds = np.asarray(windows["odds"])
+        start, harm = self._unknown_states(len(odds)), np.zeros(len(odds))
+        if params:
+            start, harm = jax.device_get(self._rehearsal(params, windows))
+        odds, weight = replayed(odds, harm)
+        kept = {name: windows[name] for name in ("observations", "targets")}
+        return kept | {"start": start, "weight": weight}, odds
+
+    def _drawn(self, shard: int, place: float) -> Batch:
         if shard not in self._shards:
             found = self.simulated("train", shard, self.shard_size)
-            found = self._replayed(found) if self.starting else found
-            self._shards[shard] = found, _shares(found)
+            found, odds = self.rehearsed(self.starting, found)
+            self._shards[shard] = found, _shares(odds)
         found, shares = self._shards[shard]
-        return found[np.searchsorted(shares, place)]
+        return _rows(found, np.searchsorted(shares[:-1], place))
 
     def batch(self, step: int, rows: range) -> Batch:
         config, first = self.config, step // self.config.shard_steps
@@ -177,25 +200,28 @@ class CoreTask:
         rng = np.random.default_rng([config.seed, step])
         shards = first + rng.integers(config.shards_kept, size=config.batch_size)
         places = rng.random(config.batch_size)
-        return stacked([self._drawn(int(shards[row]), places[row]) for row in rows])
+        return stack([self._drawn(int(shards[row]), places[row]) for row in rows])
 
     @functools.cached_property
-    def _validation(self) -> list[Window]:
+    def _validation(self) -> Batch:
         count = self.config.validation_batches * self.config.batch_size
-        found = self.simulated("validation", 0, 2 * count)
-        return [found[n] for n in np.searchsorted(_shares(found), (np.arange(count) + 0.5) / count)]
+        simulated = self.simulated("validation", 0, 2 * count)
+        found, _ = self.rehearsed(self.starting, simulated)
+        places = (np.arange(count) + 0.5) / count
+        return _rows(found, np.searchsorted(_shares(simulated["odds"]), places))
 
     def validation_batches(self, rows: range) -> Iterator[Batch]:
         for n in range(self.config.validation_batches):
-            yield stacked([self._validation[n * self.config.batch_size + row] for row in rows])
+            yield _rows(self._validation, n * self.config.batch_size + np.array(rows))
 
-    def _terms(self, params: Params, batch: Batch) -> dict[str, Array]:
+    def _terms(self, params: Params, batch: Batch) -> tuple[Array, dict[str, Array]]:
+        """Each window's last state, and its losses. A `start` of NaN is guessed from the bank."""
         packed, targets = (batch[name].swapaxes(0, 1) for name in ("observations", "targets"))
         seen = Observation.unpacked(packed, self.model.estimates)
-        hidden = jnp.zeros((packed.shape[1], self.model.hidden))
-        own = Recurrence(
-            seen.blend[0] - seen.rate[0] * seen.dt[0].clip(max=1), seen.rate[0], hidden
-        )
+        level = seen.blend[0] - seen.rate[0] * seen.dt[0].clip(max=1)
+        hidden = jnp.zeros((len(level), self.model.hidden))
+        guess = jnp.column_stack([level, seen.rate[0], hidden])
+        start = jnp.where(jnp.isnan(batch["start"]), guess, batch["start"])
 
         def step(own: Recurrence, row: Array) -> tuple:
             seen = Observation.unpacked(row, self.model.estimates)
@@ -203,16 +229,18 @@ class CoreTask:
                 return self._network.apply({"params": params}, own, seen)
 
         # Working each step out again is quicker than fetching what it found from memory.
-        found = jax.lax.scan(jax.checkpoint(step), own, packed)[1]
-        return core_loss.terms(found, seen, Targets(*jnp.moveaxis(targets, 2, 0)))
+        own = Recurrence(start[:, 0], start[:, 1], start[:, 2:])
+        own, found = jax.lax.scan(jax.checkpoint(step), own, packed)
+        wanted = Targets(*jnp.moveaxis(targets, 2, 0))
+        return jnp.column_stack(own), core_loss.terms(found, seen, wanted)
 
     def loss(self, params: Params, batch: Batch) -> Metrics:
-        terms = self._terms(params, batch)
+        _, terms = self._terms(params, batch)
         terms["loss"] = core_loss.total(terms)
         return {name: (batch["weight"] * x).mean() for name, x in terms.items()}
 
     def score(self, params: Params, batch: Batch) -> Float[Array, "2"]:
-        losses = core_loss.total(self._terms(params, batch))
+        losses = core_loss.total(self._terms(params, batch)[1])
         return jnp.array([losses.sum(), len(losses)])
 
     def export(self, params: Params, folder: Path) -> None:

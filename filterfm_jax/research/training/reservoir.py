@@ -15,27 +15,22 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Int
 
 from filterfm_jax.interface.contract import Params
 from filterfm_jax.research.training.config import TrainConfig
-from filterfm_jax.research.training.core_task import CoreTask, replayed, stacked
+from filterfm_jax.research.training.core_data import Window
+from filterfm_jax.research.training.core_task import CoreTask
 from filterfm_jax.research.training.simulators import own_task, simulators
 from filterfm_jax.research.training.task import Batch
 
-Odds = Float[np.ndarray, "windows"]
-_PARTS = "observations", "targets"
 
-
-def _simulate(config: TrainConfig, shard: int, folder: Path) -> Odds:
+def _simulate(config: TrainConfig, shard: int, folder: Path) -> None:
     """The windows go through files, since a pipe would take longer than simulating them."""
     task = own_task(config)
     assert isinstance(task, CoreTask)
-    found = task.simulated("train", shard, task.shard_size)[: task.shard_size]
-    arrays = stacked(found)
-    for name in _PARTS:
-        np.save(folder / f"{shard}-{name}.npy", arrays[name])
-    return np.array([window.odds for window in found])
+    for name, x in task.simulated("train", shard, task.shard_size).items():
+        np.save(folder / f"{shard}-{name}.npy", x)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -49,11 +44,11 @@ def _taken(kept: Batch, slots: Int[ArrayLike, "rows"], rows: Int[ArrayLike, "row
 
 
 def _arrivals(
-    fetch: Callable[[int], tuple[Batch, Odds]],
+    fetch: Callable[[int], Batch],
     shards: Iterator[int],
     pool: ThreadPoolExecutor,
     busy: int,
-) -> Iterator[list[tuple[Batch, Odds]]]:
+) -> Iterator[list[Batch]]:
     """The shards that have become ready since it was last asked. It waits only for the first."""
     jobs, patience = {pool.submit(fetch, n) for n in itertools.islice(shards, busy)}, None
     while True:
@@ -64,27 +59,27 @@ def _arrivals(
 
 def _batches(
     task: CoreTask,
-    arrivals: Iterator[list[tuple[Batch, Odds]]],
+    arrivals: Iterator[list[Batch]],
     latest: Callable[[], Params],
     rng: np.random.Generator,
 ) -> Iterator[Batch]:
     shape = task.config.shards_kept, task.shard_size
-    odds, weights, kept = np.zeros(shape), np.zeros(shape, np.float32), Batch()
+    odds, kept = np.zeros(shape), Batch()
     free = itertools.cycle(range(shape[0]))
     for arrived in arrivals:
-        for (shard, own), slot in zip(arrived, free, strict=False):
+        for windows, slot in zip(arrived, free, strict=False):
+            shard, odds[slot] = task.rehearsed(latest(), windows)
             kept = kept or {name: jnp.zeros((shape[0], *x.shape)) for name, x in shard.items()}
-            odds[slot], weights[slot] = replayed(own, np.asarray(task.harm(latest(), shard)))
             kept = _replaced(kept, shard, slot)
         drawn = rng.choice(odds.size, task.config.batch_size, p=odds.ravel() / odds.sum())
-        yield _taken(kept, *np.unravel_index(drawn, shape)) | {"weight": weights.ravel()[drawn]}
+        yield _taken(kept, *np.unravel_index(drawn, shape))
 
 
 @contextlib.contextmanager
 def drawn(
     task: CoreTask, first_step: int, latest: Callable[[], Params]
 ) -> Iterator[Iterator[Batch]]:
-    """Windows that the `latest` weights harm when they arrive are drawn more often."""
+    """Each shard is rehearsed with the `latest` weights as it arrives."""
     config = task.config
     if jax.process_count() > 1:
         raise ValueError("The streaming model's data_workers need a single training process.")
@@ -94,13 +89,13 @@ def drawn(
         simulators(config.data_workers) as processes,
     ):
 
-        def fetch(shard: int) -> tuple[Batch, Odds]:
-            odds = processes.submit(_simulate, config, shard, Path(scratch)).result()
-            paths = {name: Path(scratch, f"{shard}-{name}.npy") for name in _PARTS}
+        def fetch(shard: int) -> Batch:
+            processes.submit(_simulate, config, shard, Path(scratch)).result()
+            paths = {name: Path(scratch, f"{shard}-{name}.npy") for name in Window._fields}
             arrays = jax.device_put({name: np.load(path) for name, path in paths.items()})
             for path in paths.values():
                 path.unlink()
-            return arrays, odds
+            return arrays
 
         # A resumed run numbers its shards from far beyond those that it has seen.
         arrivals = _arrivals(fetch, itertools.count(first_step << 32), threads, busy)
