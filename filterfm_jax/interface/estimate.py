@@ -74,6 +74,13 @@ FIELDS = tuple(field.name for field in dataclasses.fields(Estimate))
 pytrees.register(Estimate, FIELDS)
 
 
+def of_fields(*values: Numbers | None) -> Estimate:
+    """Takes every field, in order. It is quicker than a frozen dataclass's own constructor."""
+    estimate = object.__new__(Estimate)
+    vars(estimate).update(zip(FIELDS, values, strict=True))
+    return estimate
+
+
 def of_levels(
     value: Numbers, lower: Numbers, upper: Numbers, rate: Numbers, surprise: Numbers
 ) -> Estimate:

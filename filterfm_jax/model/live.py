@@ -1,20 +1,22 @@
 """A stream that steps in place, for loops in which copying the state would cost too much."""
 
 import dataclasses
+import operator
 
 import numpy as np
 import numpy.typing as npt
 
 from filterfm_jax.interface import arrays
 from filterfm_jax.interface.arrays import Duration
-from filterfm_jax.interface.estimate import Estimate
+from filterfm_jax.interface.estimate import FIELDS, Estimate, of_fields
 from filterfm_jax.model import chain, checks, stream
 from filterfm_jax.model.stream import StreamState
 from filterfm_jax.model.weights import Weights
 from filterfm_jax.stages.core import Core, Owned
 from filterfm_jax.stages.protocol import CORE_FIELDS
 
-_RATE, _RATE_REACH = CORE_FIELDS.index("rate"), CORE_FIELDS.index("rate_reach")
+_RATE = CORE_FIELDS.index("rate")
+_SHOWN = operator.itemgetter(*map(CORE_FIELDS.index, (*FIELDS[:7], "rate_reach")))
 
 
 class Stream:
@@ -76,9 +78,8 @@ class Stream:
             found = self._bare.filter.process(
                 self._bare.memory, row, np.array(interval), None, None
             )
-            rate, reach = found[_RATE], found[_RATE_REACH]
-            fields = *found[:7], rate - reach, rate + reach
-            return Estimate(*fields)
+            *fields, reach = _SHOWN(found)
+            return of_fields(*fields, fields[_RATE] - reach, fields[_RATE] + reach, None)
         self._check_untraced(row, interval, noise_std, inputs)
         self._state, answer = stream.step(self._weights, self._state, row, dt, noise_std, inputs)
         return answer.estimate()

@@ -1,8 +1,8 @@
 /* A dense layer on a few channels at once, so that each weight is fetched once for all of them. */
 
-/* From 1 to 4. A firmware with one channel sets it to 1, for a smaller work area. */
+/* From 1 to 6. A firmware with one channel sets it to 1, for a smaller work area. */
 #ifndef FFM_BATCH
-#define FFM_BATCH 4
+#define FFM_BATCH 6
 #endif
 #define BATCH FFM_BATCH
 
@@ -25,41 +25,56 @@ typedef float Vector;
 #endif
 #define LANES ((int)FLOATS(Vector))
 
-/* Two vectors of outputs, from `first` and from `second`, for `rows` channels. */
-static INLINED void dense_tile(const Dense *d, const float *x, size_t x_stride, float *y,
-                               size_t y_stride, int rows, int first, int second) {
-  Vector a[BATCH], b[BATCH];
-  for (int r = 0; r < rows; r++)
-    a[r] = *(const Vector *)(d->bias + first), b[r] = *(const Vector *)(d->bias + second);
-  const float *kernel = d->kernel;
-  for (int i = 0; i < d->inputs; i++, kernel += d->outputs) {
-    const Vector u = *(const Vector *)(kernel + first), v = *(const Vector *)(kernel + second);
-    for (int r = 0; r < rows; r++) {
-      const float input = x[(size_t)r * x_stride + (size_t)i];
-      a[r] += u * input, b[r] += v * input;
+#define MOST_VECTORS 4 /* Few channels take more at once, so that no sum waits for another. */
+
+/* All the outputs of `rows` channels, a few vectors at a time. Where the outputs do not fill the
+ * last vectors, those overlap the ones before. */
+static INLINED void dense_tiles(const Dense *d, const float *x, size_t x_stride, float *y,
+                                size_t y_stride, int rows) {
+  const int vectors = rows > 2 ? 2 : MOST_VECTORS;
+  for (int j = 0; j < d->outputs; j += vectors * LANES) {
+    Vector sums[MOST_VECTORS][BATCH];
+    int first[MOST_VECTORS];
+    for (int v = 0; v < vectors; v++) {
+      first[v] = fewer(j + v * LANES, d->outputs - LANES);
+      for (int r = 0; r < rows; r++) sums[v][r] = *(const Vector *)(d->bias + first[v]);
     }
-  }
-  for (int r = 0; r < rows; r++) {
-    *(Vector *)(y + (size_t)r * y_stride + first) = a[r];
-    *(Vector *)(y + (size_t)r * y_stride + second) = b[r];
+    const float *kernel = d->kernel;
+    for (int i = 0; i < d->inputs; i++, kernel += d->outputs) {
+      Vector weights[MOST_VECTORS];
+      for (int v = 0; v < vectors; v++) weights[v] = *(const Vector *)(kernel + first[v]);
+      for (int r = 0; r < rows; r++) {
+        const float input = x[(size_t)r * x_stride + (size_t)i];
+        for (int v = 0; v < vectors; v++) sums[v][r] += weights[v] * input;
+      }
+    }
+    for (int v = 0; v < vectors; v++)
+      for (int r = 0; r < rows; r++) *(Vector *)(y + (size_t)r * y_stride + first[v]) = sums[v][r];
   }
 }
 
-/* The last vector overlaps the one before, where the outputs do not fill it. */
+/* For too few outputs to fill a vector. Its spare lanes read on into the kernel's next rows. */
+static void dense_narrow(const Dense *d, const float *x, float *y) {
+  const int whole = d->inputs - (LANES - 1) / d->outputs;
+  Vector sums = {0};
+  for (int i = 0; i < whole; i++) sums += *(const Vector *)(d->kernel + i * d->outputs) * x[i];
+  for (int j = 0; j < d->outputs; j++) {
+    y[j] = d->bias[j] + ((const float *)&sums)[j];
+    for (int i = whole > 0 ? whole : 0; i < d->inputs; i++)
+      y[j] += x[i] * d->kernel[i * d->outputs + j];
+  }
+}
+
 static void dense(const Dense *d, const float *x, size_t x_stride, float *y, size_t y_stride,
                   int rows) {
-  for (int r = 0; d->outputs < LANES && r < rows; r++)
-    for (int j = 0; j < d->outputs; j++) {
-      float sum = d->bias[j];
-      for (int i = 0; i < d->inputs; i++)
-        sum += x[(size_t)r * x_stride + (size_t)i] * d->kernel[i * d->outputs + j];
-      y[(size_t)r * y_stride + (size_t)j] = sum;
-    }
-  for (int j = 0; d->outputs >= LANES && j < d->outputs; j += 2 * LANES) {
-    const int first = fewer(j, d->outputs - LANES), second = fewer(j + LANES, d->outputs - LANES);
-    if (BATCH >= 4 && rows == 4) dense_tile(d, x, x_stride, y, y_stride, 4, first, second);
-    if (BATCH >= 3 && rows == 3) dense_tile(d, x, x_stride, y, y_stride, 3, first, second);
-    if (BATCH >= 2 && rows == 2) dense_tile(d, x, x_stride, y, y_stride, 2, first, second);
-    if (rows == 1) dense_tile(d, x, x_stride, y, y_stride, 1, first, second);
+  if (d->outputs < LANES) {
+    for (size_t r = 0; r < (size_t)rows; r++) dense_narrow(d, x + r * x_stride, y + r * y_stride);
+    return;
   }
+  if (BATCH >= 6 && rows == 6) dense_tiles(d, x, x_stride, y, y_stride, 6);
+  if (BATCH >= 5 && rows == 5) dense_tiles(d, x, x_stride, y, y_stride, 5);
+  if (BATCH >= 4 && rows == 4) dense_tiles(d, x, x_stride, y, y_stride, 4);
+  if (BATCH >= 3 && rows == 3) dense_tiles(d, x, x_stride, y, y_stride, 3);
+  if (BATCH >= 2 && rows == 2) dense_tiles(d, x, x_stride, y, y_stride, 2);
+  if (rows == 1) dense_tiles(d, x, x_stride, y, y_stride, 1);
 }
