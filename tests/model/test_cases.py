@@ -70,6 +70,13 @@ def test_the_smoother_draws_no_slope_across_a_slow_sensors_step(model, held):
     assert (found.upper - found.lower)[rows % 60 == 58][:-1].min() > 0.9
 
 
+def test_nor_across_a_step_that_repeats_so_that_the_passes_foresee_it(model):
+    rows = np.arange(3000)
+    x = 1.0 * (rows // 15 % 2)
+    y = np.where(rows % 3, np.nan, x + 0.05 * np.random.default_rng(0).standard_normal(3000))
+    assert rmse(model.smooth(y).value, x) < 0.05
+
+
 @pytest.mark.parametrize("every", [20, 50])
 def test_the_smoother_keeps_set_points_that_change_on_a_schedule(either, every):
     x = 20.3 * np.random.default_rng(every).integers(5, size=3000 // every).repeat(every) - 43.1

@@ -11,6 +11,7 @@ Missing = Float[np.ndarray, "missing"]
 
 _UNFORESEEN = 0.2  # The line's error, as a share of a change that neither pass saw coming.
 _SWITCH = 8.0  # In the median change between readings.
+_LONE = 4.0  # In the larger of the changes before and after.
 
 
 def _chord_error(level: Curve, read: np.ndarray, half: int) -> float:
@@ -52,9 +53,12 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
 
     # A slow sensor's level often switches just as it is read. It then stands until that reading,
     # since a slope would pass through values that it never had.
-    changes, usual = level[last] - level[first], np.median(np.abs(np.diff(level[read])))
+    # The passes can foresee a switch that repeats, which then shows by the calm on both sides.
+    sizes = np.abs(np.diff(level[read], prepend=np.nan, append=np.nan))
+    changes, beside = sizes[after], np.maximum(sizes[after - 1], sizes[after + 1])
     regular = last - first == np.median(np.diff(read))
-    sudden = regular & (np.abs(changes) > _SWITCH * usual) & (astray > np.abs(changes))
+    sudden = regular & (changes > _SWITCH * np.nanmedian(sizes))
+    sudden &= (astray > changes) | (changes > _LONE * beside)
     midway = _midway_error(level, is_read, last - first)
     if sudden.any():  # The other short gaps are known to hold no switch.
         rises = np.diff(level, prepend=level[0])
@@ -69,7 +73,7 @@ def fill(answer: Answer, ahead: Answer, back: Answer, y: Curve, times: Curve, wr
     unforeseen = along * (1 - along) * (_UNFORESEEN * astray) ** 2
     reach = BAND_DEVIATIONS * np.sqrt(np.minimum(variance[rows], doubt + unforeseen))
 
-    carried = np.asarray(ahead.value)
-    standing = value[first] + short_way(carried[rows] - carried[first], wraps)
-    value[rows], reach = np.where(sudden, (standing, np.abs(changes)), (value[rows], reach))
+    carried, most = np.asarray(ahead.value), along * np.nan_to_num(beside)
+    standing = value[first] + short_way(carried[rows] - carried[first], wraps).clip(-most, most)
+    value[rows], reach = np.where(sudden, (standing, changes), (value[rows], reach))
     lower[rows], upper[rows] = value[rows] - reach, value[rows] + reach
