@@ -131,13 +131,14 @@ def interrupted(rng: Generator, steps: int) -> Scene:
 
 def slow_sensor(rng: Generator, steps: int) -> Scene:
     """It reads every so many rows, which is often enough for its signal."""
-    every = round(log_uniform(rng, 2, min(120, steps / 15)))
+    every = round(log_uniform(rng, 1.6, min(rng.choice([8, 120]), steps / 15)))
     count, rows = max(steps // every + 2, 200), np.arange(steps)
     fresh = rows % every == 0, rng.random() < 0.5
-    if rng.random() < 0.35:  # Levels that change just as it reads.
-        values = rng.standard_normal(count) if rng.random() < 0.6 else np.arange(count) % 2.0
-        x = values[rows // (every * round(log_uniform(rng, 1.5, 8)))]
-        return Scene(x[:, None], rng.choice([0, log_uniform(rng, 0.003, 0.1)]), fresh=fresh)
+    if rng.random() < 0.55:  # Levels that change just as it reads.
+        values = rng.standard_normal(count) if rng.random() < 0.45 else np.arange(count) % 2.0
+        x = values[rows // (every * round(log_uniform(rng, 1.5, 12)))]
+        level = rng.choice([0, log_uniform(rng, 0.003, 0.03), log_uniform(rng, 0.02, 0.15)])
+        return Scene(x[:, None], level, fresh=fresh)
     x = PchipInterpolator(np.arange(count), shapes.drawn(rng, shapes.SLOW, count))(rows / every)
     return Scene(x[:, None], noise_level(rng) / 2, fresh=fresh)
 
@@ -167,7 +168,7 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 4}
+KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 6}
 KINDS |= {sent_on_change: 4}
 
 
