@@ -21,11 +21,11 @@ def v4() -> TrainConfig:
         preset="core",
         model=CoreConfig(),
         data=EverydaySize(),
-        batch_size=96,
+        batch_size=192,
         window=200,
-        shard_steps=48,
-        shards_kept=16,
-        steps=40_000,
+        shard_steps=6,
+        shards_kept=24,
+        steps=20_000,
         optimizer="muon",
         learning_rate=4e-3,
         final_learning_rate=2e-5,
@@ -33,8 +33,8 @@ def v4() -> TrainConfig:
         warmup_steps=60,
         weight_decay=0.02,
         validate_every=2000,
-        validation_batches=100,
-        checkpoint_every=1000,
+        validation_batches=50,
+        checkpoint_every=500,
         log_every=100,
     )
 
@@ -48,38 +48,37 @@ def onward() -> TrainConfig:
     return dataclasses.replace(
         v4(),
         init_from="v4",
-        seed=8,
-        steps=24_000,
-        learning_rate=1.3e-3,
+        seed=17,
+        steps=6_000,
+        learning_rate=8e-4,
         final_learning_rate=0.0,
         validate_every=0,
     )
 
 
 def micro_onward() -> TrainConfig:
-    return dataclasses.replace(onward(), model=MICRO, init_from="micro", learning_rate=2e-3)
+    return dataclasses.replace(onward(), model=MICRO, init_from="micro", learning_rate=1.5e-3)
 
 
 def gpu() -> TrainConfig:
-    """A step is hundreds of small kernels, which a large batch should fill. Untried on a GPU."""
+    """Simulating the streams sets the pace, so it wants many cores. Untried on a GPU."""
     return dataclasses.replace(
         onward(),
         seed=20,
-        batch_size=4096,
-        shard_steps=3,
-        shards_kept=24,
+        batch_size=768,
+        shard_steps=4,
         steps=1_000_000,
         max_seconds=1200,
-        learning_rate=3e-3,
+        learning_rate=1.2e-3,
         warmup_steps=100,
         validation_batches=1,
         checkpoint_every=2000,
-        data_workers=8,
+        data_workers=12,
     )
 
 
 def micro_gpu() -> TrainConfig:
-    return dataclasses.replace(gpu(), model=MICRO, init_from="micro", seed=21, data_workers=3)
+    return dataclasses.replace(gpu(), model=MICRO, init_from="micro", seed=21)
 
 
 def smoke() -> TrainConfig:

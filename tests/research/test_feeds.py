@@ -29,6 +29,7 @@ def test_the_reservoir_turns_over_and_draws_harmed_windows_more_but_weighs_them_
         pretrain.micro_gpu(),
         data=EverydaySize(systems=()),
         batch_size=48,
+        shard_steps=3,
         shards_kept=2,
         data_workers=1,
     )
@@ -44,13 +45,10 @@ def test_the_reservoir_turns_over_and_draws_harmed_windows_more_but_weighs_them_
     for shard in range(5):
         windows |= known(shard)
     with reservoir.drawn(task, 0, lambda: task.starting) as batches:
-        for batch in map(jax.device_get, itertools.islice(batches, 100_000)):
-            found = [windows.get(x.tobytes()) for x in batch["targets"]]
-            if None in found:  # A later shard has come.
-                break
-            assert len({shard for shard, _ in found}) <= 2
-            drawn += [(*x, weight) for x, weight in zip(found, batch["weight"], strict=True)]
-    shards, harmed, weights = np.transpose(drawn)
-    assert None in found and len(set(shards)) > 2
+        for step, batch in enumerate(map(jax.device_get, itertools.islice(batches, 15))):
+            found = [windows[x.tobytes()] for x in batch["targets"]]
+            assert {shard for shard, _ in found} == {max(step // 3 - 1, 0), step // 3}
+            drawn += [(x[1], weight) for x, weight in zip(found, batch["weight"], strict=True)]
+    harmed, weights = np.transpose(drawn)
     assert harmed.mean() > 0.6
     assert np.average(harmed, weights=weights) == pytest.approx(0.2, abs=0.12)

@@ -137,7 +137,7 @@ def test_a_window_starts_from_the_level_that_the_filter_has_there():
 @pytest.mark.slow
 def test_the_core_learns_and_its_model_runs_in_c(tmp_path):
     short = {"steps": 80, "warmup_steps": 5, "validate_every": 5, "checkpoint_every": 80}
-    short |= {"batch_size": 8, "validation_batches": 2}
+    short |= {"batch_size": 8, "validation_batches": 24}
     config = dataclasses.replace(pretrain.smoke(), data=EverydaySize(systems=()), **short)
     progress = loop.train(config, plan.make_task(config), tmp_path)
     log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())

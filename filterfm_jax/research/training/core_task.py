@@ -34,7 +34,7 @@ from filterfm_jax.systems.everyday.streams import EverydaySize, Stream, Streams
 
 ByWindow = Float[np.ndarray, "windows"]
 
-_USES = 6  # How many times a window is drawn, on average.
+_USES = 1.5  # The mean draws of a window. At 6, the network learns the latest shards by heart.
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
 _CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
@@ -101,7 +101,7 @@ class CoreTask:
 
     @property
     def shard_size(self) -> int:
-        return -(-self.config.shard_steps * self.config.batch_size // _USES)
+        return math.ceil(self.config.shard_steps * self.config.batch_size / _USES)
 
     def describe(self) -> dict[str, object]:
         return {"rows": self.total_steps * self.config.batch_size * self.config.window}

@@ -21,7 +21,7 @@ def local_rows(batch_size: int) -> range:
     return range(share * jax.process_index(), share * (jax.process_index() + 1))
 
 
-def _in_order(
+def in_order(
     pool: Executor, make: Callable[[int], Batch], steps: range, ahead: int
 ) -> Iterator[Batch]:
     jobs = collections.deque(pool.submit(make, step) for step in steps[:ahead])
@@ -42,4 +42,4 @@ def prefetched(config: TrainConfig, task: Task, first_step: int) -> Iterator[Ite
     make = functools.partial(_simulated, config) if count else task.batch
     with simulators(count) if count else ThreadPoolExecutor(1) as pool:
         own = functools.partial(make, rows=local_rows(config.batch_size))
-        yield _in_order(pool, own, steps, _AHEAD * max(count, 1))
+        yield in_order(pool, own, steps, _AHEAD * max(count, 1))

@@ -1,7 +1,7 @@
 """The streaming model's latest windows, kept on the device that trains on them.
 
-A large batch is too much to simulate or copy at every step. So each shard is copied once, as soon
-as it is ready, and takes the place of the oldest. The batches thus depend on the machine's speed.
+A large batch is too much to copy at every step. So each shard is copied once, and takes the place
+of the oldest. Training waits for each shard, since the network would learn old ones by heart.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -21,6 +21,7 @@ from filterfm_jax.interface.contract import Params
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.core_data import Window
 from filterfm_jax.research.training.core_task import CoreTask
+from filterfm_jax.research.training.pipeline import in_order
 from filterfm_jax.research.training.simulators import own_task, simulators
 from filterfm_jax.research.training.task import Batch
 
@@ -43,36 +44,21 @@ def _taken(kept: Batch, slots: Int[ArrayLike, "rows"], rows: Int[ArrayLike, "row
     return jax.tree.map(lambda x: x[slots, rows], kept)
 
 
-def _arrivals(
-    fetch: Callable[[int], Batch],
-    shards: Iterator[int],
-    pool: ThreadPoolExecutor,
-    busy: int,
-) -> Iterator[list[Batch]]:
-    """The shards that have become ready since it was last asked. It waits only for the first."""
-    jobs, patience = {pool.submit(fetch, n) for n in itertools.islice(shards, busy)}, None
-    while True:
-        done, jobs = wait(jobs, patience, FIRST_COMPLETED)
-        jobs, patience = jobs | {pool.submit(fetch, next(shards)) for _ in done}, 0
-        yield [job.result() for job in done]
-
-
 def _batches(
     task: CoreTask,
-    arrivals: Iterator[list[Batch]],
+    shards: Iterator[Batch],
     latest: Callable[[], Params],
     rng: np.random.Generator,
 ) -> Iterator[Batch]:
     shape = task.config.shards_kept, task.shard_size
     odds, kept = np.zeros(shape), Batch()
-    free = itertools.cycle(range(shape[0]))
-    for arrived in arrivals:
-        for windows, slot in zip(arrived, free, strict=False):
-            shard, odds[slot] = task.rehearsed(latest(), windows)
-            kept = kept or {name: jnp.zeros((shape[0], *x.shape)) for name, x in shard.items()}
-            kept = _replaced(kept, shard, slot)
-        drawn = rng.choice(odds.size, task.config.batch_size, p=odds.ravel() / odds.sum())
-        yield _taken(kept, *np.unravel_index(drawn, shape))
+    for windows, slot in zip(shards, itertools.cycle(range(shape[0]))):
+        shard, odds[slot] = task.rehearsed(latest(), windows)
+        kept = kept or {name: jnp.zeros((shape[0], *x.shape)) for name, x in shard.items()}
+        kept = _replaced(kept, shard, slot)
+        size = task.config.shard_steps, task.config.batch_size
+        for drawn in rng.choice(odds.size, size, p=odds.ravel() / odds.sum()):
+            yield _taken(kept, *np.unravel_index(drawn, shape))
 
 
 @contextlib.contextmanager
@@ -97,6 +83,6 @@ def drawn(
                 path.unlink()
             return arrays
 
-        # A resumed run numbers its shards from far beyond those that it has seen.
-        arrivals = _arrivals(fetch, itertools.count(first_step << 32), threads, busy)
-        yield _batches(task, arrivals, latest, np.random.default_rng([config.seed, first_step]))
+        numbers = range(first_step // config.shard_steps, task.total_steps)
+        shards = in_order(threads, fetch, numbers, busy)
+        yield _batches(task, shards, latest, np.random.default_rng([config.seed, first_step]))
