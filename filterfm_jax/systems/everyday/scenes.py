@@ -137,6 +137,8 @@ def slow_sensor(rng: Generator, steps: int) -> Scene:
     if rng.random() < 0.55:  # Levels that change just as it reads.
         values = rng.standard_normal(count) if rng.random() < 0.45 else np.arange(count) % 2.0
         x = values[rows // (every * round(log_uniform(rng, 1.5, 12)))]
+        if rng.random() < 0.25:  # Or a ramp that starts again.
+            x = shapes.standardised(rows % (every * round(log_uniform(rng, 8, 120))) * 1.0)
         level = rng.choice([0, log_uniform(rng, 0.003, 0.03), log_uniform(rng, 0.02, 0.15)])
         return Scene(x[:, None], level, fresh=fresh)
     x = PchipInterpolator(np.arange(count), shapes.drawn(rng, shapes.SLOW, count))(rows / every)
