@@ -108,7 +108,7 @@ def onward() -> TrainConfig:
         init_from="paper",
         seed=5,
         max_seconds=4 * 3600,
-        learning_rate=2e-3,
+        learning_rate=1.5e-3,
         warmup_steps=200,
     )
 
@@ -120,8 +120,8 @@ def oracle() -> TrainConfig:
         last,
         data=dataclasses.replace(last.data, oracle_share=1.0, running_share=0.0),
         init_from="paper",
-        seed=4,
-        max_seconds=600,
+        seed=6,
+        max_seconds=360,
         learning_rate=5e-4,
     )
 
