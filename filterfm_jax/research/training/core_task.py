@@ -38,7 +38,7 @@ _USES = 1.5  # The mean draws of a window. At 6, the network learns the latest s
 _HARMLESS = 0.03  # The loss for harm of an estimate that is just the reading.
 _REPLAY = 20.0  # The windows that are harmed most are drawn so many times as often.
 _CORRECTION = 0.9  # Each draw is weighed down by this power of that. One would undo it wholly.
-_LANES = 0.25  # So many windows, in batches, are rehearsed side by side.
+_LANES = 0.25  # The windows that are rehearsed side by side, as a share of the batch size.
 _STEEPEST = 5.0  # The most gradient that one row's layer may take from its window's loss.
 
 
