@@ -73,7 +73,8 @@ def judge(gate: Gate, x: Sample, blend: PerChannel, growth: PerChannel) -> tuple
     limit = WILD * (1 + EARLY_SLACK / (gate.readings + 1)) * size * growth
     miss = x.fresh * (x.step - blend)
     wild = jnp.abs(miss) > limit
-    run = wild * jnp.minimum(gate.wild_run + 1, MOST_COUNTED)
+    # Readings that were slightly wild do not vouch for one that leaps away from them.
+    run = wild * jnp.minimum(~x.leap * gate.wild_run + 1, MOST_COUNTED)
     agrees = (run > 1) & (jnp.abs(x.change) < SHIFT_AGREEMENT * jnp.abs(miss))
     shift = wild & (agrees | (run >= LONGEST_WILD_RUN))
     trusted = x.fresh & (~wild | shift)

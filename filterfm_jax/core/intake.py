@@ -33,6 +33,7 @@ RUN_SPAN = 8.0
 RUN_SLACK = 0.1  # How much the runs of a slow sensor's held values may differ.
 SAME_SIZE = 1e-3
 HOLD_VOTE = 0.55
+LEAP = 100.0
 REPEAT_SPAN = 100.0
 ROWS_SPAN = 16.0
 HINT_SPAN = 48.0
@@ -103,6 +104,7 @@ class Sample(NamedTuple):
     Attributes:
         present: Whether there is a reading, and it was not `refused` for its speed.
         fresh: Whether it is also news, in a channel that is `awake`.
+        leap: Whether its change is over `LEAP` times the last one.
         asleep: Whether the channel was so before this row, after `equal_readings`.
         step: The latest reading's distance from the origin, and `change` from the one before.
         by_stamps: The time since the row before, and `by_rows` the same if rows are evenly spaced.
@@ -114,6 +116,7 @@ class Sample(NamedTuple):
     refused: Flags
     repeat: Flags
     fresh: Flags
+    leap: Flags
     asleep: Flags
     awake: Flags
     step: PerChannel
@@ -204,6 +207,7 @@ def step(
     present, change = read & ~refused, ~refused * change
     repeat, asleep, equal_readings = present & ~first & (change == 0), s.unit == 0, s.run
     fresh = present & ~(repeat & (s.run < s.hold) & (told.on_change == 0))
+    leap = jnp.abs(change) / LEAP > jnp.abs(s.change)
     was_holding, s = s.hold > 0, chosen(change != 0, _note_change(s, change), s)
     # A sensor that turns out to be slow starts afresh, since its repeats had passed for readings.
     asleep |= ~was_holding & (s.hold > 0) & (s.changes <= RUN_SPAN)
@@ -233,7 +237,7 @@ def step(
     distance = difference((s.last, s.last_residue), (s.origin, s.origin_residue), wraps)
     return s, Sample._make(
         [
-            *(present, refused, repeat, fresh & awake, asleep, awake),
+            *(present, refused, repeat, fresh & awake, leap, asleep, awake),
             *(awake * in_units(distance), in_units(change), jnp.abs(in_units(s.usual_change))),
             *(equal_readings, *times),
             *(jnp.where(hinted, jnp.abs(in_units(known(hint))), -1), relative_noise),

@@ -47,7 +47,7 @@ static Verdict gate_judge(Gate *g, const Sample *x, float blend, float growth) {
   v.limit = WILD * (1 + EARLY_SLACK / (g->count + 1)) * size * growth;
   v.miss = x->fresh ? x->step - blend : 0;
   v.wild = fabsf(v.miss) > v.limit;
-  if (x->fresh) g->wild_run = v.wild ? lesser(g->wild_run + 1, MOST_COUNTED) : 0;
+  if (x->fresh) g->wild_run = v.wild ? lesser(!x->leap * g->wild_run + 1, MOST_COUNTED) : 0;
   const int agrees = g->wild_run > 1 && fabsf(x->change) < SHIFT_AGREEMENT * fabsf(v.miss);
   v.shift = v.wild && (agrees || g->wild_run >= LONGEST_WILD_RUN);
   v.trusted = x->fresh && (!v.wild || v.shift);

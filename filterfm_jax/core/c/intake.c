@@ -11,6 +11,7 @@
 #define RUN_SLACK 0.1f
 #define SAME_SIZE 1e-3f
 #define HOLD_VOTE 0.55f
+#define LEAP 100.f
 #define REPEAT_SPAN 100.f
 #define ROWS_SPAN 16.f
 #define HINT_SPAN 48.f
@@ -32,7 +33,7 @@ typedef struct {
 } Intake;
 
 typedef struct {
-  int present, refused, repeat, fresh, asleep, awake;
+  int present, refused, repeat, fresh, leap, asleep, awake;
   float step, change, usual_change, equal_readings;
   float by_stamps, by_rows, stamps_rescale, rows_rescale, hint, relative_noise;
 } Sample;
@@ -108,6 +109,7 @@ static Sample intake_step(Intake *s, const Traits *traits, const Tick *tick, flo
   x.repeat = x.present && !first && change == 0;
   const int fresh = x.present && !(x.repeat && s->run < s->hold && traits->on_change == 0);
   x.asleep = s->unit == 0, x.equal_readings = s->run;
+  x.leap = fabsf(change) / LEAP > fabsf(s->change);
   const int was_holding = s->hold > 0;
   if (change != 0) note_change(s, change);
   x.asleep |= !was_holding && s->hold > 0 && s->changes <= RUN_SPAN;
