@@ -53,6 +53,27 @@ def _read(answer: Answer) -> _Pass:
     )
 
 
+def _rest_precision(y: Curve) -> Curve:
+    """Until the first change, a pass has no unit for its band, and so claims no precision.
+
+    Here that change is known. As in the core's gate, the deviation is its size over the square of
+    the repeats so far.
+    """
+    read, found = np.flatnonzero(np.isfinite(y)), np.zeros(len(y))
+    changes = np.diff(y[read])
+    if changes.any():
+        last = np.argmax(changes != 0)
+        repeats = np.cumsum(np.isfinite(y[: read[last] + 1])) - 1.0
+        found[: len(repeats)] = (repeats.clip(0) ** 2 / changes[last]) ** 2
+    return found
+
+
+def _at_rest(x: _Pass, precision: Curve) -> _Pass:
+    return x._replace(
+        precision=x.precision + precision, prior_precision=x.prior_precision + precision
+    )
+
+
 def _discounted(back: _Pass, ahead: _Pass) -> _Pass:
     """Only the forward pass can use an input. Where it has learned to, its band is narrower but
     still too wide, and the backward pass would get too much weight.
@@ -156,8 +177,9 @@ def combine(
     Under noise that is not white, predicting the readings would bring the noise back.
     """
     ahead, back = _read(forward), _read(backward)
-    back = back._replace(rate=-back.rate)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        ahead = _at_rest(ahead, _rest_precision(y))
+        back = _at_rest(back._replace(rate=-back.rate), _rest_precision(y[::-1])[::-1])
         return Answer(
             *_channel(y, ahead, _discounted(back, ahead) if driven else back, wraps, whiteness)
         )
