@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from filterpy.kalman import KalmanFilter
+from threadpoolctl import threadpool_limits
 
 import filterfm_jax as ffm
 from experiments.timing.stopwatch import Row, seconds
@@ -103,7 +104,8 @@ def against_enkf(models: Models) -> Iterator[Row]:
     y = np.asarray(system.simulate(jax.random.key(0)).observations)
     filters: list[Callable] = [ffm.filters.enkf(system.model).filter]
     filters += [model.filter for model in models.values()]
-    theirs, *taken = seconds(*(functools.partial(x, y) for x in filters))
+    with threadpool_limits(1, "blas"):  # More threads slow the ensemble filter's small solves.
+        theirs, *taken = seconds(*(functools.partial(x, y) for x in filters))
     for (name, model), ours in zip(models.items(), taken, strict=True):
         detail, least = f"{theirs:.2f} s against {ours:.3f} s", _targets(model).speed_up
         yield Row(f"{name}: EnKF / filter, 20 Lorenz96 runs", detail, theirs / ours, least=least)
