@@ -61,7 +61,7 @@ def named(rng: Generator, steps: int) -> Curve:
 
 
 WHITE: dict[Shape, float] = {white: 5.5, heavy: 1.5}
-COLOURED: dict[Shape, float] = {lagged: 2, low_passed: 4, averaged: 2, colours.differenced: 2}
+COLOURED: dict[Shape, float] = {lagged: 3, low_passed: 4, averaged: 2, colours.differenced: 2}
 COLOURED |= {pink: 1.5, drifting: 1.5}
 
 
@@ -81,12 +81,14 @@ def error(
     level: Float[np.ndarray, "channels"],
     step: float | None,
     hinted: bool,
+    coloured: bool,
 ) -> tuple[Signals, Signals]:
     """The sensor's whole error, and its deviation on each row. `step` is its converter's."""
     (steps, channels), kind = truth.shape, rng.random()
-    if kind < 0.08 and not step:
+    if kind < 0.08 and not (step or coloured):
         return 0 * truth, 0 * truth
-    colour = one_of(rng, COLOURED if kind < (0.44 if level.max() < 0.7 else 0.27) else WHITE)
+    coloured |= kind < (0.44 if level.max() < 0.7 else 0.27)
+    colour = one_of(rng, COLOURED if coloured else WHITE)
     colour = named if hinted and rng.random() < 0.35 else colour
     unit = np.column_stack([standardised(colour(rng, steps)) for _ in range(channels)])
     if channels > 1 and rng.random() < 0.1:

@@ -25,6 +25,7 @@ class Scene(NamedTuple):
         fresh: The rows with a new reading, and whether the others repeat the last one.
         step: That of a coarse converter.
         on_change: Whether the user says that each reading stands until the next.
+        coloured: Whether the noise is sure to be.
     """
 
     truth: Signals
@@ -35,6 +36,7 @@ class Scene(NamedTuple):
     fresh: tuple[Bool[np.ndarray, "steps"], bool] | None = None
     step: float | None = None
     on_change: bool = False
+    coloured: bool = False
 
 
 def one_of(rng: Generator, odds: Mapping[Choice, float]) -> Choice:
@@ -53,6 +55,12 @@ def plain(rng: Generator, steps: int) -> Scene:
     if rng.random() < 0.03:  # An input that has nothing to do with the stream.
         inputs = plants.command(rng, steps, log_uniform(rng, 6, 600))[:, None]
     return Scene(shapes.drawn(rng, shapes.SHAPES, steps)[:, None], noise_level(rng), inputs)
+
+
+def filtered(rng: Generator, steps: int) -> Scene:
+    """A slow, smooth signal, behind a sensor whose own filter has coloured its noise."""
+    x = shapes.slow(rng, steps, 150) if rng.random() < 0.4 else shapes.waves(rng, steps, 150)
+    return Scene(shapes.standardised(x)[:, None], log_uniform(rng, 0.03, 0.5), coloured=True)
 
 
 def _carried(rng: Generator, detail: Signals) -> Scene:
@@ -136,7 +144,7 @@ def slow_sensor(rng: Generator, steps: int) -> Scene:
     fresh = rows % every == 0, rng.random() < 0.5
     if rng.random() < 0.55:  # Levels that change just as it reads.
         values = rng.standard_normal(count) if rng.random() < 0.45 else np.arange(count) % 2.0
-        x = values[rows // (every * round(log_uniform(rng, 1.5, 12)))]
+        x = values[rows // (every * round(log_uniform(rng, 1.5, 25)))]
         if rng.random() < 0.25:  # Or a ramp that starts again.
             x = shapes.standardised(rows % (every * round(log_uniform(rng, 8, 120))) * 1.0)
         level = rng.choice([0, log_uniform(rng, 0.003, 0.03), log_uniform(rng, 0.02, 0.15)])
@@ -171,7 +179,7 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
 KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 6}
-KINDS |= {sent_on_change: 4}
+KINDS |= {sent_on_change: 4, filtered: 5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:

@@ -20,6 +20,7 @@ _BENCHMARKS = 0.1
 _WIDE = 16
 _LEAST_GLITCH, _CLEAR_GLITCH = 8.0, 30.0  # Heavy tails reach the first, but not the second.
 _LIKENESS = 3.0
+_STANDING = 0.85
 
 Flags = Bool[np.ndarray, "steps channels"]
 
@@ -100,13 +101,18 @@ def _neighbours(rng: Generator, y: Signals) -> Float[np.ndarray, "steps others"]
     return y[:, :0]
 
 
-def _mishaps(rng: Generator, readings: Signals, level: np.ndarray) -> tuple[Signals, Flags]:
-    """A device may begin with nonsense, or freeze for a while. Also gives the nonsense's rows."""
+def _mishaps(
+    rng: Generator, readings: Signals, level: np.ndarray, noisy: bool
+) -> tuple[Signals, Flags]:
+    """A device may begin with nonsense, or freeze for a while. Also gives the nonsense's rows.
+
+    Only a `noisy` one freezes, since a clean signal that stands still is at rest.
+    """
     kind, steps, booting = rng.random(), len(readings), np.zeros(readings.shape, bool)
     if kind < 0.03:
         booting[: rng.choice([1, 1, 2, 3])] = True
         return readings + booting * (level + 1e-3) * log_uniform(rng, 30, 1e5), booting
-    if kind < 0.06:
+    if kind < 0.06 and noisy:
         rows, first = np.arange(steps), rng.integers(steps // 4, steps)
         stuck = (rows > first) & (rows < first + log_uniform(rng, 20, 1000))
         return np.where(stuck[:, None], readings[first], readings), booting
@@ -121,10 +127,10 @@ def _shifts(rng: Generator, steps: int, channels: int) -> Signals:
 
 
 def _switched_off(rng: Generator, steps: int) -> Flags:
-    """A stretch in which a device is off, so that the state is constant and is read exactly."""
+    """A stretch in which a device is off or at rest, so that a constant state is read exactly."""
     rows, length = np.arange(steps)[:, None], log_uniform(rng, 20, steps / 2)
     first = rng.choice([0, int(rng.integers(10, steps))])
-    return (rows >= first) & (rows < first + length) & (rng.random() < 0.02)
+    return (rows >= first) & (rows < first + length) & (rng.random() < 0.04)
 
 
 def _fresh(rng: Generator, scene: Scene) -> tuple[Flags, bool]:
@@ -153,15 +159,18 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     wild = noises.glitches(rng, steps, channels) * unit * (glitchy or outliers < 0)
     if outliers < 0:
         truth, wild = truth + wild.clip(-300 * unit, 300 * unit) * (not scene.on_change), 0 * wild
-    error, noise_std = noises.error(rng, truth, level, scene.step, hinted)
+    error, noise_std = noises.error(rng, truth, level, scene.step, hinted, scene.coloured)
     off = _switched_off(rng, steps) & (scene.inputs is None)
-    truth = np.where(off, truth.min(0) - rng.choice([0, log_uniform(rng, 5, 100)]) * level, truth)
+    idle = truth.min(0) - rng.choice([0, log_uniform(rng, 5, 100)]) * level
+    truth = np.where(off, truth[off.argmax()] if rng.random() < 0.5 else idle, truth)
     error, noise_std, wild = (~off * x for x in (error, noise_std, wild))
-    readings, booting = _mishaps(rng, (truth + error + wild).round(12), level)
+    readings, booting = _mishaps(rng, (truth + error + wild).round(12), level, bool(error.any()))
 
     (fresh, holds), rows = _fresh(rng, scene), np.arange(steps)[:, None]
     latest = np.maximum.accumulate(rows * fresh), np.arange(channels)
     held = readings[latest]
+    if not error.any() and np.mean(np.diff(truth, axis=0) == 0) > _STANDING:
+        truth = truth[latest]  # A clean level holds until a reading shows the next.
     y = held if holds else np.where(fresh, held, np.nan)
     y = np.hstack([y, _neighbours(rng, y)]) if channels == 1 else y
     hint = np.full(y.shape, np.nan)
