@@ -209,6 +209,7 @@ def step(
     fresh = present & ~(repeat & (s.run < s.hold) & (told.on_change == 0))
     leap = jnp.abs(change) / LEAP > jnp.abs(s.change)
     was_holding, s = s.hold > 0, chosen(change != 0, _note_change(s, change), s)
+    s = s._replace(usual_change=jnp.where(asleep, jnp.abs(change), s.usual_change))
     # A sensor that turns out to be slow starts afresh, since its repeats had passed for readings.
     asleep |= ~was_holding & (s.hold > 0) & (s.changes <= RUN_SPAN)
     equal_readings = jnp.where(s.hold > 0, 1, equal_readings)

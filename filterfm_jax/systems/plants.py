@@ -85,6 +85,17 @@ def _nonlinear_response(rng: Generator, drive: Curve, period: float) -> Curve:
     return np.array(response)
 
 
+def excited(rng: Generator, steps: int) -> tuple[Signals, Float[np.ndarray, "steps 1"]]:
+    """A test bench: broadband noise drives a fast plant, and nothing else disturbs it."""
+    period = log_uniform(rng, 5, 60)
+    u = smooth(rng, steps, 1, max(period * log_uniform(rng, 0.05, 0.6), 2.2))
+    if rng.random() < 0.5:
+        x = signal.lfilter(*_linear_part(rng, period), u[:, 0])
+    else:
+        x = _nonlinear_response(rng, u[:, 0], period)
+    return standardised(x[:, None]), u
+
+
 def driven(
     rng: Generator, steps: int, channels: int, inputs: int, linear: bool = True
 ) -> tuple[Signals, Float[np.ndarray, "steps inputs"]]:

@@ -112,6 +112,7 @@ static Sample intake_step(Intake *s, const Traits *traits, const Tick *tick, flo
   x.leap = fabsf(change) / LEAP > fabsf(s->change);
   const int was_holding = s->hold > 0;
   if (change != 0) note_change(s, change);
+  if (x.asleep) s->usual_change = fabsf(change);
   x.asleep |= !was_holding && s->hold > 0 && s->changes <= RUN_SPAN;
   if (s->hold > 0) x.equal_readings = 1;
   if (x.asleep) s->origin = s->last, s->origin_residue = s->last_residue, s->unit = change;

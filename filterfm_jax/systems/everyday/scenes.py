@@ -103,6 +103,11 @@ def driven(rng: Generator, steps: int) -> Scene:
     return Scene(x, max(noise_level(rng), noise_level(rng) / 2), inputs)
 
 
+def excited(rng: Generator, steps: int) -> Scene:
+    x, inputs = plants.excited(rng, steps)
+    return Scene(x, log_uniform(rng, 0.03, 0.8), inputs)
+
+
 def exact(rng: Generator, steps: int) -> Scene:
     """Set points, switches and computed signals, with no noise or hardly any."""
     level = 0.0 if rng.random() < 0.75 else log_uniform(rng, 1e-4, 0.01)
@@ -178,8 +183,8 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 6}
-KINDS |= {sent_on_change: 4, filtered: 5}
+KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 7}
+KINDS |= {sent_on_change: 4, filtered: 7, excited: 2.5}
 
 
 def draw(rng: Generator, steps: int) -> Scene:
