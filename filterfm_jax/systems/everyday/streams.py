@@ -133,6 +133,12 @@ def _switched_off(rng: Generator, steps: int) -> Flags:
     return (rows >= first) & (rows < first + length) & (rng.random() < 0.04)
 
 
+def _misstated(rng: Generator, steps: int) -> Curve:
+    """A hint over the true noise. It is exact, a little off, or a running estimate that wanders."""
+    off = 0.15 * rng.standard_normal(), rng.uniform(0.08, 0.35) * shapes.slow(rng, steps, 10, 400)
+    return np.exp([0, *off][rng.choice(3)] + np.zeros(steps))
+
+
 def _fresh(rng: Generator, scene: Scene) -> tuple[Flags, bool]:
     steps, channels = scene.truth.shape
     rows, holds = scene.fresh or loggers.logged(rng, steps)
@@ -175,7 +181,7 @@ def _sensed(rng: Generator, scene: Scene) -> Stream:
     y = np.hstack([y, _neighbours(rng, y)]) if channels == 1 else y
     hint = np.full(y.shape, np.nan)
     if hinted:
-        hint[:, :channels] = noise_std * np.exp(rng.choice([0, 0.15]) * rng.standard_normal())
+        hint[:, :channels] = noise_std * _misstated(rng, steps)[:, None]
 
     # A jump is believed until one like it has come back. After that, it looks like a glitch.
     jumps, glitches = _jumps(truth, level), fresh * np.abs(wild) / unit
