@@ -23,6 +23,7 @@ _FURTHEST_FEATURE = 8  # In medians of its size.
 _WILDEST_MISS = 4  # In deviations. Readings beyond it are left out of the regression.
 _LEAST_VARIANCE_KEPT = 0.5
 _CONTRADICTED = 4.0  # In deviations. A prior that misses its reading by this much counts for half.
+_NOVICE = 20.0  # A pass that has had so many readings counts for half in a gap.
 _COMPARED_ROWS = 257  # The passes' precisions are compared by their medians over this many.
 _DISTRUST = 1.5  # The power of their ratio that scales an outdone backward pass.
 
@@ -68,9 +69,14 @@ def _rest_precision(y: Curve) -> Curve:
     return found
 
 
-def _at_rest(x: _Pass, precision: Curve) -> _Pass:
+def _from_its_start(x: _Pass, y: Curve, direction: int) -> _Pass:
+    """A pass can be sure of a rest at its start, but not of a gap before it knows the pattern."""
+    own = y[::direction]
+    rest = _rest_precision(own)[::direction]
+    seen = np.cumsum(np.isfinite(own))[::direction] ** 2.0
+    trust = np.where(np.isfinite(y), 1, seen / (seen + _NOVICE**2))
     return x._replace(
-        precision=x.precision + precision, prior_precision=x.prior_precision + precision
+        precision=trust * x.precision + rest, prior_precision=trust * x.prior_precision + rest
     )
 
 
@@ -177,9 +183,9 @@ def combine(
     Under noise that is not white, predicting the readings would bring the noise back.
     """
     ahead, back = _read(forward), _read(backward)
+    back = back._replace(rate=-back.rate)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        ahead = _at_rest(ahead, _rest_precision(y))
-        back = _at_rest(back._replace(rate=-back.rate), _rest_precision(y[::-1])[::-1])
+        ahead, back = _from_its_start(ahead, y, 1), _from_its_start(back, y, -1)
         return Answer(
             *_channel(y, ahead, _discounted(back, ahead) if driven else back, wraps, whiteness)
         )
