@@ -48,7 +48,7 @@ def onward() -> TrainConfig:
     return dataclasses.replace(
         v4(),
         init_from="v4",
-        seed=17,
+        seed=40,
         steps=6_000,
         learning_rate=8e-4,
         final_learning_rate=0.0,
@@ -64,7 +64,7 @@ def gpu() -> TrainConfig:
     """Simulating the streams sets the pace, so it wants many cores. Untried on a GPU."""
     return dataclasses.replace(
         onward(),
-        seed=20,
+        seed=41,
         batch_size=768,
         shard_steps=4,
         steps=1_000_000,
@@ -78,7 +78,7 @@ def gpu() -> TrainConfig:
 
 
 def micro_gpu() -> TrainConfig:
-    return dataclasses.replace(gpu(), model=MICRO, init_from="micro", seed=21)
+    return dataclasses.replace(gpu(), model=MICRO, init_from="micro", seed=42)
 
 
 def smoke() -> TrainConfig:

@@ -86,8 +86,6 @@ def related(rng: Generator, steps: int) -> Scene:
         x = signals.standardised(np.add(*family(rng, steps, few)))
     elif kind < 0.5:
         x = np.column_stack([shapes.drawn(rng, shapes.SLOW, steps) for _ in range(3)])
-    elif kind < 0.56:
-        x = shapes.drawn(rng, shapes.SHAPES, steps)[:, None] * rng.normal(1, 0.2, few)
     else:
         x = signals.random_signals(rng, steps, channels)
         roughness = rng.choice([0, 0, log_uniform(rng, 0.03, 0.4)])
@@ -95,6 +93,15 @@ def related(rng: Generator, steps: int) -> Scene:
     if rng.random() < 0.15:
         return _carried(rng, x)
     return Scene(x, max(noise_level(rng), noise_level(rng) / 2))
+
+
+def redundant(rng: Generator, steps: int) -> Scene:
+    """Sensors of one quantity. Where it is rough, only their disagreement shows the noise."""
+    x = shapes.drawn(rng, shapes.ROUGH if rng.random() < 0.6 else shapes.SHAPES, steps)
+    gains = rng.normal(1, 0.2, rng.choice([2, 3, 4, 4, 6, 8]))
+    signs, change = rng.choice([1, 1, -1], len(gains)), np.diff(x).std()
+    level = rng.choice([noise_level(rng), change * log_uniform(rng, 0.4, 3)])
+    return Scene(x[:, None] * gains * signs, level)
 
 
 def driven(rng: Generator, steps: int) -> Scene:
@@ -183,8 +190,8 @@ def sent_on_change(rng: Generator, steps: int) -> Scene:
 
 
 KINDS: dict[Callable[[Generator, int], Scene], float] = {plain: 42, detailed: 19, related: 10}
-KINDS |= {driven: 10, exact: 8, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 7}
-KINDS |= {sent_on_change: 4, filtered: 7, excited: 2.5}
+KINDS |= {driven: 10, exact: 10, coarse: 2, oscillating: 3, interrupted: 3.5, slow_sensor: 7}
+KINDS |= {sent_on_change: 4, filtered: 7, excited: 2.5, redundant: 3}
 
 
 def draw(rng: Generator, steps: int) -> Scene:

@@ -239,12 +239,13 @@ def chaos(rng: Generator, steps: int) -> Curve:
 SLOW: dict[Shape, float] = {slow: 4, waves: 4, chirp: 1, ramp: 1.5, chaos: 2, moves: 3}
 SLOW |= {settling: 2, daylight: 1.5, rest: 2}
 SHAPES = SLOW | {general: 9, levels: 7, sawtooth: 2, bumps: 1.5, ring_downs: 1.5, impacts: 1.5}
-SHAPES |= {repeating: 3, weekly: 5, counter: 2, walk: 7, swell: 1.5, calendar: 3, peaks: 1}
+SHAPES |= {repeating: 3, weekly: 7, counter: 2, walk: 7, swell: 1.5, calendar: 3, peaks: 1}
 SHAPES |= {broadband: 1, schedule: 2.5}
 DETAILS: dict[Shape, float] = {swell: 5, bumps: 2, ripple: 2, impacts: 4, repeating: 2}
 DETAILS |= {texture: 1.5, calendar: 2, general: 3, chaos: 1}
 EXACT: dict[Shape, float] = {levels: 8, pulses: 3, counter: 2, moves: 2, sawtooth: 1, weekly: 1}
 EXACT |= {schedule: 7, ramp: 0.5, daylight: 1, walk: 1}
+ROUGH: dict[Shape, float] = {walk: 3, texture: 1, broadband: 1}
 RHYTHMS: dict[Shape, float] = {waves: 3, ripple: 2, repeating: 3, weekly: 2, calendar: 2, ramp: 1}
 RHYTHMS |= {sawtooth: 2}
 EVENTS: dict[Shape, float] = {bumps: 5, ring_downs: 1, moves: 1, levels: 2, daylight: 1, weekly: 1}
