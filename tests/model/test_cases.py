@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from shortfall import short, shortfall
 
 import filterfm_jax as ffm
 from experiments.scores.steadiness import compared
@@ -89,14 +88,13 @@ def test_keeping_outliers_keeps_the_total_of_spiky_counts(model):
     assert model.smooth(y, keep_outliers=True).value.sum() == pytest.approx(y.sum(), rel=0.03)
 
 
-@shortfall("0.6 degrees a minute")
 def test_a_roasts_rate_of_rise_comes_from_whole_degrees(model):
     t, y, x = case("roast_rate_of_rise")
     miss = model.smooth(y, times=t).rate[:, 0] - np.gradient(x[:, 0], t)
     assert 60 * rmse(miss[t >= 200], 0) < 0.4
 
 
-@pytest.mark.parametrize("size", ["v4", short("micro", by="the first zero passes the filter")])
+@pytest.mark.parametrize("size", SIZES)
 def test_no_zero_of_a_meter_passes(size):
     (t, y, x), model = case("meter_reads_zero"), ffm.load(size)
     for found in (model.smooth(y, times=t), model.filter(y, times=t, expect_outliers=True)):

@@ -37,7 +37,7 @@ def test_recurring_events_are_learned(model, name, most):
 
 
 SMOOTHED = [("on_off_load", 0.5), ("brief_real_peaks", 0.35), ("sawtooth", 0.5), ("one_step", 0.3)]
-SMOOTHED += [short("drop_to_zero", 0.3, by="0.33")]
+SMOOTHED += [("drop_to_zero", 0.3)]
 
 
 @pytest.mark.parametrize(("name", "most"), SMOOTHED)

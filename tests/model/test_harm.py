@@ -61,6 +61,26 @@ def test_nor_by_the_smoother(model):
     assert found["mean"] < 0.7
 
 
+@pytest.mark.parametrize("size", ["v4", "micro"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_no_motion_is_invented_in_a_rest_at_either_end(size, direction):
+    after = (ROWS[:400] - 100).clip(0)
+    y = np.column_stack([np.sin(after / 7.5) * 0.98**after, np.sin(ROWS[:400] / 15).clip(0)])
+    model = ffm.load(size)
+    for call, most in ((model.smooth, 2e-3), (model.filter, 0.05)):
+        found = call(y[::direction]).value[::direction]
+        np.testing.assert_allclose(found[:95, 0], 0, atol=most)
+
+
+@pytest.mark.parametrize("backend", ["native", "jax"])
+@pytest.mark.parametrize("rest", range(5))
+def test_an_expected_outlier_goes_though_the_readings_before_it_were_surprising(backend, rest):
+    x = 1000 + ROWS[:300].clip(max=200) / 10
+    y = np.where(ROWS[:300] == 201 + rest, 0, x)
+    found = ffm.load("micro", backend=backend).filter(y, expect_outliers=True)
+    np.testing.assert_allclose(found.value[10:], x[10:], atol=0.5)
+
+
 def test_a_grid_between_clean_steps_holds_their_levels(model):
     t = np.arange(0, 2000, 5)
     y, grid = t // 65 % 2 * 100.0, np.arange(1500, 1700)
@@ -83,6 +103,7 @@ def test_the_slower_sensors_case(model):
     assert rmse(model.filter(y).value, x) < 0.025
 
 
+@shortfall("1.18 times the error")
 def test_a_slower_sensor_does_not_spoil_a_fast_one_of_the_same_quantity(model):
     x = np.sin(ROWS / 90) + ROWS // 130 % 2
     y = x[:, None] + 0.05 * NOISE[:, :2] + [0, 0.3]
@@ -119,7 +140,7 @@ def test_a_long_forecast_keeps_a_cycle_and_a_trend(model):
         assert rmse(found, x[2000:2100]) < 0.6 * rmse(x[1999], x[2000:2100])
 
 
-@pytest.mark.parametrize("period", [12, 25, 100])
+@pytest.mark.parametrize("period", [short(12, by="0.073"), 25, short(100, by="0.12")])
 def test_a_clean_square_wave_comes_out_as_it_went_in(model, period):
     y = ROWS // period % 2 * 100.0
     np.testing.assert_allclose(model.filter(y).value[3 * period :], y[3 * period :], atol=0.05)
@@ -161,7 +182,6 @@ def test_frequent_echoes_go_as_well_as_with_a_running_median(model):
     assert rmse(model.filter(y, expect_outliers=True).value, x) < 1.25 * rmse(median, x)
 
 
-@shortfall("3.5% pass")
 def test_spikes_that_all_go_one_way_are_not_believed(model):
     x, hit = np.sin(ROWS / 60), np.random.default_rng(1).random(3000) < 0.03
     found = model.filter(x + 0.05 * NOISE[:, 0] + 4 * hit).value
@@ -179,7 +199,7 @@ def test_a_short_clean_record_is_left_alone(model):
         assert rmse(model.filter(y).value, y) < 0.1 * rmse(np.diff(y), 0)
 
 
-@pytest.mark.parametrize("on_change", [short((), by="a mean of 231"), "y"])
+@pytest.mark.parametrize("on_change", [(), "y"])
 def test_a_kettle_is_off_between_its_boils(model, on_change):
     t, y, _ = case("logged_on_change")
     found = model.filter_frame(

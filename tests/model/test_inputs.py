@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
-from shortfall import shortfall
 
 from filterfm_jax.evaluation.metrics import rmse
 
@@ -21,9 +20,7 @@ Y = TRUTH + 0.05 * np.random.default_rng(0).standard_normal(400)
 @pytest.mark.parametrize("call", ["filter", "smooth"])
 @pytest.mark.parametrize("row", [1, 399])
 @pytest.mark.parametrize("interval", [1e-6, 1e-3, 2, 1.7e9])
-def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval, request):
-    if call == "smooth" and row == 399 and interval < 0.02:
-        request.applymarker(shortfall("the rate's error is 1.19 times as large"))
+def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval):
     times = TIMES + (np.arange(400) >= row) * (interval - 0.02)
     found, steady = (getattr(model, call)(Y, times=t) for t in (times, TIMES))
     for name, truth in (("value", TRUTH), ("rate", np.cos(TIMES))):
@@ -35,9 +32,7 @@ def test_one_odd_interval_at_an_end_decides_nothing(model, call, row, interval, 
 @pytest.mark.parametrize(
     ("burst", "within"), [(2, 1e-4), (4, 1e-4), (10, 1e-4), (10, 0), (25, 1e-4)]
 )
-def test_rows_stamped_in_bursts_give_the_true_rate(model, call, burst, within, request):
-    if call == "filter" and burst == 25:
-        request.applymarker(shortfall("1.6 times"))
+def test_rows_stamped_in_bursts_give_the_true_rate(model, call, burst, within):
     rows, run = np.arange(400), getattr(model, call)
     stamps = rows // burst * burst / 50 + rows % burst * within
     # A rhythm shows from its third burst, and the filter then learns afresh.

@@ -40,7 +40,6 @@ def test_an_input_helps_whatever_its_unit_and_offset(model):
     assert rmse(smoothed[0], PLANT) < min(0.8 * rmse(smoothed[1], PLANT), rmse(found.value, PLANT))
 
 
-@shortfall("1.06")
 def test_once_a_plant_is_learned_the_backward_pass_does_not_spoil_it(model):
     smoothed, filtered = (call(READ, inputs=COMMAND).value for call in (model.smooth, model.filter))
     assert rmse(smoothed[750:], PLANT[750:]) < 1.05 * rmse(filtered[750:], PLANT[750:])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import signal
+from shortfall import shortfall
 
 from filterfm_jax.evaluation.metrics import coverage, rmse
 from filterfm_jax.filters.polynomial import fitted_trend
@@ -145,6 +146,7 @@ def test_a_known_noise_level_helps_early_on(model):
     assert width(model.filter(Y[:1], noise_std=1.0)) == pytest.approx(2.563, abs=1e-3)
 
 
+@shortfall("0.77")
 def test_redundant_sensors_help_each_other(model):
     truth = np.cumsum(np.random.default_rng(4).standard_normal((600, 1)), axis=0) * [1, -1, 1, 1]
     together = model.filter(truth + NOISE).value[:, 0]

@@ -84,7 +84,7 @@ def _targets(stream: Stream, seen: Observation) -> Targets:
     held_error = ((stream.held - truth) / own) ** 2
     changes = np.diff(truth, axis=0) / own
     standing = (np.mean(changes == 0, 0) > 0.5) & ~stream.noise_std.any(0)  # That shows any noise.
-    least = np.mean((np.where(standing, 2e-4, 0.07) * changes) ** 2, 0) + 1e-9
+    least = np.mean((np.where(standing, 5e-4, 0.07) * changes) ** 2, 0) + 1e-9
     wanted, scale = (x[..., None].astype(np.float32) for x in (level, size))
     misses = (seen.levels[..., ::2] - wanted) * scale
     best = np.einsum("tck,tck,tc->ck", misses, misses, np.float32(scored)).min(1)

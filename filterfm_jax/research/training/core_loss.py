@@ -14,7 +14,7 @@ ByWindow = Float[Array, "windows"]
 
 WEIGHTS = {
     "error": 1.0,
-    "harm": 2.0,
+    "harm": 1.6,
     "jumps": 0.3,
     "first_glitch": 0.6,
     "band": 0.55,
