@@ -59,7 +59,7 @@ class Readout(NamedTuple):
 
 def mixture(logits: Float[Array, "*signals n"], candidates: Float[Array, "*signals n"]) -> Scalar:
     """The faintest weights are exactly zero, so that a wild candidate can be left out wholly."""
-    lead = logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))
+    lead = logits - logits.max(-1, keepdims=True)
     weights = jax.nn.relu(jnp.exp(HEAD_GAIN * lead) - LEAST_WEIGHT)
     return (weights / weights.sum(-1, keepdims=True) * candidates).sum(-1)
 

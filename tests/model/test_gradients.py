@@ -22,9 +22,12 @@ HINT, STEP = np.array([0.5, np.nan]), 2e-4
 def assert_matches_differences(gradient, total):
     """Rounding blurs a small nudge and a large one may cross a threshold, so either can match."""
     nudges = np.eye(Y.size).reshape(-1, *Y.shape)
-    differences = np.array(
-        [[(total(Y + x) - total(Y - x)) / (2 * h) for x in h * nudges] for h in (STEP, 10 * STEP)]
-    )
+
+    def slopes(most):
+        shifts = np.linspace(-most, most, 21)  # A line through many averages the rounding out.
+        return np.polyfit(shifts, [[total(Y + h * x) for x in nudges] for h in shifts], 1)[0]
+
+    differences = np.array([slopes(STEP), slopes(10 * STEP)])
     assert np.median(np.abs(differences)) > 0.1
     assert np.isclose(np.ravel(gradient), differences, rtol=0.05, atol=0.05).any(0).mean() > 0.9
 
