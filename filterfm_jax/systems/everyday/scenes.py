@@ -25,7 +25,7 @@ class Scene(NamedTuple):
         fresh: The rows with a new reading, and whether the others repeat the last one.
         step: That of a coarse converter.
         on_change: Whether the user says that each reading stands until the next.
-        coloured: Whether the noise is sure to be.
+        coloured: If true, the noise is coloured. Otherwise its colour is left to chance.
     """
 
     truth: Signals

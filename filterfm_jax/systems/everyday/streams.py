@@ -20,7 +20,7 @@ _BENCHMARKS = 0.1
 _WIDE = 16
 _LEAST_GLITCH, _CLEAR_GLITCH = 8.0, 30.0  # Heavy tails reach the first, but not the second.
 _LIKENESS = 3.0
-_STANDING = 0.85
+_STANDING = 0.85  # A signal is made of levels if it stands still on more of its rows than this.
 
 Flags = Bool[np.ndarray, "steps channels"]
 
