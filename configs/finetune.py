@@ -44,9 +44,30 @@ def two_masses() -> System:
     )
 
 
+def _chain(x: Array) -> Array:
+    angles, rates = jnp.split(x, 2)
+    twist = jnp.roll(angles, 1) + jnp.roll(angles, -1) - 2 * angles
+    return jnp.concatenate([rates, 0.5 * twist - jnp.sin(angles) - 0.02 * rates])
+
+
+def pendulum_ring() -> System:
+    """A larger example: eight pendulums joined by springs. Only their angles are read."""
+    return System(
+        name="pendulum_ring",
+        field=_chain,
+        dt=0.1,
+        process_var=1e-4,
+        noise_var=0.04,
+        initial_mean=np.zeros(16),
+        initial_std=1.0,
+        observe=lambda x: x[:8],
+    )
+
+
 def pretrained() -> TrainConfig:
     return dataclasses.replace(
         shipped.samples(),
+        model=shipped.NETWORK,
         data=Mixture(trajectories=200, held_out=32, channels_per_row=16),
         init_from="paper",
         max_seconds=300,

@@ -1,17 +1,19 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
-Plain, it carries on from the shipped `paper`. `:samples` starts from scratch, `:whole` ends that
-run on whole systems, and `:oracle` turns causal weights into the paper's protocol. `:gpu` trains
-a wider network from scratch, and has only been tried on a CPU.
+Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
+`:longer`, `:neighbours` and `:wide`, and `:oracle` turns causal weights into the paper's protocol.
+`:gpu` trains a wider network from scratch, and has only been tried on a CPU.
 """
 
 import dataclasses
+from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
 from configs.recipe import choose
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems.mixture import Mixture
 
 NETWORK = PaperConfig(
@@ -21,40 +23,47 @@ NETWORK = PaperConfig(
     slots=4,
     summary_layers=1,
     patch_blocks=4,
+    reconstruction_blocks=3,
     gate_bias=-1.0,
     activation="relu",
     dropout=0.0,
     normalisation="mixed",
     own_channel=3.0,
+    neighbours=True,
     sinusoids=True,
 )
-# Percent of the steps. The systems that were furthest from the paper's figures have the most.
+_UNLIMITED = 10_000_000  # Steps, in a run that its time ends.
+# Percent of the steps, in the early and the late stages. Those with most to gain have the most.
 _WEIGHTS = {
-    "tracking": 3.0,
-    "pendulum": 12.0,
-    "selkov": 1.0,
-    "oscillator": 1.0,
-    "hopf": 1.0,
-    "lorenz96": 5.0,
-    "vl20": 5.0,
-    "lorenz_uv40": 8.0,
-    "vanderpol64": 11.0,
-    "rossler96": 4.0,
-    "duffing64": 3.5,
-    "burgers64": 3.0,
-    "fhn64": 3.5,
-    "cubic100": 4.0,
+    "tracking": (3.0, 3.0),
+    "pendulum": (12.0, 6.0),
+    "selkov": (1.0, 1.5),
+    "oscillator": (1.0, 1.5),
+    "hopf": (1.0, 1.5),
+    "lorenz96": (5.0, 9.0),
+    "vl20": (5.0, 7.0),
+    "lorenz_uv40": (8.0, 7.0),
+    "vanderpol64": (11.0, 7.0),
+    "rossler96": (4.0, 6.0),
+    "duffing64": (3.5, 5.0),
+    "burgers64": (3.0, 6.0),
+    "fhn64": (3.5, 5.0),
+    "cubic100": (4.0, 5.0),
 }
+
+
+def _after(last: TrainConfig, data: Mapping[str, object], **changes: object) -> TrainConfig:
+    return replaced(last, {"data": replaced(last.data, data), **changes})
 
 
 def samples() -> TrainConfig:
     """From scratch, on at most 16 of a system's channels at a time."""
     return TrainConfig(
         preset="mixture",
-        model=NETWORK,
+        model=dataclasses.replace(NETWORK, reconstruction_blocks=1, neighbours=False),
         data=Mixture(
             systems=tuple(_WEIGHTS),
-            weights=tuple(_WEIGHTS.values()),
+            weights=tuple(early for early, _ in _WEIGHTS.values()),
             flow_weight=28.0,
             composite_weight=3.0,
             walk_weight=4.0,
@@ -64,7 +73,7 @@ def samples() -> TrainConfig:
             hidden_share=0.2,
         ),
         batch_size=1,
-        steps=10_000_000,
+        steps=_UNLIMITED,
         max_seconds=1560,
         optimizer="stacked_muon",
         learning_rate=4e-3,
@@ -85,10 +94,9 @@ def samples() -> TrainConfig:
 def whole() -> TrainConfig:
     """On whole systems, or on 64 channels of those that have more."""
     first = samples()
-    assert isinstance(first.data, Mixture)
-    return dataclasses.replace(
+    return _after(
         first,
-        data=dataclasses.replace(first.data, widths=(3, 4, 64)),
+        {"widths": (3, 4, 64)},
         init_from="runs/shipped-samples/model",
         seed=1,
         max_seconds=660,
@@ -98,32 +106,68 @@ def whole() -> TrainConfig:
     )
 
 
-def onward() -> TrainConfig:
-    """Give every further run a `seed` of its own, or it will see the same batches."""
-    last = whole()
-    assert isinstance(last.data, Mixture)
-    return dataclasses.replace(
-        last,
-        data=dataclasses.replace(last.data, noisier_share=0.1),
-        init_from="paper",
+def longer() -> TrainConfig:
+    """As `whole`, with some noisier trajectories."""
+    return _after(
+        whole(),
+        {"noisier_share": 0.1},
+        init_from="runs/shipped-whole/model",
         seed=5,
-        max_seconds=4 * 3600,
+        max_seconds=4680,
         learning_rate=1.5e-3,
         warmup_steps=200,
     )
 
 
-def oracle() -> TrainConfig:
-    last = whole()
-    assert isinstance(last.data, Mixture)
-    return dataclasses.replace(
-        last,
-        data=dataclasses.replace(last.data, oracle_share=1.0, running_share=0.0),
-        init_from="paper",
-        seed=6,
-        max_seconds=360,
-        learning_rate=5e-4,
+def neighbours() -> TrainConfig:
+    """Adds the blocks that read other channels, and trains on 32 channels at a time."""
+    shares = {"flow_weight": 21.0, "composite_weight": 5.0, "walk_weight": 3.5}
+    weights = tuple(late for _, late in _WEIGHTS.values())
+    return _after(
+        longer(),
+        {"widths": (3, 4, 32), "weights": weights, "shuffled_share": 0.08, **shares},
+        model=NETWORK,
+        init_from="runs/shipped-longer/model",
+        seed=8,
+        batch_size=2,
+        cpu_workers=2,
+        cpu_bfloat16=False,
+        max_seconds=0,
+        steps=6000,
+        optimizer="soap",
+        learning_rate=1e-3,
+        final_learning_rate=3e-4,
+        warmup_steps=100,
+        validate_every=500,
+        validation_batches=24,
     )
+
+
+def wide() -> TrainConfig:
+    """On whole systems, or on 72 channels of those that have more."""
+    return _after(
+        neighbours(),
+        {"widths": (4, 40, 72)},
+        init_from="runs/shipped-neighbours/model",
+        seed=9,
+        batch_size=1,
+        cpu_workers=1,
+        steps=_UNLIMITED,
+        max_seconds=900,
+        learning_rate=2.5e-4,
+        final_learning_rate=0.0,
+        warmup_steps=40,
+        validate_every=0,
+    )
+
+
+def oracle() -> TrainConfig:
+    return _after(wide(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=10)
+
+
+def onward() -> TrainConfig:
+    """Give every further run a `seed` of its own, or it will see the same batches."""
+    return _after(wide(), {}, init_from="paper", seed=11, max_seconds=4 * 3600, learning_rate=5e-4)
 
 
 def gpu() -> TrainConfig:
@@ -152,6 +196,5 @@ def gpu() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return choose(
-        {"": onward, "samples": samples, "whole": whole, "oracle": oracle, "gpu": gpu}, variant
-    )
+    named = samples, whole, longer, neighbours, wide, oracle, gpu
+    return choose({"": onward, **{recipe.__name__: recipe for recipe in named}}, variant)

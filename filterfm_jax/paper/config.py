@@ -25,6 +25,8 @@ class PaperConfig:
             "mixed" for all three, with a learned vector that tells the network which it has.
         own_channel: The log odds with which every Retrieve starts by reading the channel of its
             query's own number. The paper has 0, and learns that match, which short runs cannot.
+        neighbours: Start the Retrieves of the later reconstruction blocks on the channels around
+            the state's own, with the same odds; see `retrieve.py`.
         sinusoids: Start the embeddings of positions, channels and states as sinusoids, in which
             a neighbour is one linear map away.
         state_mean: With the next three, the fixed statistics of the one system that the weights
@@ -58,6 +60,7 @@ class PaperConfig:
     prior_to_posterior: bool = True
     normalisation: str = "oracle"
     own_channel: float = 0.0
+    neighbours: bool = added(False)
     sinusoids: bool = added(False)
     state_mean: tuple[float, ...] = added(())
     state_std: tuple[float, ...] = added(())

@@ -63,7 +63,9 @@ class PaperNetwork(Layer):
         prior = (when.reshape(-1, 1, config.width) + identity).astype(config.dtype)
         posterior = prior
         for index in range(config.reconstruction_blocks):
-            block = rematerialised(Reconstruction, config)(config, name=f"reconstruction{index}")
+            block = rematerialised(Reconstruction, config)(
+                config, index, name=f"reconstruction{index}"
+            )
             prior, posterior = block(prior, posterior if index else None, memory, valid)
         return Quantiles(
             prior=QuantileHead(config, name="prior_head")(prior)[:, :steps],
@@ -107,6 +109,21 @@ def apply(
         {"params": params}, readings, valid, states, numbers, kind, rngs=rngs
     )
     return cast(Quantiles, found)
+
+
+def deepened(params: Params, blocks: int) -> Params:
+    """Weights for so many reconstruction blocks, which answer as these do until they are trained.
+
+    A new block copies the first. It adds nothing yet, and only the bias steers what it reads.
+    """
+
+    def without(part: Params, *names: str) -> Params:
+        return part | {name: jax.tree.map(np.zeros_like, part[name]) for name in names}
+
+    block = without(params["reconstruction0"], "update_out")
+    block["evidence"] = without(block["evidence"], "query")
+    block["prior"] = without(block["prior"], "query", "out", "ffn_out")
+    return {f"reconstruction{index}": block for index in range(blocks)} | params
 
 
 def converted(params: Params, kind: str) -> Params:

@@ -6,13 +6,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.paper.layers import Layer
-from filterfm_jax.paper.retrieve import Retrieve, own_channel
+from filterfm_jax.paper.retrieve import Retrieve, neighbour, own_channel
 
 States = Float[Array, "steps states width"]
 
 
 class Reconstruction(Layer):
     """Returns the prior and posterior tokens. The direct variant has no prior of its own."""
+
+    index: int = 0
 
     @nn.compact
     def __call__(
@@ -23,13 +25,16 @@ class Reconstruction(Layer):
         valid: Bool[Array, "channels"],
     ) -> tuple[States, States]:
         """`query` is the last block's posterior, which the prior must not see, or None."""
-        config = self.config
-        bias = own_channel(config.own_channel, past_query.shape[1], valid)
+        config, states = self.config, past_query.shape[1]
+        past_bias = bias = own_channel(config.own_channel, states, valid)
+        if config.neighbours and self.index:
+            places = 2 * self.index - 2, 2 * self.index - 1
+            past_bias, bias = (neighbour(config.own_channel, states, valid, x) for x in places)
         if not config.prior_to_posterior:
             query = past_query if query is None else query
             return past_query, Retrieve(config, name="evidence")(query, memory, valid, bias)
         shifted = jnp.concatenate([jnp.zeros_like(memory[:1]), memory[:-1]])
-        prior = Retrieve(config, name="prior")(past_query, shifted, valid, bias)
+        prior = Retrieve(config, name="prior")(past_query, shifted, valid, past_bias)
         start = prior if query is None else query + (prior - past_query)
         evidence = Retrieve(config, name="evidence")(start, memory, valid, bias)
         both = jnp.concatenate([start, evidence, evidence - start], axis=-1)

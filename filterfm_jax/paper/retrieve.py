@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from filterfm_jax.paper.layers import Layer, softmax
 
@@ -25,9 +25,28 @@ class Retrieve(Layer):
         return self.feed_forward(self.gated_add(query, normed, softmax(logits, valid) @ values))
 
 
+def _strength(log_odds: float, valid: Bool[Array, "channels"]) -> Float[Array, ""] | float:
+    """The bias that gives one channel these odds against all the others together."""
+    return log_odds and log_odds + jnp.log(jnp.maximum(valid.sum(), 1))
+
+
 def own_channel(
     log_odds: float, queries: int, valid: Bool[Array, "channels"]
 ) -> Float[Array, "queries channels"]:
-    """A bias that makes query n prefer channel n to all the others together. Zero is the paper."""
-    strength = log_odds and log_odds + jnp.log(jnp.maximum(valid.sum(), 1))
-    return strength * jnp.eye(queries, len(valid))
+    """A bias that makes query n prefer channel n. Zero is the paper."""
+    return _strength(log_odds, valid) * jnp.eye(queries, len(valid))
+
+
+def offsets(channels: Int[Array, ""] | int) -> tuple[Int[Array, ""] | int, ...]:
+    """Where a state's neighbours lie, if the channels are a ring or two halves that pair up."""
+    return 1, -1, -2, channels // 2
+
+
+def neighbour(
+    log_odds: float, queries: int, valid: Bool[Array, "channels"], place: int
+) -> Float[Array, "queries channels"]:
+    """A bias that makes each query prefer its neighbour at that place in `offsets`."""
+    channels = jnp.maximum(valid.sum(), 1)
+    choices = offsets(channels)
+    wanted = (jnp.arange(queries) + choices[place % len(choices)]) % channels
+    return _strength(log_odds, valid) * (wanted[:, None] == jnp.arange(len(valid))[None])

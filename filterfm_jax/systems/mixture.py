@@ -27,6 +27,8 @@ class Mixture:
         gap_share: The share of the causal ones that lose some readings.
         noisier_share: The share of a system's trajectories whose noise is made up to ten times
             larger. It applies where each channel reads its own state.
+        shuffled_share: The share of such a system's trajectories whose channels change places,
+            so that a model cannot take for granted that neighbours are coupled.
     """
 
     systems: tuple[str, ...] = ()
@@ -46,6 +48,7 @@ class Mixture:
     hidden_share: float = 0.0
     gap_share: float = 0.15
     noisier_share: float = 0.0
+    shuffled_share: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -54,7 +57,7 @@ class Mixture:
         require_at_least(self, 1, "trajectories", "held_out", "flow_systems", "channels_per_row")
         require_at_least(self, 0, "flow_weight", "composite_weight", "walk_weight", "seed")
         require_at_least(self, 0, "oracle_share", "running_share", "hidden_share", "gap_share")
-        require_at_least(self, 0, "noisier_share")
+        require_at_least(self, 0, "noisier_share", "shuffled_share")
         fits = len(self.weights) in (0, len(self.systems)) and min(self.weights, default=1) > 0
         require(fits, "weights", "empty, or one positive number for each system", self.weights)
         rule = "at most 1, together with oracle_share"

@@ -14,7 +14,7 @@ from filterfm_jax.paper import network as paper
 from filterfm_jax.paper.config import PaperConfig
 from filterfm_jax.paper.losses import orthogonality_penalty, pinball, smooth_l1
 from filterfm_jax.paper.normalisation import running
-from filterfm_jax.paper.retrieve import own_channel
+from filterfm_jax.paper.retrieve import neighbour, own_channel
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def test_parameter_counts_differ_from_table_10_as_documented(published, width, e
     "switch",
     [
         {},
-        {"reconstruction_blocks": 2},
+        {"reconstruction_blocks": 2, "neighbours": True, "own_channel": 1.0},
         {"intra_embeddings": False},
         {"intra_interaction": False},
         {"cross_scale": False},
@@ -83,7 +83,7 @@ def test_nothing_flows_backwards_in_time(switch):
 
 
 def test_masked_channels_change_nothing():
-    config = dataclasses.replace(TINY, own_channel=1.0)
+    config = dataclasses.replace(TINY, own_channel=1.0, reconstruction_blocks=3, neighbours=True)
     params, y = random_params(config), np.random.default_rng(1).normal(size=(18, 5))
     padded = network(config, 5)(params, y, np.arange(5) < 3).posterior
     alone = network(config, 2)(params, y[:, :3], np.ones(3, bool)).posterior
@@ -105,6 +105,30 @@ def test_the_own_channel_starts_with_the_same_share_at_any_width(channels):
     share = jax.nn.softmax(own_channel(np.log(19), 1, valid), where=valid)[0, 0]
     assert share == pytest.approx(19 * channels / (20 * channels - 1))
     assert not own_channel(0.0, 3, valid).any()
+
+
+def test_neighbours_wrap_around_the_channels_that_exist():
+    valid = jnp.arange(9) < 6
+    preferred = [neighbour(1.0, 6, valid, place).argmax(1).tolist() for place in range(4)]
+    assert preferred == [
+        [1, 2, 3, 4, 5, 0],
+        [5, 0, 1, 2, 3, 4],
+        [4, 5, 0, 1, 2, 3],
+        [3, 4, 5, 0, 1, 2],
+    ]
+
+
+def test_added_blocks_change_no_answer_but_can_learn():
+    shallow = dataclasses.replace(TINY, own_channel=1.0)
+    deep = dataclasses.replace(shallow, reconstruction_blocks=2, neighbours=True)
+    params, y = random_params(shallow), np.random.default_rng(1).normal(size=(20, 3))
+    grown, valid = paper.deepened(params, 2), np.ones(3, bool)
+    np.testing.assert_allclose(
+        network(deep, 3)(grown, y, valid), network(shallow, 3)(params, y, valid), atol=1e-5
+    )
+    slopes = jax.grad(lambda p: network(deep, 3)(p, y, valid).posterior.sum())(grown)
+    added = slopes["reconstruction1"]
+    assert added["update_out"]["kernel"].any() and added["prior"]["out"]["kernel"].any()
 
 
 def test_fits_a_small_set_with_more_states_than_channels():

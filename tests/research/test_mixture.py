@@ -10,6 +10,7 @@ import tiny
 import filterfm_jax as ffm
 from configs import finetune, main, shipped
 from experiments.timing import forecast
+from filterfm_jax.model.storage import write_model
 from filterfm_jax.paper.config import STATISTICS
 from filterfm_jax.research.training import loop, plan
 from filterfm_jax.research.training.config import TrainConfig
@@ -25,10 +26,54 @@ TINY = dataclasses.replace(
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
-    [(shipped, name) for name in ("", "samples", "whole", "oracle")] + [(finetune, "scratch")],
+    [(shipped, name) for name in ("", "neighbours", "wide", "oracle")] + [(finetune, "scratch")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
+
+
+@pytest.mark.parametrize("variant", ["samples", "whole", "longer"])
+def test_the_early_stages_have_one_reconstruction_block(variant):
+    model = TrainConfig.from_dict(shipped.get_config(variant).to_dict()).model
+    assert model == dataclasses.replace(shipped.NETWORK, reconstruction_blocks=1, neighbours=False)
+
+
+@pytest.mark.parametrize("prior", [True, False])
+def test_training_can_start_from_weights_of_one_block(prior, tmp_path):
+    shallow = dataclasses.replace(
+        TINY, reconstruction_blocks=1, neighbours=False, prior_to_posterior=prior
+    )
+    write_model(tmp_path, shallow, tiny.random_params(shallow))
+    model = TINY if prior else shallow
+    config = dataclasses.replace(finetune.scratch(), model=model, init_from=str(tmp_path))
+    sizes = jax.tree.map(np.shape, (plan.starting_params(config), tiny.shapes(model)))
+    assert sizes[0] == sizes[1]
+
+
+def test_a_sample_scores_only_the_states_whose_neighbours_it_holds():
+    data = Mixture(systems=("lorenz_uv40",), trajectories=1, held_out=1, widths=(16,))
+    task = plan.make_task(dataclasses.replace(finetune.scratch(), data=data))
+    drawn = task.batch(0, range(4))["examples"]
+    for numbers, scored in zip(
+        *(x.reshape(-1, 16) for x in (drawn.numbers, drawn.states_valid)), strict=True
+    ):
+        whole = [all((n + offset) % 40 in numbers for offset in (1, -1, -2, 20)) for n in numbers]
+        assert scored.tolist() == whole and sum(whole) == 10
+
+
+def test_shuffling_keeps_each_channel_with_its_state(tmp_path):
+    x = np.random.default_rng(0).normal(size=(1, 220, 6))
+    np.savez(tmp_path / "runs.npz", readings=x, states=x)
+    data = Mixture(arrays=str(tmp_path / "runs.npz"), gap_share=0.0)
+    plain, shuffled = (
+        plan.make_task(dataclasses.replace(finetune.scratch(), data=x)).batch(0, range(1))[
+            "examples"
+        ]
+        for x in (data, dataclasses.replace(data, shuffled_share=1.0))
+    )
+    assert not np.array_equal(shuffled.states, plain.states)
+    np.testing.assert_array_equal(np.sort(shuffled.states), np.sort(plain.states))
+    np.testing.assert_array_equal(shuffled.readings, shuffled.states)
 
 
 def test_the_fine_tuning_recipe_fits_the_shipped_weights():

@@ -97,7 +97,7 @@ class TrainConfig:
         require_at_least(self, 0, "prior_weight", "huber_weight", "orthogonality_weight")
         for name in ("learning_rate", "clip_norm", "huber_delta"):
             require(0 < getattr(self, name) < float("inf"), name, "positive", getattr(self, name))
-        require_one_of(self, "optimizer", ("adamw", "muon", "stacked_muon"))
+        require_one_of(self, "optimizer", ("adamw", "muon", "stacked_muon", "soap"))
         require_one_of(self, "schedule", ("cosine", "linear"))
         needless = self.preset in ("baseline", "mixture", "core")
         require(needless or len(self.buckets) > 0, "buckets", "non-empty", self.buckets)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from filterfm_jax.interface.contract import Params
 from filterfm_jax.interface.requirements import require, require_at_least
@@ -17,6 +17,7 @@ from filterfm_jax.paper import network as paper
 from filterfm_jax.paper.config import KEPT_STATISTICS, STATISTICS, PaperConfig
 from filterfm_jax.paper.losses import orthogonality_penalty
 from filterfm_jax.paper.objective import Example, relative_loss
+from filterfm_jax.paper.retrieve import offsets
 from filterfm_jax.research.training.config import TrainConfig
 from filterfm_jax.research.training.task import Batch, Metrics
 from filterfm_jax.store.settings import replaced
@@ -31,6 +32,12 @@ def _neighbourhood(size: int, count: int, rng: np.random.Generator) -> Int[np.nd
     first, half = rng.integers(size), count // 2
     runs = np.concatenate([np.arange(half), size // 2 + np.arange(count - half)])
     return np.sort((first + runs) % size)
+
+
+def _surrounded(numbers: Int[np.ndarray, "count"], size: int) -> Bool[np.ndarray, "count"]:
+    """Which channels of a sample have the same neighbours in it as in the whole system."""
+    pairs = zip(offsets(len(numbers)), offsets(size), strict=True)
+    return np.all([np.roll(numbers, -a) == (numbers + b) % size for a, b in pairs], axis=0)
 
 
 def _with_gaps(readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -124,8 +131,11 @@ class MixtureTask:
         mixture, pair, kind = self.mixture, source.draw(rng), self._kind(source, rng)
         y, x = pair.observations[: self.network.window], pair.states[: self.network.window]
         pooled = self._pooled.get(source.name)
-        share = mixture.noisier_share if pooled and source.direct else 0
-        if share and rng.random() < share:
+
+        def altered(share: float) -> bool:
+            return bool(share and pooled and source.direct and rng.random() < share)
+
+        if altered(mixture.noisier_share):
             y = x + (y - x) * 10 ** rng.random()
         if kind != "fixed":
             of_y, of_x = moments(y), moments(x)
@@ -143,12 +153,18 @@ class MixtureTask:
         if (size := max(source.channels, source.states)) > width:
             numbers = _neighbourhood(size, width, rng)
         channels, states = numbers < source.channels, numbers < source.states
+        if pooled and size > width and self.network.neighbours:
+            surrounded = _surrounded(numbers, size)
+            states &= surrounded | ~surrounded.any()
         if kind == "fixed" and channels.sum() > 1 and rng.random() < mixture.hidden_share:
             channels &= np.arange(width) < rng.integers(-(-channels.sum() // 2), channels.sum())
 
         if kind == "running":  # Only differences count, and these keep their digits in float32.
             of_x = of_y
         y, x = (y - of_y[0]) / of_y[1], (x - of_x[0]) / of_x[1]
+        if altered(mixture.shuffled_share):
+            order = rng.permutation(size)
+            y, x = y[:, order], x[:, order]
 
         def chosen(values: np.ndarray) -> np.ndarray:
             return values.take(numbers, axis=-1, mode="clip").astype(np.float32)

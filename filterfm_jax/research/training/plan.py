@@ -10,7 +10,7 @@ from filterfm_jax.interface.contract import Params
 from filterfm_jax.legacy.network.config import StreamingConfig
 from filterfm_jax.model.storage import read_model
 from filterfm_jax.paper.config import KEPT_STATISTICS, PaperConfig
-from filterfm_jax.paper.network import converted
+from filterfm_jax.paper.network import converted, deepened
 from filterfm_jax.research.baselines.config import BaselineConfig
 from filterfm_jax.research.training.baseline_task import BaselineTask
 from filterfm_jax.research.training.config import TrainConfig
@@ -82,12 +82,16 @@ def starting_params(config: TrainConfig) -> Params | None:
     if isinstance(config.model, BaselineConfig):
         raise ValueError("init_from takes a model, and so is not for a baseline.")
     theirs, ours = settings_of(stored.config), settings_of(config.model)
-    free = "dropout", "postfilter", "normalisation", "sinusoids", *KEPT_STATISTICS
+    free = {"dropout", "postfilter", "normalisation", "sinusoids", *KEPT_STATISTICS}
+    if shallow := theirs.get("reconstruction_blocks") == 1 and theirs["prior_to_posterior"]:
+        free |= {"reconstruction_blocks", "neighbours"}
     changes = [f"model.{key}" for key in ours if key not in free and theirs.get(key) != ours[key]]
     if changes:
         raise ValueError(f"init_from={config.init_from} differs in {', '.join(changes)}.")
     if isinstance(config.model, PaperConfig):
-        return converted(stored.params, config.model.normalisation)
+        blocks = config.model.reconstruction_blocks
+        params = deepened(stored.params, blocks) if shallow else stored.params
+        return converted(params, config.model.normalisation)
     if config.preset != "postfilter":
         return {name: x for name, x in stored.params.items() if name != "postfilter"}
     same = theirs.get("postfilter") == ours.get("postfilter")

@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from filterfm_jax.interface.contract import Params
-from filterfm_jax.paper.muon import stacked_muon
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.stacks import stacked_muon, stacked_soap
 from filterfm_jax.research.training.task import Batch, Metrics, Task
 
 _ROWS = "rows"
@@ -45,7 +45,12 @@ def learning_rate(config: TrainConfig, step: int, total_steps: int, seconds: flo
 
 def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     """The update rule at a learning rate of one."""
-    rules = {"adamw": optax.adamw, "muon": optax.contrib.muon, "stacked_muon": stacked_muon}
+    rules = {
+        "adamw": optax.adamw,
+        "muon": optax.contrib.muon,
+        "stacked_muon": stacked_muon,
+        "soap": stacked_soap,
+    }
     rule = rules[config.optimizer]
     chain = optax.chain(
         optax.clip_by_global_norm(config.clip_norm), rule(1.0, weight_decay=config.weight_decay)

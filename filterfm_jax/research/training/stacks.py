@@ -1,4 +1,7 @@
-"""Muon for a network of many small matrices. The paper itself trains with AdamW."""
+"""Optimisers for a network of many small matrices. The paper itself trains with AdamW.
+
+Kernels of one shape are updated as one stack, which compiles and runs far faster.
+"""
 
 import collections
 
@@ -8,7 +11,10 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
+from filterfm_jax.research.training import soap
+
 _REST = "rest"
+_REST_RATE = 0.3
 _NARROWEST = 16
 
 
@@ -40,19 +46,7 @@ def _unstacked(stacks: dict[str, jax.Array], like: PyTree) -> PyTree:
     return jax.tree.unflatten(structure, leaves)
 
 
-def stacked_muon(learning_rate: float, weight_decay: float) -> optax.GradientTransformation:
-    """Muon on the hidden kernels, and Adam on the rest.
-
-    Kernels of one shape are orthogonalised as one stack, which compiles and runs far faster.
-    """
-    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    inner = optax.contrib.muon(
-        learning_rate,
-        weight_decay=weight_decay,
-        adam_b2=0.99,
-        muon_weight_dimension_numbers=lambda x: {k: None if k == _REST else axes for k in x},
-    )
-
+def _on_stacks(inner: optax.GradientTransformation) -> optax.GradientTransformation:
     def update(
         updates: PyTree, state: optax.OptState, params: PyTree = None
     ) -> tuple[PyTree, optax.OptState]:
@@ -60,3 +54,25 @@ def stacked_muon(learning_rate: float, weight_decay: float) -> optax.GradientTra
         return _unstacked(changes, updates), state
 
     return optax.GradientTransformation(lambda params: inner.init(_stacked(params)), update)
+
+
+def stacked_muon(learning_rate: float, weight_decay: float) -> optax.GradientTransformation:
+    """Muon on the hidden kernels, and Adam on the rest."""
+    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+    muon = optax.contrib.muon(
+        learning_rate,
+        weight_decay=weight_decay,
+        adam_b2=0.99,
+        muon_weight_dimension_numbers=lambda x: {k: None if k == _REST else axes for k in x},
+    )
+    return _on_stacks(muon)
+
+
+def stacked_soap(learning_rate: float, weight_decay: float) -> optax.GradientTransformation:
+    """SOAP on the hidden kernels, and a slower Adam on the rest."""
+    kernels = optax.chain(soap.scale_by_soap(), optax.add_decayed_weights(weight_decay))
+    rest = optax.chain(optax.scale_by_adam(soap.MOMENTUM, soap.MEMORY), optax.scale(_REST_RATE))
+    both = optax.partition(
+        {"kernels": kernels, _REST: rest}, lambda x: {k: k if k == _REST else "kernels" for k in x}
+    )
+    return _on_stacks(optax.chain(both, optax.scale(-learning_rate)))
