@@ -1,5 +1,7 @@
 """The small pieces that every block uses: projections, feed-forward networks and gates."""
 
+from typing import TypeVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -133,7 +135,10 @@ class Layer(nn.Module):
         return x + self.drop(jax.nn.sigmoid(gate + config.gate_bias) * self.dense(found, "out"))
 
 
-def rematerialised(module: type[Layer], config: PaperConfig) -> type[Layer]:
+Block = TypeVar("Block", bound=Layer)
+
+
+def rematerialised(module: type[Block], config: PaperConfig) -> type[Block]:
     return nn.remat(module) if config.remat else module
 
 

@@ -61,11 +61,9 @@ class PaperNetwork(Layer):
         identity = self.table("state", config.max_states, CHANNEL_FREQUENCIES)[asked]
         identity += self.table("query", 1)
         prior = (when.reshape(-1, 1, config.width) + identity).astype(config.dtype)
-        posterior = prior
+        posterior, reconstruction = prior, rematerialised(Reconstruction, config)
         for index in range(config.reconstruction_blocks):
-            block = rematerialised(Reconstruction, config)(
-                config, index, name=f"reconstruction{index}"
-            )
+            block = reconstruction(config, index, name=f"reconstruction{index}")
             prior, posterior = block(prior, posterior if index else None, memory, valid)
         return Quantiles(
             prior=QuantileHead(config, name="prior_head")(prior)[:, :steps],
