@@ -101,8 +101,8 @@ class Encoder(Layer):
 
         if config.intra_embeddings:
             for index in range(config.intra_blocks):
-                block = rematerialised(IntraBlock, config)(config, name=f"intra{index}")
-                tokens = block(tokens, history, valid)
+                intra = rematerialised(IntraBlock, config)(config, name=f"intra{index}")
+                tokens = intra(tokens, history, valid)
         else:
             tokens = jnp.broadcast_to(history[:, :, None], tokens.shape)
         return tokens.swapaxes(1, 2).reshape(steps, channels, config.width)
