@@ -67,7 +67,7 @@ def pendulum_ring() -> System:
 def pretrained() -> TrainConfig:
     return dataclasses.replace(
         shipped.samples(),
-        model=shipped.NETWORK,
+        model=dataclasses.replace(shipped.NETWORK, wrap_states=True),
         data=Mixture(trajectories=200, held_out=32, channels_per_row=16),
         init_from="paper",
         max_seconds=300,

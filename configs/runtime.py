@@ -1,6 +1,7 @@
 """Speed, memory and Table 5. Variants: `:cpu`, which is the default, and `:smoke`.
 
 The baselines, and the paper's model at full size, are timed untrained, which costs the same.
+`:cpu` times the shipped `paper-oracle` in place of the full size.
 """
 
 import dataclasses
@@ -53,6 +54,7 @@ def cpu() -> Runtime:
         studies.cpu(),
         methods=methods,
         untrained=True,
+        checkpoint="",
         trajectories=2,
         learning=dataclasses.replace(learning, trajectories=8),
     )

@@ -1,8 +1,8 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
 Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
-`:longer`, `:neighbours` and `:wide`, and `:oracle` turns causal weights into the paper's protocol.
-`:gpu` trains a wider network from scratch, and has only been tried on a CPU.
+`:longer`, `:neighbours`, `:crest` and `:wide`, and `:oracle` turns causal weights into the paper's
+protocol. `:gpu` trains a wider network from scratch, and has only been tried on a CPU.
 """
 
 import dataclasses
@@ -30,6 +30,7 @@ NETWORK = PaperConfig(
     normalisation="mixed",
     own_channel=3.0,
     neighbours=True,
+    max_crest=4.0,
     sinusoids=True,
 )
 _UNLIMITED = 10_000_000  # Steps, in a run that its time ends.
@@ -60,7 +61,9 @@ def samples() -> TrainConfig:
     """From scratch, on at most 16 of a system's channels at a time."""
     return TrainConfig(
         preset="mixture",
-        model=dataclasses.replace(NETWORK, reconstruction_blocks=1, neighbours=False),
+        model=dataclasses.replace(
+            NETWORK, reconstruction_blocks=1, neighbours=False, max_crest=0.0
+        ),
         data=Mixture(
             systems=tuple(_WEIGHTS),
             weights=tuple(early for early, _ in _WEIGHTS.values()),
@@ -126,38 +129,50 @@ def neighbours() -> TrainConfig:
     return _after(
         longer(),
         {"widths": (3, 4, 32), "weights": weights, "shuffled_share": 0.08, **shares},
-        model=NETWORK,
+        model=dataclasses.replace(NETWORK, max_crest=0.0),
         init_from="runs/shipped-longer/model",
         seed=8,
         batch_size=2,
         cpu_workers=2,
         cpu_bfloat16=False,
         max_seconds=0,
-        steps=6000,
+        steps=3500,
         optimizer="soap",
         learning_rate=1e-3,
-        final_learning_rate=3e-4,
+        final_learning_rate=6e-4,
         warmup_steps=100,
-        validate_every=500,
         validation_batches=24,
+    )
+
+
+def crest() -> TrainConfig:
+    """Limits the crest factor, and has more walks and level shifts."""
+    return _after(
+        neighbours(),
+        {"walk_weight": 6.0},
+        model=NETWORK,
+        init_from="runs/shipped-neighbours/model",
+        seed=12,
+        steps=2000,
+        learning_rate=6e-4,
+        final_learning_rate=2.5e-4,
+        warmup_steps=40,
     )
 
 
 def wide() -> TrainConfig:
     """On whole systems, or on 72 channels of those that have more."""
     return _after(
-        neighbours(),
+        crest(),
         {"widths": (4, 40, 72)},
-        init_from="runs/shipped-neighbours/model",
+        init_from="runs/shipped-crest/model",
         seed=9,
         batch_size=1,
         cpu_workers=1,
         steps=_UNLIMITED,
-        max_seconds=900,
+        max_seconds=1080,
         learning_rate=2.5e-4,
         final_learning_rate=0.0,
-        warmup_steps=40,
-        validate_every=0,
     )
 
 
@@ -196,5 +211,5 @@ def gpu() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    named = samples, whole, longer, neighbours, wide, oracle, gpu
+    named = samples, whole, longer, neighbours, crest, wide, oracle, gpu
     return choose({"": onward, **{recipe.__name__: recipe for recipe in named}}, variant)

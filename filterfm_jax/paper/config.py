@@ -27,6 +27,9 @@ class PaperConfig:
             query's own number. The paper has 0, and learns that match, which short runs cannot.
         neighbours: Start the Retrieves of the later reconstruction blocks on the channels around
             the state's own, with the same odds; see `retrieve.py`.
+        wrap_states: Start state n on channel n modulo M, so that a hidden state has one too.
+        max_crest: The most running deviations that a reading may lie from the running mean, or 0
+            for any. The heads follow a LayerNorm, so they cannot reach a jump of many deviations.
         sinusoids: Start the embeddings of positions, channels and states as sinusoids, in which
             a neighbour is one linear map away.
         state_mean: With the next three, the fixed statistics of the one system that the weights
@@ -61,6 +64,8 @@ class PaperConfig:
     normalisation: str = "oracle"
     own_channel: float = 0.0
     neighbours: bool = added(False)
+    wrap_states: bool = added(False)
+    max_crest: float = added(0.0)
     sinusoids: bool = added(False)
     state_mean: tuple[float, ...] = added(())
     state_std: tuple[float, ...] = added(())
@@ -71,7 +76,7 @@ class PaperConfig:
         require_at_least(self, 1, "width", "ffn_width", "heads", "slots", "patch_length")
         require_at_least(self, 1, "window", "max_channels", "max_states", "intra_blocks")
         require_at_least(self, 1, "patch_blocks", "reconstruction_blocks", "summary_layers")
-        require_at_least(self, 0, "own_channel")
+        require_at_least(self, 0, "own_channel", "max_crest")
         rule = f"a multiple of heads={self.heads}"
         require(self.width % self.heads == 0, "width", rule, self.width)
         rule = f"a divisor of window={self.window}"

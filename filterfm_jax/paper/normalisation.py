@@ -30,8 +30,11 @@ class Scaling(NamedTuple):
         return x * self.std + self.mean
 
 
-def running(readings: Columns) -> Scaling:
-    """The mean and deviation of the finite readings up to each step."""
+def running(readings: Columns, max_crest: float = 0.0) -> Scaling:
+    """The mean and deviation of the finite readings up to each step.
+
+    With `max_crest`, the deviation is raised until no reading so far is more than so many out.
+    """
     xp = namespace(readings)
     present = xp.isfinite(readings)
     first = xp.take_along_axis(xp.where(present, readings, 0), present.argmax(-2)[..., None, :], -2)
@@ -39,6 +42,9 @@ def running(readings: Columns) -> Scaling:
     count = xp.maximum(xp.cumsum(present, axis=-2), 1).astype(offsets.dtype)
     mean = xp.cumsum(offsets, axis=-2) / count
     variance = xp.cumsum(offsets**2, axis=-2) / count - mean**2
+    if max_crest:
+        above, below = (xp.maximum.accumulate(x, axis=x.ndim - 2) for x in (offsets, -offsets))
+        variance = xp.maximum(variance, (xp.maximum(above - mean, below + mean) / max_crest) ** 2)
     varies = variance > 0  # At zero, the square root has no gradient.
     return Scaling(first + mean, varies * xp.sqrt(xp.where(varies, variance, 1)))
 
@@ -52,4 +58,5 @@ def scalings(config: PaperConfig, readings: Numbers, states: Numbers) -> tuple[S
     """Those of the inputs and of the outputs. Only the oracle looks at `states`."""
     if config.normalisation == "oracle":
         return whole_window(readings), whole_window(states)
-    return running(readings), running(readings)
+    so_far = running(readings, config.max_crest)
+    return so_far, so_far

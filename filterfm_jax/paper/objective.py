@@ -39,7 +39,8 @@ def relative_loss(
     """The mean over states of the log of each one's loss, so that 1% counts the same on all."""
     readings, truth, unit = example.readings, example.states, jnp.ones(example.states.shape)
     if readings.shape == truth.shape:
-        so_far, is_running = running(readings), example.kind == STATISTICS.index("running")
+        so_far = running(readings, config.max_crest)
+        is_running = example.kind == STATISTICS.index("running")
         readings, truth = (jnp.where(is_running, so_far.apply(x), x) for x in (readings, truth))
         # A running deviation changes, so its steps are brought to one unit.
         unit = jnp.where(is_running, so_far.std / jnp.maximum(so_far.std[-1:], 1e-30), 1)

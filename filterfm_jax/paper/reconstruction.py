@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filterfm_jax.paper.layers import Layer
-from filterfm_jax.paper.retrieve import Retrieve, neighbour, own_channel
+from filterfm_jax.paper.retrieve import Retrieve, channel_at, neighbour, own_channel
 
 States = Float[Array, "steps states width"]
 
@@ -27,6 +27,8 @@ class Reconstruction(Layer):
         """`query` is the last block's posterior, which the prior must not see, or None."""
         config, states = self.config, past_query.shape[1]
         past_bias = bias = own_channel(config.own_channel, states, valid)
+        if config.wrap_states:
+            past_bias = bias = channel_at(config.own_channel, states, valid, 0)
         if config.neighbours and self.index:
             places = 2 * self.index - 2, 2 * self.index - 1
             past_bias, bias = (neighbour(config.own_channel, states, valid, x) for x in places)

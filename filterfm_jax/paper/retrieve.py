@@ -42,11 +42,17 @@ def offsets(channels: Int[Array, ""] | int) -> tuple[Int[Array, ""] | int, ...]:
     return 1, -1, -2, channels // 2
 
 
+def channel_at(
+    log_odds: float, queries: int, valid: Bool[Array, "channels"], offset: Int[Array, ""] | int
+) -> Float[Array, "queries channels"]:
+    """A bias that makes query n prefer channel n + `offset`, counting around the end."""
+    wanted = (jnp.arange(queries) + offset) % jnp.maximum(valid.sum(), 1)
+    return _strength(log_odds, valid) * (wanted[:, None] == jnp.arange(len(valid))[None])
+
+
 def neighbour(
     log_odds: float, queries: int, valid: Bool[Array, "channels"], place: int
 ) -> Float[Array, "queries channels"]:
     """A bias that makes each query prefer its neighbour at that place in `offsets`."""
-    channels = jnp.maximum(valid.sum(), 1)
-    choices = offsets(channels)
-    wanted = (jnp.arange(queries) + choices[place % len(choices)]) % channels
-    return _strength(log_odds, valid) * (wanted[:, None] == jnp.arange(len(valid))[None])
+    choices = offsets(valid.sum())
+    return channel_at(log_odds, queries, valid, choices[place % len(choices)])

@@ -65,7 +65,7 @@ def _within(config: PaperConfig, params: Params, y: Numbers, given: Given | None
     if given:
         inputs, outputs = (Scaling(x.mean[:, None], x.std[:, None]) for x in given[1:])
     else:
-        inputs = outputs = running(y)
+        inputs = outputs = running(y, config.max_crest)
     y = xp.where(present, y, 0)  # NaN is put back last, to keep it out of gradients.
     z = xp.where(present, inputs.apply(y), np.nan)
     found = _each(config, outputs.mean.shape[-1], params, given.kind if given else "running", z)

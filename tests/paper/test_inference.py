@@ -26,6 +26,7 @@ CONFIG = paper.PaperConfig(
     intra_blocks=1,
     variable_interaction=False,
     normalisation="mixed",
+    max_crest=1.5,
 )
 Y = np.random.default_rng(0).normal(size=(37, 2)).cumsum(0)
 Y[[0, 12, 13], 1] = np.nan

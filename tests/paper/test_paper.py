@@ -118,6 +118,16 @@ def test_neighbours_wrap_around_the_channels_that_exist():
     ]
 
 
+def test_wrapped_states_read_the_channel_of_their_number_modulo_the_channels():
+    config = dataclasses.replace(
+        TINY, own_channel=50.0, wrap_states=True, variable_interaction=False
+    )
+    params, y = random_params(config), np.random.default_rng(1).normal(size=(20, 2))
+    before, after = (network(config, 5)(params, x, np.ones(2, bool)) for x in (y, y * [[1, -1]]))
+    moved = np.abs(after.posterior - before.posterior).max((0, 1)) > 1e-4
+    assert moved.tolist() == [False, True, False, True, False]
+
+
 def test_added_blocks_change_no_answer_but_can_learn():
     shallow = dataclasses.replace(TINY, own_channel=1.0)
     deep = dataclasses.replace(shallow, reconstruction_blocks=2, neighbours=True)
@@ -164,6 +174,16 @@ def test_running_statistics_use_only_the_past():
     scaling = running(jnp.asarray(y))
     np.testing.assert_allclose(scaling.mean[9], np.nanmean(y[:10], 0), rtol=1e-5)
     np.testing.assert_allclose(scaling.std[9], np.nanstd(y[:10], 0), rtol=1e-3)
+
+
+@pytest.mark.parametrize("array", [np.asarray, jnp.asarray])
+def test_a_limit_on_the_crest_widens_the_deviation_only_after_a_far_reading(array):
+    y = np.random.default_rng(0).uniform(-1, 1, (60, 2)).astype(np.float32) + 7
+    y[[0, 45], 0], y[40] = np.nan, [107, -93]
+    plain, limited = running(array(y)), running(array(y), 4.0)
+    np.testing.assert_array_equal(limited.std[:40], plain.std[:40])
+    farthest = np.abs(y[40:41] - np.array([np.nanmean(y[:end], 0) for end in range(41, 61)]))
+    np.testing.assert_allclose(limited.std[40:], farthest / 4, rtol=1e-4)
 
 
 def test_windowed_attention_is_the_same_in_blocks_and_step_by_step():

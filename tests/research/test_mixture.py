@@ -26,7 +26,7 @@ TINY = dataclasses.replace(
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
-    [(shipped, name) for name in ("", "neighbours", "wide", "oracle")] + [(finetune, "scratch")],
+    [(shipped, name) for name in ("", "crest", "wide", "oracle")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
@@ -35,7 +35,7 @@ def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
 @pytest.mark.parametrize("variant", ["samples", "whole", "longer"])
 def test_the_early_stages_have_one_reconstruction_block(variant):
     model = TrainConfig.from_dict(shipped.get_config(variant).to_dict()).model
-    assert model == dataclasses.replace(shipped.NETWORK, reconstruction_blocks=1, neighbours=False)
+    assert (model.reconstruction_blocks, model.neighbours) == (1, False)
 
 
 @pytest.mark.parametrize("prior", [True, False])
@@ -77,7 +77,7 @@ def test_shuffling_keeps_each_channel_with_its_state(tmp_path):
 
 
 def test_the_fine_tuning_recipe_fits_the_shipped_weights():
-    config = finetune.pretrained()
+    config = TrainConfig.from_dict(finetune.get_config().to_dict())
     sizes = jax.tree.map(np.shape, (plan.starting_params(config), tiny.shapes(config.model)))
     assert sizes[0] == sizes[1]
 

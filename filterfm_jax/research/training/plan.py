@@ -83,6 +83,7 @@ def starting_params(config: TrainConfig) -> Params | None:
         raise ValueError("init_from takes a model, and so is not for a baseline.")
     theirs, ours = settings_of(stored.config), settings_of(config.model)
     free = {"dropout", "postfilter", "normalisation", "sinusoids", *KEPT_STATISTICS}
+    free |= {"max_crest", "wrap_states"}
     if shallow := theirs.get("reconstruction_blocks") == 1 and theirs["prior_to_posterior"]:
         free |= {"reconstruction_blocks", "neighbours"}
     changes = [f"model.{key}" for key in ours if key not in free and theirs.get(key) != ours[key]]
