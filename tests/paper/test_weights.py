@@ -1,0 +1,39 @@
+"""What the shipped `paper` must do."""
+
+import jax
+import numpy as np
+import pytest
+
+import filterfm_jax as ffm
+from filterfm_jax.evaluation.metrics import rmse
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return ffm.load("paper")
+
+
+@pytest.mark.parametrize("noise", [0, 0.01, 0.05])
+@pytest.mark.parametrize("row", [30, 110, 190])
+def test_a_clear_step_is_followed_at_once_however_long_the_rest_before_it(paper, row, noise):
+    x = -3.0 * (np.arange(200) >= row)
+    y = x + 3 * noise * np.random.default_rng(row).standard_normal(200)
+    np.testing.assert_allclose(paper.filter(y).value[row:], -3, rtol=0.2)
+
+
+def test_coupled_neighbours_help_and_shuffled_ones_still_leave_a_good_filter(paper):
+    run = ffm.systems.get("lorenz96").simulate(jax.random.key(5), 2)
+    y, x, order = run.observations, run.states, np.random.default_rng(0).permutation(72)
+    ordered = rmse(paper.filter(y).value, x)
+    shuffled = rmse(paper.filter(y[..., order]).value, x[..., order])
+    assert ordered < 0.9 * shuffled < 0.9 * 0.55 * rmse(y, x)
+
+
+def test_unrelated_channels_do_as_well_side_by_side_as_alone(paper):
+    rng = np.random.default_rng(0)
+    x = np.sin(np.arange(200)[:, None] * rng.uniform(0.02, 0.2, 72) + rng.uniform(0, 7, 72))
+    y = x + 0.3 * rng.standard_normal(x.shape)
+    alone = paper.filter(y.T[..., None]).value[..., 0].T
+    assert rmse(paper.filter(y).value, x) < 1.1 * rmse(alone, x)
