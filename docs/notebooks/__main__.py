@@ -19,5 +19,6 @@ for name in sys.argv[1:] or QUICK:
     notebook = nbformat.read(path := Path(__file__).with_name(f"{name}.ipynb"), as_version=4)
     with tempfile.TemporaryDirectory() as folder:
         nbclient.execute(notebook, cwd=folder, record_timing=False, coalesce_streams=True)
-    nbformat.write(notebook, path)
+    text = nbformat.writes(notebook).replace(f"{Path.home()}/", "~/")
+    path.write_text(text + "\n", encoding="utf-8")
     print(path)
