@@ -90,10 +90,10 @@ class Window:
         levels = found.value, found.lower, found.upper
         value, lower, upper = (x + origin[:, 1:] + origin[:, :1] for x in levels)
         rest = found.rate, found.surprise, found.acceleration, found.noise, xp.zeros_like(y)
-        start = windows.window_of(config, wanted[:, -1:]) * hop
-        kept = xp.take_along_axis(joined, (start + np.arange(config.window)[None])[..., None], 1)
+        last = windows.window_of(config, wanted[:, -1:])
+        kept = windows.cut(config, joined, last, bridge_gaps=True)[:, 0]
         return state | {
-            "position": (position + steps - start)[:, 0].astype(np.float32),
+            "position": (position + steps - last * hop)[:, 0].astype(np.float32),
             "readings": kept.astype(np.float32),
             "origin": origin,
         }, Answer(value, lower, upper, *rest)

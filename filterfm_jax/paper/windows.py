@@ -88,6 +88,29 @@ def _within(config: PaperConfig, params: Params, y: Numbers, given: Given | None
     return mapped(lambda x: xp.where(count > 0, x, np.nan), estimate)
 
 
+def cut(
+    config: PaperConfig,
+    y: Float[Numbers, "series rows channels"],
+    numbers: Int[Numbers, "#series windows"],
+    bridge_gaps: bool,
+) -> Float[Numbers, "series windows window channels"]:
+    """The windows of those numbers, with NaN past the end of the record.
+
+    Running statistics need readings. With `bridge_gaps`, a channel that has had none for over a
+    quarter of a window takes its first half from earlier, so that the gap there is just that long.
+    """
+    xp, length, history = namespace(y, numbers), y.shape[1], config.window - hop(config)
+    y, series = xp.asarray(y), np.arange(len(y))[:, None, None, None]
+    starts, places = numbers[..., None, None] * hop(config), np.arange(config.window)[:, None]
+    rows, channels = starts + places, np.arange(y.shape[2])
+    if bridge_gaps:
+        latest = xp.maximum.accumulate(xp.isfinite(y) * np.arange(length)[:, None], axis=1)
+        middle = starts + history - 1
+        gap = middle - latest[series, middle.clip(0, length - 1), channels]
+        rows = rows - (places < history) * (gap - history // 2).clip(0, starts)
+    return xp.where(rows < length, y[series, rows.clip(max=length - 1), channels], np.nan)
+
+
 def estimate(
     config: PaperConfig,
     params: Params,
@@ -100,11 +123,7 @@ def estimate(
 
     Without `given`, each window is normalised by its own running statistics.
     """
-    xp, size, step = namespace(y, wanted), config.window, hop(config)
     numbers = window_of(config, wanted)
-    rows = (numbers[:, :1, None] + np.arange(count)[:, None]) * step + np.arange(size)
-    series = np.arange(len(y))[:, None]
-    taken = xp.asarray(y)[series[..., None], rows.clip(max=y.shape[1] - 1)]
-    windows = xp.where((rows < y.shape[1])[..., None], taken, np.nan)
-    places = series, numbers - numbers[:, :1], wanted - numbers * step
+    windows = cut(config, y, numbers[:, :1] + np.arange(count)[None], bridge_gaps=not given)
+    places = np.arange(len(y))[:, None], numbers - numbers[:, :1], wanted - numbers * hop(config)
     return mapped(lambda x: x[places], _within(config, params, windows, given))

@@ -11,6 +11,7 @@ import tiny
 
 import filterfm_jax as ffm
 from filterfm_jax import paper
+from filterfm_jax.paper import windows
 from filterfm_jax.paper.network import converted
 
 pytestmark = pytest.mark.slow
@@ -86,6 +87,27 @@ def test_a_stream_in_any_pieces_is_the_filter(load):
         for name in ("value", "upper", "rate", "surprise"):
             expected = getattr(whole, name)[first:last]
             np.testing.assert_allclose(getattr(found, name), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gaps_of_any_length_leave_an_estimate_that_is_causal_and_the_streams(load, seed):
+    model, rng = load(), np.random.default_rng(seed)
+    y = rng.normal(size=(120, 2)).cumsum(0)
+    for first, length in zip(rng.integers(1, 110, 6), rng.integers(1, 30, 6), strict=True):
+        y[first : first + length, rng.integers(2)] = np.nan
+    whole, state = model.filter(y), model.init(2)
+    assert np.isfinite([whole.value, whole.lower, whole.upper]).all()
+    for rows in np.split(np.arange(120), np.unique(rng.integers(1, 120, 30))):
+        state, found = model.advance(state, y[rows])
+        np.testing.assert_allclose(found.upper, whole.upper[rows], atol=1e-3)
+
+
+def test_a_window_in_a_long_gap_shows_the_last_readings_and_leaves_other_channels_alone():
+    y = np.arange(40.0)[None, :, None].repeat(2, 2)
+    y[0, 8:33, 0] = np.nan
+    found = windows.cut(CONFIG, y, np.array([[5]]), bridge_gaps=True)[0, 0]
+    np.testing.assert_array_equal(found[:, 0], [5, 6, 7, *[np.nan] * 5, 33, 34])
+    np.testing.assert_array_equal(found[:, 1], np.arange(25, 35))
 
 
 def test_it_is_the_same_when_traced_and_gaps_leave_gradients_finite(load):
