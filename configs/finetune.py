@@ -64,6 +64,30 @@ def pendulum_ring() -> System:
     )
 
 
+def _flame(x: Array) -> Array:
+    def curvature(u: Array) -> Array:
+        return jnp.roll(u, 1) - 2 * u + jnp.roll(u, -1)
+
+    u = x.reshape(4, 8).T.ravel()  # The points that are read come first in the state.
+    left, right = jnp.roll(u, 1), jnp.roll(u, -1)
+    advection = (left + u + right) * (right - left) / 6
+    return -(advection + curvature(u + curvature(u))).reshape(8, 4).T.ravel()
+
+
+def flame_front() -> System:
+    """A chaotic example: Kuramoto and Sivashinsky's equation on 32 points, of which 8 are read."""
+    return System(
+        name="flame_front",
+        field=_flame,
+        dt=0.2,
+        process_var=1e-4,
+        noise_var=0.09,
+        initial_mean=np.zeros(32),
+        initial_std=1.0,
+        observe=lambda x: x[:8],
+    )
+
+
 def pretrained() -> TrainConfig:
     return dataclasses.replace(
         shipped.samples(),

@@ -1,8 +1,9 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
 Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
-`:longer`, `:neighbours`, `:crest` and `:wide`, and `:oracle` turns causal weights into the paper's
-protocol. `:gpu` trains a wider network from scratch, and has only been tried on a CPU.
+`:longer`, `:neighbours`, `:crest`, `:wide`, `:everyday` and `:final`, and `:oracle` turns causal
+weights into the paper's protocol. `:gpu` trains a wider network from scratch, and has only been
+tried on a CPU.
 """
 
 import dataclasses
@@ -160,29 +161,53 @@ def crest() -> TrainConfig:
     )
 
 
-def wide() -> TrainConfig:
-    """On whole systems, or on 72 channels of those that have more."""
+def _widened(last: TrainConfig, init_from: str, seed: int) -> TrainConfig:
+    """Lets the learning rate fall to zero, on whole systems or on 72 channels of larger ones."""
     return _after(
-        crest(),
+        last,
         {"widths": (4, 40, 72)},
-        init_from="runs/shipped-crest/model",
-        seed=9,
+        init_from=init_from,
+        seed=seed,
         batch_size=1,
         cpu_workers=1,
         steps=_UNLIMITED,
         max_seconds=1080,
-        learning_rate=2.5e-4,
+        learning_rate=last.final_learning_rate,
         final_learning_rate=0.0,
     )
 
 
+def wide() -> TrainConfig:
+    return _widened(crest(), init_from="runs/shipped-crest/model", seed=9)
+
+
+def everyday() -> TrainConfig:
+    """Adds everyday signals and longer gaps, and trains on 32 channels at a time again."""
+    shares = {"oracle_share": 0.2, "running_share": 0.55, "noisier_share": 0.12}
+    return _after(
+        crest(),
+        {"walk_weight": 3.0, "everyday_weight": 14.0, "gap_length": 40, **shares},
+        init_from="runs/shipped-wide/model",
+        seed=13,
+        steps=6400,
+        learning_rate=7e-4,
+        final_learning_rate=2e-4,
+        warmup_steps=100,
+        prior_weight=0.25,
+    )
+
+
+def final() -> TrainConfig:
+    return _widened(everyday(), init_from="runs/shipped-everyday/model", seed=14)
+
+
 def oracle() -> TrainConfig:
-    return _after(wide(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=10)
+    return _after(final(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=15)
 
 
 def onward() -> TrainConfig:
     """Give every further run a `seed` of its own, or it will see the same batches."""
-    return _after(wide(), {}, init_from="paper", seed=11, max_seconds=4 * 3600, learning_rate=5e-4)
+    return _after(final(), {}, init_from="paper", seed=16, max_seconds=4 * 3600, learning_rate=5e-4)
 
 
 def gpu() -> TrainConfig:
@@ -211,5 +236,5 @@ def gpu() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    named = samples, whole, longer, neighbours, crest, wide, oracle, gpu
+    named = samples, whole, longer, neighbours, crest, wide, everyday, final, oracle, gpu
     return choose({"": onward, **{recipe.__name__: recipe for recipe in named}}, variant)

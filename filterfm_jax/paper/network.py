@@ -36,7 +36,7 @@ class PaperNetwork(Layer):
         readings: Float[Array, "steps channels"],
         valid: Bool[Array, "channels"],
         states: int,
-        numbers: Int[Array, "channels"] | None = None,
+        numbers: Int[Array, "places"] | None = None,
         kind: Int[Array, ""] | int = 0,
     ) -> Quantiles:
         config = self.config
@@ -52,7 +52,8 @@ class PaperNetwork(Layer):
 
         patches = self.table("patch", config.window // length)[: len(readings) // length]
         when = patches[:, None] + self.table("position", length, _POSITION_FREQUENCIES)
-        read, asked = (slice(size) if numbers is None else numbers for size in (channels, states))
+        sizes = channels, states
+        read, asked = (slice(size) if numbers is None else numbers[:size] for size in sizes)
         context = when
         if config.normalisation == "mixed":
             context += self.table("statistics", len(STATISTICS))[kind][None, None]
@@ -86,7 +87,7 @@ def apply(
     readings: Float[ArrayLike, "steps channels"],
     valid: Bool[ArrayLike, "channels"],
     states: int,
-    numbers: Int[Array, "channels"] | None = None,
+    numbers: Int[Array, "places"] | None = None,
     rngs: dict[str, PRNGKeyArray] | None = None,
     kind: Int[Array, ""] | int = 0,
 ) -> Quantiles:

@@ -25,7 +25,7 @@ class Example(NamedTuple):
     readings_valid: Bool[Array, "channels"]
     states_valid: Bool[Array, "states"]
     kind: Int[Array, ""]
-    numbers: Int[Array, "channels"] | None = None
+    numbers: Int[Array, "places"] | None = None
 
 
 def relative_loss(

@@ -24,7 +24,8 @@ class Mixture:
         oracle_share: The share of trajectories on their own true statistics. `running_share` is
             that on running ones, and the rest are on fixed ones.
         hidden_share: The share of those on fixed statistics that lose their last channels.
-        gap_share: The share of the causal ones that lose some readings.
+        gap_share: The share of the causal ones that lose some readings. These include one stretch,
+            of `gap_length` steps on average.
         noisier_share: The share of a system's trajectories whose noise is made up to ten times
             larger. It applies where each channel reads its own state.
         shuffled_share: The share of such a system's trajectories whose channels change places,
@@ -39,6 +40,7 @@ class Mixture:
     flow_weight: float = 0.0
     composite_weight: float = 0.0
     walk_weight: float = 0.0
+    everyday_weight: float = 0.0
     flow_systems: int = 8000
     max_founders: int = 0
     widths: tuple[int, ...] = ()
@@ -47,6 +49,7 @@ class Mixture:
     running_share: float = 0.0
     hidden_share: float = 0.0
     gap_share: float = 0.15
+    gap_length: int = 15
     noisier_share: float = 0.0
     shuffled_share: float = 0.0
     seed: int = 0
@@ -55,9 +58,10 @@ class Mixture:
         for name in self.systems:
             benchmarks.get(name)
         require_at_least(self, 1, "trajectories", "held_out", "flow_systems", "channels_per_row")
+        require_at_least(self, 1, "gap_length")
         require_at_least(self, 0, "flow_weight", "composite_weight", "walk_weight", "seed")
         require_at_least(self, 0, "oracle_share", "running_share", "hidden_share", "gap_share")
-        require_at_least(self, 0, "noisier_share", "shuffled_share")
+        require_at_least(self, 0, "noisier_share", "shuffled_share", "everyday_weight")
         fits = len(self.weights) in (0, len(self.systems)) and min(self.weights, default=1) > 0
         require(fits, "weights", "empty, or one positive number for each system", self.weights)
         rule = "at most 1, together with oracle_share"
@@ -67,7 +71,7 @@ class Mixture:
     @property
     def is_general(self) -> bool:
         """Whether it is anything but one system, whose statistics a model could keep."""
-        generic = self.flow_weight + self.composite_weight + self.walk_weight
+        generic = self.flow_weight + self.composite_weight + self.walk_weight + self.everyday_weight
         return generic > 0 or len(self.systems) + bool(self.arrays) > 1
 
     @property
@@ -98,6 +102,9 @@ class Mixture:
         for dim in (1, 2, 3, 4):
             draw = functools.partial(sources.walk, dim)
             found.append(Source("walks", self.walk_weight / 4, dim, dim, draw))
+        for dim, share in {1: 0.35, 2: 0.15, 3: 0.2, 4: 0.1, 32: 0.2}.items():
+            draw = functools.partial(sources.everyday, dim)
+            found.append(Source("everyday signals", self.everyday_weight * share, dim, dim, draw))
         return [source for source in found if source.weight > 0]
 
     def _system(self, name: str, weight: float, split: str) -> Source:

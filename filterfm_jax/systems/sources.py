@@ -1,4 +1,4 @@
-"""Where training trajectories come from: one system's runs, flows, or random walks."""
+"""Where training trajectories come from: one system's runs, flows, walks or everyday signals."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from filterfm_jax.systems import composites, corpus
 from filterfm_jax.systems.corpus import WINDOW, Pair
+from filterfm_jax.systems.everyday import noises, scenes, shapes
 from filterfm_jax.systems.skew import Flows
 
 Moments = tuple[Float[np.ndarray, "_"], Float[np.ndarray, "_"]]
@@ -16,6 +17,8 @@ Runs = Float[np.ndarray, "trajectories steps _"]
 _WIDE_NOISE, _WIDE_NOISE_SHARE = (0.02, 1.5), 0.2
 _HELD_OUT_SHARE = 0.1
 _POOLED = 200  # So many trajectories give a system's statistics.
+# Chaos is left out, because its attractors may be among the flows that are kept for testing.
+_EVERYDAY = {shape: odds for shape, odds in shapes.SHAPES.items() if shape is not shapes.chaos}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,3 +128,18 @@ def walk(dim: int, rng: np.random.Generator) -> Pair:
     states = np.stack(paths, 1)
     readings = states + np.array(noise) * rng.standard_normal(states.shape)
     return Pair(states.astype(np.float32), readings.astype(np.float32))
+
+
+def everyday(dim: int, rng: np.random.Generator) -> Pair:
+    """Unrelated signals of the streaming model's corpus, from nearly clean to buried in noise."""
+
+    def one() -> tuple[np.ndarray, np.ndarray]:
+        steps = WINDOW * rng.choice([1, 2, 6])
+        first = rng.integers(steps - WINDOW + 1)
+        x = shapes.drawn(rng, _EVERYDAY, steps)[first : first + WINDOW]
+        level = scenes.noise_level(rng)
+        y = x + level * shapes.drawn(rng, noises.WHITE, WINDOW)
+        step = level * rng.uniform(0.5, 3)
+        return x, step * np.round(y / step) if rng.random() < 0.15 else y
+
+    return Pair(*np.array([one() for _ in range(dim)], np.float32).transpose(1, 2, 0))

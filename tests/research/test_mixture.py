@@ -26,7 +26,7 @@ TINY = dataclasses.replace(
 
 @pytest.mark.parametrize(
     ("recipe", "variant"),
-    [(shipped, name) for name in ("", "crest", "wide", "oracle")],
+    [(shipped, name) for name in ("", "crest", "wide", "everyday", "final", "oracle")],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
     assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
@@ -48,6 +48,25 @@ def test_training_can_start_from_weights_of_one_block(prior, tmp_path):
     config = dataclasses.replace(finetune.scratch(), model=model, init_from=str(tmp_path))
     sizes = jax.tree.map(np.shape, (plan.starting_params(config), tiny.shapes(model)))
     assert sizes[0] == sizes[1]
+
+
+def test_training_refuses_to_drop_a_bias_that_its_starting_weights_rely_on():
+    config = shipped.onward()
+    model = dataclasses.replace(config.model, neighbours=False)
+    with pytest.raises(ValueError, match=r"differs in model\.neighbours"):
+        plan.starting_params(dataclasses.replace(config, model=model))
+
+
+def test_a_lone_system_is_not_padded():
+    data = Mixture(systems=("configs.finetune:two_masses",), trajectories=1, held_out=1)
+    drawn = plan.make_task(dataclasses.replace(finetune.scratch(), data=data)).batch(0, range(1))
+    assert (drawn["examples"].readings.shape[-1], drawn["examples"].states.shape[-1]) == (1, 4)
+
+
+def test_everyday_signals_run_from_nearly_clean_to_buried():
+    pair = sources.everyday(300, np.random.default_rng(0))
+    noise = (pair.observations - pair.states).std(0)
+    assert np.isfinite(pair).all() and 0 < noise.min() < 0.005 and noise.max() > 1
 
 
 def test_a_sample_scores_only_the_states_whose_neighbours_it_holds():

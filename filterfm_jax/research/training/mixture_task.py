@@ -40,11 +40,11 @@ def _surrounded(numbers: Int[np.ndarray, "count"], size: int) -> Bool[np.ndarray
     return np.all([np.roll(numbers, -a) == (numbers + b) % size for a, b in pairs], axis=0)
 
 
-def _with_gaps(readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Scattered readings and one stretch go missing, in some channels or in all at once."""
+def _with_gaps(readings: np.ndarray, usual: int, rng: np.random.Generator) -> np.ndarray:
+    """Scattered readings and a stretch of about `usual` go missing, in some channels or in all."""
     steps, channels = readings.shape
     shape = steps, channels if rng.random() < 0.5 else 1
-    first, length = rng.integers(-10, steps, shape[1]), rng.geometric(1 / 15, shape[1])
+    first, length = rng.integers(-10, steps, shape[1]), rng.geometric(1 / usual, shape[1])
     time = np.arange(steps)[:, None]
     lost = (rng.random(shape) < 0.8 * rng.random() ** 2) | (first <= time) & (time < first + length)
     return np.where(lost, np.nan, readings)
@@ -147,7 +147,7 @@ class MixtureTask:
             of_x = _jittered(typical, amount, rng)
             of_y = of_x if not pooled or source.channels == source.states else pooled[0]
         if kind != "oracle" and rng.random() < mixture.gap_share:
-            y = _with_gaps(y, rng)
+            y = _with_gaps(y, mixture.gap_length, rng)
 
         numbers = np.arange(width)
         if (size := max(source.channels, source.states)) > width:
@@ -170,7 +170,11 @@ class MixtureTask:
             return values.take(numbers, axis=-1, mode="clip").astype(np.float32)
 
         place = np.array(STATISTICS.index(kind), np.int32)
-        return Example._make([chosen(y), chosen(x), channels, states, place, numbers.astype("i")])
+        # A lone system that is taken whole needs no padding to match another's shape.
+        padded = mixture.is_general or mixture.widths
+        m, n = (width, width) if padded else (source.channels, source.states)
+        parts = chosen(y)[:, :m], chosen(x)[:, :n], channels[:m], states[:n]
+        return Example._make([*parts, place, numbers.astype("i")])
 
     def _batch(self, split: str, seed: int, step: int, rows: range) -> Batch:
         def pick(sources: list[Source], rng: np.random.Generator) -> Source:

@@ -81,7 +81,7 @@ def starting_params(config: TrainConfig) -> Params | None:
     stored = read_model(config.init_from)
     if isinstance(config.model, BaselineConfig):
         raise ValueError("init_from takes a model, and so is not for a baseline.")
-    theirs, ours = settings_of(stored.config), settings_of(config.model)
+    theirs, ours = (settings_of(x, whole=True) for x in (stored.config, config.model))
     free = {"dropout", "postfilter", "normalisation", "sinusoids", *KEPT_STATISTICS}
     free |= {"max_crest", "wrap_states"}
     if shallow := theirs.get("reconstruction_blocks") == 1 and theirs["prior_to_posterior"]:
