@@ -95,7 +95,9 @@ def pretrained() -> TrainConfig:
         data=Mixture(trajectories=200, held_out=32, channels_per_row=16),
         init_from="paper",
         max_seconds=300,
-        learning_rate=2e-3,
+        cpu_bfloat16=False,
+        optimizer="soap",
+        learning_rate=4e-3,
         final_learning_rate=0.0,
         warmup_steps=20,
         validate_every=200,
@@ -105,7 +107,7 @@ def pretrained() -> TrainConfig:
 
 
 def scratch() -> TrainConfig:
-    return dataclasses.replace(pretrained(), init_from="", learning_rate=4e-3)
+    return dataclasses.replace(pretrained(), init_from="")
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -8,53 +8,23 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from filterfm_jax.interface.contract import Params
 from filterfm_jax.interface.requirements import require, require_at_least
 from filterfm_jax.model.storage import write_model
 from filterfm_jax.paper import network as paper
-from filterfm_jax.paper.config import KEPT_STATISTICS, STATISTICS, PaperConfig
+from filterfm_jax.paper.config import KEPT_STATISTICS, PaperConfig
 from filterfm_jax.paper.losses import orthogonality_penalty
-from filterfm_jax.paper.objective import Example, relative_loss
-from filterfm_jax.paper.retrieve import offsets
+from filterfm_jax.paper.objective import relative_loss
 from filterfm_jax.research.training.config import TrainConfig
+from filterfm_jax.research.training.mixture_examples import draw_example
 from filterfm_jax.research.training.task import Batch, Metrics
 from filterfm_jax.store.settings import replaced
 from filterfm_jax.systems.mixture import Mixture
-from filterfm_jax.systems.sources import Moments, Source, moments
+from filterfm_jax.systems.sources import Source
 
 _VALIDATION_SEED = 2**31
-
-
-def _neighbourhood(size: int, count: int, rng: np.random.Generator) -> Int[np.ndarray, "count"]:
-    """Two runs of channels, half the system apart, so that most have neighbours and a partner."""
-    first, half = rng.integers(size), count // 2
-    runs = np.concatenate([np.arange(half), size // 2 + np.arange(count - half)])
-    return np.sort((first + runs) % size)
-
-
-def _surrounded(numbers: Int[np.ndarray, "count"], size: int) -> Bool[np.ndarray, "count"]:
-    """Which channels of a sample have the same neighbours in it as in the whole system."""
-    pairs = zip(offsets(len(numbers)), offsets(size), strict=True)
-    return np.all([np.roll(numbers, -a) == (numbers + b) % size for a, b in pairs], axis=0)
-
-
-def _with_gaps(readings: np.ndarray, usual: int, rng: np.random.Generator) -> np.ndarray:
-    """Scattered readings and a stretch of about `usual` go missing, in some channels or in all."""
-    steps, channels = readings.shape
-    shape = steps, channels if rng.random() < 0.5 else 1
-    first, length = rng.integers(-10, steps, shape[1]), rng.geometric(1 / usual, shape[1])
-    time = np.arange(steps)[:, None]
-    lost = (rng.random(shape) < 0.8 * rng.random() ** 2) | (first <= time) & (time < first + length)
-    return np.where(lost, np.nan, readings)
-
-
-def _jittered(given: Moments, amount: float, rng: np.random.Generator) -> Moments:
-    """Typical statistics miss a trajectory's own, and mostly span more than it does."""
-    mean, std = given
-    std = std * np.exp(amount * (0.4 + 0.6 * rng.standard_normal(len(std))))
-    return mean + amount * std * rng.standard_normal(len(std)), std
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,11 +59,11 @@ class MixtureTask:
 
     @functools.cached_property
     def _sources(self) -> dict[str, list[Source]]:
-        return {split: self.mixture.sources(split) for split in ("train", "validation")}
-
-    @functools.cached_property
-    def _pooled(self) -> dict[str, tuple[Moments, Moments]]:
-        return {source.name: source.pooled for source in self._sources["train"] if source.pooled}
+        """Validation keeps the statistics of the training data, as the finished model will."""
+        train, held_out = self.mixture.sources("train"), self.mixture.sources("validation")
+        pooled = {source.name: source.pooled for source in train}
+        validation = [dataclasses.replace(x, pooled=pooled.get(x.name)) for x in held_out]
+        return {"train": train, "validation": validation}
 
     def prepare(self) -> None:
         for source in self._sources["train"]:
@@ -121,61 +91,6 @@ class MixtureTask:
             return below
         return above
 
-    def _kind(self, source: Source, rng: np.random.Generator) -> str:
-        draw = rng.random() - self.mixture.oracle_share
-        if draw < 0:
-            return "oracle"
-        return "running" if draw < self.mixture.running_share and source.direct else "fixed"
-
-    def _example(self, source: Source, width: int, rng: np.random.Generator) -> Example:
-        mixture, pair, kind = self.mixture, source.draw(rng), self._kind(source, rng)
-        y, x = pair.observations[: self.network.window], pair.states[: self.network.window]
-        pooled = self._pooled.get(source.name)
-
-        def altered(share: float) -> bool:
-            return bool(share and pooled and source.direct and rng.random() < share)
-
-        if altered(mixture.noisier_share):
-            y = x + (y - x) * 10 ** rng.random()
-        if kind != "fixed":
-            of_y, of_x = moments(y), moments(x)
-        elif pooled and not mixture.is_general:
-            of_y, of_x = pooled
-        else:
-            typical = pooled[1] if pooled else (x.mean(0), np.maximum(x.std(0), 0.2 * y.std(0)))
-            amount = rng.choice([0, 0.05, 0.3]) if pooled else rng.uniform(0.2, 0.8)
-            of_x = _jittered(typical, amount, rng)
-            of_y = of_x if not pooled or source.channels == source.states else pooled[0]
-        if kind != "oracle" and rng.random() < mixture.gap_share:
-            y = _with_gaps(y, mixture.gap_length, rng)
-
-        numbers = np.arange(width)
-        if (size := max(source.channels, source.states)) > width:
-            numbers = _neighbourhood(size, width, rng)
-        channels, states = numbers < source.channels, numbers < source.states
-        if pooled and size > width and self.network.neighbours:
-            surrounded = _surrounded(numbers, size)
-            states &= surrounded | ~surrounded.any()
-        if kind == "fixed" and channels.sum() > 1 and rng.random() < mixture.hidden_share:
-            channels &= np.arange(width) < rng.integers(-(-channels.sum() // 2), channels.sum())
-
-        if kind == "running":  # Only differences count, and these keep their digits in float32.
-            of_x = of_y
-        y, x = (y - of_y[0]) / of_y[1], (x - of_x[0]) / of_x[1]
-        if altered(mixture.shuffled_share):
-            order = rng.permutation(size)
-            y, x = y[:, order], x[:, order]
-
-        def chosen(values: np.ndarray) -> np.ndarray:
-            return values.take(numbers, axis=-1, mode="clip").astype(np.float32)
-
-        place = np.array(STATISTICS.index(kind), np.int32)
-        # A lone system that is taken whole needs no padding to match another's shape.
-        padded = mixture.is_general or mixture.widths
-        m, n = (width, width) if padded else (source.channels, source.states)
-        parts = chosen(y)[:, :m], chosen(x)[:, :n], channels[:m], states[:n]
-        return Example._make([*parts, place, numbers.astype("i")])
-
     def _batch(self, split: str, seed: int, step: int, rows: range) -> Batch:
         def pick(sources: list[Source], rng: np.random.Generator) -> Source:
             weights = np.array([source.weight for source in sources])
@@ -186,7 +101,9 @@ class MixtureTask:
         count = max(self.mixture.channels_per_row // width, 1)
         generators = (np.random.default_rng([seed, step, row + 1]) for row in rows)
         drawn = [
-            self._example(pick(alike, rng), width, rng) for rng in generators for _ in range(count)
+            draw_example(self.mixture, self.network, pick(alike, rng), width, rng)
+            for rng in generators
+            for _ in range(count)
         ]
         return {
             "examples": jax.tree.map(
@@ -223,7 +140,9 @@ class MixtureTask:
         """The checkpoint says what it was trained on, and keeps a lone system's statistics."""
         kind, kept = self.mixture.normalisation, {}
         if kind == "fixed" and not self.mixture.is_general:
-            ((readings, states),) = self._pooled.values()
+            (source,) = self._sources["train"]
+            assert source.pooled
+            readings, states = source.pooled
             values = (x.tolist() for x in (*readings, *states))
             kept = dict(zip(KEPT_STATISTICS, values, strict=True))
         network = replaced(self.network, {"normalisation": kind, **kept})
