@@ -134,7 +134,7 @@ def everyday(dim: int, rng: np.random.Generator) -> Pair:
     """Unrelated signals of the streaming model's corpus, from nearly clean to buried in noise."""
 
     def one() -> tuple[np.ndarray, np.ndarray]:
-        steps = WINDOW * rng.choice([1, 2, 6])
+        steps = WINDOW * int(rng.choice([1, 2, 6]))
         first = rng.integers(steps - WINDOW + 1)
         x = shapes.drawn(rng, _EVERYDAY, steps)[first : first + WINDOW]
         level = scenes.noise_level(rng)
