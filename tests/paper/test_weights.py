@@ -37,3 +37,18 @@ def test_unrelated_channels_do_as_well_side_by_side_as_alone(paper):
     y = x + 0.3 * rng.standard_normal(x.shape)
     alone = paper.filter(y.T[..., None]).value[..., 0].T
     assert rmse(paper.filter(y).value, x) < 1.1 * rmse(alone, x)
+
+
+def test_a_gap_of_several_windows_keeps_the_level_and_an_open_band(paper):
+    y = 20 + np.random.default_rng(0).standard_normal(900)
+    y[250:800] = np.nan
+    found = paper.filter(y)
+    np.testing.assert_allclose(found.value[250:800], 20, atol=1)
+    assert (found.upper - found.lower)[250:].min() > 0.1
+
+
+def test_a_rough_walk_with_little_noise_is_not_smoothed_away(paper):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((8, 200, 1)).cumsum(1)
+    y = x + 0.2 * rng.standard_normal(x.shape)
+    assert rmse(paper.filter(y).value, x) < 1.25 * rmse(y, x)
