@@ -59,6 +59,13 @@ def _each(config: PaperConfig, states: int, params: Params, kind: str, z: Number
     return Quantiles(*(x.swapaxes(0, 1).reshape(3, *z.shape[:-1], states) for x in found))
 
 
+def _in_bridged_gap(config: PaperConfig, count: Int[Numbers, "*batch window channels"]) -> Numbers:
+    """Where `cut` may have shortened a gap, so that the network's band would be too narrow."""
+    history = config.window - hop(config)
+    unread = count == count[..., history - history // 2 - 1, None, :]
+    return unread & (np.arange(config.window) >= history).reshape(*[1] * (count.ndim - 2), -1, 1)
+
+
 def _within(config: PaperConfig, params: Params, y: Numbers, given: Given | None) -> Estimate:
     """Every row of every window, from `y` of shape [series, windows, window, channels]."""
     xp, present = namespace(params, y, given and given[1:]), namespace(y).isfinite(y)
@@ -84,6 +91,8 @@ def _within(config: PaperConfig, params: Params, y: Numbers, given: Given | None
     innovation = y - (outputs.undo(found.prior[1]) if config.prior_to_posterior else before)
     surprise = xp.where(present, innovation / running_rms(innovation), np.nan)
     rate, noise = xp.where(count > 1, value - before, 0), running_rms(y - value)
+    bridged = _in_bridged_gap(config, count)
+    lower, upper = (xp.where(bridged, np.nan, x) for x in (lower, upper))
     estimate = Estimate(value, lower, upper, rate, surprise, unknown, noise, unknown, unknown)
     return mapped(lambda x: xp.where(count > 0, x, np.nan), estimate)
 
