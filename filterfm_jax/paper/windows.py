@@ -35,6 +35,12 @@ def hop(config: PaperConfig) -> int:
     return max(config.window // 2, 1)
 
 
+def _history(config: PaperConfig) -> tuple[int, int]:
+    """The rows before a later window's first answer, and the longest gap that may end them."""
+    rows = config.window - hop(config)
+    return rows, rows // 2
+
+
 def window_of(config: PaperConfig, row: Numbers) -> Numbers:
     """The number of the window that answers for a row."""
     return namespace(row).maximum((row - config.window) // hop(config) + 1, 0)
@@ -59,11 +65,13 @@ def _each(config: PaperConfig, states: int, params: Params, kind: str, z: Number
     return Quantiles(*(x.swapaxes(0, 1).reshape(3, *z.shape[:-1], states) for x in found))
 
 
-def _in_bridged_gap(config: PaperConfig, count: Int[Numbers, "*batch window channels"]) -> Numbers:
+def _in_bridged_gap(
+    config: PaperConfig, count: Int[Numbers, "series windows window channels"]
+) -> Numbers:
     """Where `cut` may have shortened a gap, so that the network's band would be too narrow."""
-    history = config.window - hop(config)
-    unread = count == count[..., history - history // 2 - 1, None, :]
-    return unread & (np.arange(config.window) >= history).reshape(*[1] * (count.ndim - 2), -1, 1)
+    history, longest = _history(config)
+    unread = count == count[..., history - longest - 1, None, :]
+    return unread & (np.arange(config.window) >= history)[None, None, :, None]
 
 
 def _within(config: PaperConfig, params: Params, y: Numbers, given: Given | None) -> Estimate:
@@ -108,15 +116,16 @@ def cut(
     Running statistics need readings. With `bridge_gaps`, a channel that has had none for over a
     quarter of a window takes its first half from earlier, so that the gap there is just that long.
     """
-    xp, length, history = namespace(y, numbers), y.shape[1], config.window - hop(config)
-    y, series = xp.asarray(y), np.arange(len(y))[:, None, None, None]
-    starts, places = numbers[..., None, None] * hop(config), np.arange(config.window)[:, None]
-    rows, channels = starts + places, np.arange(y.shape[2])
+    xp, length = namespace(y, numbers), y.shape[1]
+    series, _, places, channels = np.ogrid[: len(y), :1, : config.window, : y.shape[2]]
+    y, starts = xp.asarray(y), numbers[..., None, None] * hop(config)
+    rows = starts + places
     if bridge_gaps:
-        latest = xp.maximum.accumulate(xp.isfinite(y) * np.arange(length)[:, None], axis=1)
+        history, longest = _history(config)
+        latest = xp.maximum.accumulate(xp.isfinite(y) * np.arange(length)[None, :, None], axis=1)
         middle = starts + history - 1
         gap = middle - latest[series, middle.clip(0, length - 1), channels]
-        rows = rows - (places < history) * (gap - history // 2).clip(0, starts)
+        rows = rows - (places < history) * (gap - longest).clip(0, starts)
     return xp.where(rows < length, y[series, rows.clip(max=length - 1), channels], np.nan)
 
 

@@ -123,6 +123,13 @@ def test_it_is_the_same_when_traced_and_gaps_leave_gradients_finite(load):
     assert np.array_equal(slopes[1] != 0, np.isfinite(Y))
 
 
+def test_it_traces_under_strict_rank_promotion(load):
+    model = load()
+    with jax.numpy_rank_promotion("raise"):
+        assert jax.eval_shape(model.filter, Y).value.shape == Y.shape
+        assert jax.eval_shape(model.advance, model.init(2), Y)[1].value.shape == Y.shape
+
+
 def test_converted_weights_answer_as_the_mixed_ones(load):
     found = load("fixed").filter(Y, **FIXED).value
     np.testing.assert_allclose(found, load().filter(Y, **FIXED).value, atol=1e-4)

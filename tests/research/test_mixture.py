@@ -25,17 +25,20 @@ TINY = dataclasses.replace(
 
 
 @pytest.mark.parametrize(
-    ("recipe", "variant"),
-    [(shipped, name) for name in ("", "crest", "wide", "everyday", "final", "oracle")],
+    ("recipe", "variant", "changes"),
+    [(shipped, name, {}) for name in ("", "crest", "wide", "everyday", "final", "oracle")]
+    + [(shipped, "neighbours", {"max_crest": 0.0}), (finetune, "scratch", {"wrap_states": True})],
 )
-def test_every_recipe_survives_the_trip_through_flags(recipe, variant):
-    assert TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model == shipped.NETWORK
+def test_every_recipe_survives_the_trip_through_flags(recipe, variant, changes):
+    model = TrainConfig.from_dict(recipe.get_config(variant).to_dict()).model
+    assert model == dataclasses.replace(shipped.NETWORK, **changes)
 
 
 @pytest.mark.parametrize("variant", ["samples", "whole", "longer"])
 def test_the_early_stages_have_one_reconstruction_block(variant):
     model = TrainConfig.from_dict(shipped.get_config(variant).to_dict()).model
-    assert (model.reconstruction_blocks, model.neighbours) == (1, False)
+    early = {"reconstruction_blocks": 1, "neighbours": False, "max_crest": 0.0}
+    assert model == dataclasses.replace(shipped.NETWORK, **early)
 
 
 @pytest.mark.parametrize("prior", [True, False])
