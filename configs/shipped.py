@@ -1,9 +1,9 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
 
 Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
-`:longer`, `:neighbours`, `:crest`, `:wide`, `:everyday` and `:final`, and `:oracle` turns causal
-weights into the paper's protocol. `:gpu` trains a wider network from scratch, and has only been
-tried on a CPU.
+`:longer`, `:neighbours`, `:crest`, `:wide`, `:everyday`, `:wide_again`, `:cycles` and `:final`, and
+`:oracle` turns causal weights into the paper's protocol. `:gpu` trains a wider network from
+scratch, and has only been tried on a CPU.
 """
 
 import dataclasses
@@ -197,17 +197,34 @@ def everyday() -> TrainConfig:
     )
 
 
-def final() -> TrainConfig:
+def wide_again() -> TrainConfig:
     return _widened(everyday(), init_from="runs/shipped-everyday/model", seed=14)
 
 
+def cycles() -> TrainConfig:
+    """Adds fast cycles in noise, which the everyday signals teach a model to take for clean."""
+    return _after(
+        everyday(),
+        {"cycle_weight": 6.0, "noisier_share": 0.15},
+        init_from="runs/shipped-wide_again/model",
+        seed=16,
+        steps=7800,
+        learning_rate=6e-4,
+        final_learning_rate=1.5e-4,
+    )
+
+
+def final() -> TrainConfig:
+    return _widened(cycles(), init_from="runs/shipped-cycles/model", seed=17)
+
+
 def oracle() -> TrainConfig:
-    return _after(final(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=15)
+    return _after(final(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=18)
 
 
 def onward() -> TrainConfig:
     """Give every further run a `seed` of its own, or it will see the same batches."""
-    return _after(final(), {}, init_from="paper", seed=16, max_seconds=4 * 3600, learning_rate=5e-4)
+    return _after(final(), {}, init_from="paper", seed=19, max_seconds=4 * 3600, learning_rate=5e-4)
 
 
 def gpu() -> TrainConfig:
@@ -236,5 +253,6 @@ def gpu() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    named = samples, whole, longer, neighbours, crest, wide, everyday, final, oracle, gpu
+    stages = samples, whole, longer, neighbours, crest, wide, everyday, wide_again, cycles, final
+    named = *stages, oracle, gpu
     return choose({"": onward, **{recipe.__name__: recipe for recipe in named}}, variant)

@@ -1,4 +1,4 @@
-"""Where training trajectories come from: one system's runs, flows, walks or everyday signals."""
+"""Where training trajectories come from: one system's runs, flows, or generic signals."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from filterfm_jax.systems import composites, corpus
 from filterfm_jax.systems.corpus import WINDOW, Pair
 from filterfm_jax.systems.everyday import noises, scenes, shapes
+from filterfm_jax.systems.signals import log_uniform
 from filterfm_jax.systems.skew import Flows
 
 Moments = tuple[Float[np.ndarray, "_"], Float[np.ndarray, "_"]]
@@ -19,6 +20,8 @@ _HELD_OUT_SHARE = 0.1
 _POOLED = 200  # So many trajectories give a system's statistics.
 # Chaos is left out, because its attractors may be among the flows that are kept for testing.
 _EVERYDAY = {shape: odds for shape, odds in shapes.SHAPES.items() if shape is not shapes.chaos}
+_CYCLE_STEPS, _CYCLE_NOISE = (5, 40), (0.06, 1.3)
+_BASELINES: dict[shapes.Shape, float] = {shapes.slow: 3, shapes.walk: 2, shapes.swell: 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,3 +146,22 @@ def everyday(dim: int, rng: np.random.Generator) -> Pair:
         return x, step * np.round(y / step) if rng.random() < 0.15 else y
 
     return Pair(*np.array([one() for _ in range(dim)], np.float32).transpose(1, 2, 0))
+
+
+def cycles(dim: int, rng: np.random.Generator) -> Pair:
+    """Unrelated cycles of a few steps each, in noise that their speed could be mistaken for."""
+
+    def one() -> np.ndarray:
+        period = log_uniform(rng, *_CYCLE_STEPS)
+        pace, strength = (shapes.slow(rng, WINDOW, 2 * period, 12 * period) for _ in range(2))
+        turns = np.cumsum(np.exp(rng.choice([0, 0.05, 0.2]) * pace)) / period
+        orders = np.arange(1, min(4, period / 2.5))[:, None]
+        sizes = rng.uniform(0, 0.5) ** (orders - 1)
+        wave = (sizes * np.sin(2 * np.pi * (orders * turns + rng.random(orders.shape)))).sum(0)
+        cycle = (wave + rng.choice([0, 1])) * np.exp(rng.choice([0, 0.2, 0.5]) * strength)
+        baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
+        return shapes.standardised(shapes.standardised(cycle) + baseline)
+
+    states = np.stack([one() for _ in range(dim)], 1)
+    noise = np.exp(rng.uniform(*np.log(_CYCLE_NOISE), dim)) * rng.standard_normal(states.shape)
+    return Pair(states.astype(np.float32), (states + noise).astype(np.float32))

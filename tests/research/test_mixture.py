@@ -22,11 +22,12 @@ pytestmark = pytest.mark.slow
 TINY = dataclasses.replace(
     shipped.NETWORK, width=16, ffn_width=16, window=20, patch_length=10, **tiny.FEW_BLOCKS
 )
+LATE_STAGES = "", "crest", "wide", "everyday", "wide_again", "cycles", "final", "oracle"
 
 
 @pytest.mark.parametrize(
     ("recipe", "variant", "changes"),
-    [(shipped, name, {}) for name in ("", "crest", "wide", "everyday", "final", "oracle")]
+    [(shipped, name, {}) for name in LATE_STAGES]
     + [(shipped, "neighbours", {"max_crest": 0.0}), (finetune, "scratch", {"wrap_states": True})],
 )
 def test_every_recipe_survives_the_trip_through_flags(recipe, variant, changes):
@@ -70,6 +71,14 @@ def test_everyday_signals_run_from_nearly_clean_to_buried():
     pair = sources.everyday(300, np.random.default_rng(0))
     noise = (pair.observations - pair.states).std(0)
     assert 0 < noise.min() < 0.005 and noise.max() > 1
+
+
+def test_most_cycles_are_fast_and_all_are_noisy():
+    pair = sources.cycles(300, np.random.default_rng(0))
+    strongest = np.abs(np.fft.rfft(pair.states, axis=0)).argmax(0)
+    assert 8 < np.median(len(pair.states) / strongest) < 25
+    noise = (pair.observations - pair.states).std(0) / pair.states.std(0)
+    assert 0.04 < noise.min() < 0.1 and 1 < noise.max() < 1.6
 
 
 def test_a_sample_scores_only_the_states_whose_neighbours_it_holds():
