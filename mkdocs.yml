@@ -64,6 +64,7 @@ nav:
       - architecture.md
   - The paper:
       - paper-model.md
+      - paper-training.md
       - paper.md
       - experiments.md
       - training.md

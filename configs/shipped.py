@@ -1,4 +1,4 @@
-"""The recipe of the shipped `paper` and `paper-oracle`; docs/paper-model.md explains it.
+"""The recipe of the shipped `paper` and `paper-oracle`; docs/paper-training.md explains it.
 
 Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
 `:longer`, `:neighbours`, `:crest`, `:wide`, `:everyday`, `:wide_again`, `:cycles` and `:final`, and
