@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from shortfall import shortfall
+from shortfall import short, shortfall
 
 import filterfm_jax as ffm
 from filterfm_jax.evaluation.metrics import rmse
@@ -55,3 +55,13 @@ def test_a_rough_walk_with_little_noise_is_not_smoothed_away(paper):
     x = rng.standard_normal((8, 200, 1)).cumsum(1)
     y = x + 0.2 * rng.standard_normal(x.shape)
     assert rmse(paper.filter(y).value, x) < 1.25 * rmse(y, x)
+
+
+@pytest.mark.parametrize(
+    "period", [short(7, by="It loses 7% of it."), short(12, by="It loses 18% of it."), 24]
+)
+def test_a_fast_cycle_loses_a_fifth_of_its_noise(paper, period):
+    rng = np.random.default_rng(period)
+    x = np.sin(2 * np.pi * (np.arange(200)[:, None] / period + rng.random((8, 1, 1))))
+    y = x + 0.35 * rng.standard_normal(x.shape)
+    assert rmse(paper.filter(y).value, x) < 0.8 * rmse(y, x)
