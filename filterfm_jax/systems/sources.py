@@ -163,5 +163,6 @@ def cycles(dim: int, rng: np.random.Generator) -> Pair:
         return shapes.standardised(shapes.standardised(cycle) + baseline)
 
     states = np.stack([one() for _ in range(dim)], 1)
-    noise = np.exp(rng.uniform(*np.log(_CYCLE_NOISE), dim)) * rng.standard_normal(states.shape)
+    levels = np.array([log_uniform(rng, *_CYCLE_NOISE) for _ in range(dim)])
+    noise = levels * rng.standard_normal(states.shape)
     return Pair(states.astype(np.float32), (states + noise).astype(np.float32))
