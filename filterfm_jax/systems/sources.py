@@ -125,7 +125,7 @@ def walk(dim: int, rng: np.random.Generator) -> Pair:
         if kind >= 2:
             kicks *= rng.random(WINDOW) < rng.uniform(0, 0.03)
         path = kicks.cumsum().cumsum() if kind % 2 else kicks.cumsum()
-        return path, (path.std() or 1) * np.exp(rng.uniform(np.log(0.02), np.log(2)))
+        return path, (path.std() or 1) * log_uniform(rng, 0.02, 2)
 
     paths, noise = zip(*(one() for _ in range(dim)), strict=True)
     states = np.stack(paths, 1)

@@ -58,7 +58,7 @@ def test_a_rough_walk_with_little_noise_is_not_smoothed_away(paper):
 
 
 @pytest.mark.parametrize(
-    "period", [short(7, by="It loses 7% of it."), short(12, by="It loses 18% of it."), 24]
+    "period", [short(7, by="The error falls by 7%."), short(12, by="The error falls by 18%."), 24]
 )
 def test_a_fast_cycle_loses_a_fifth_of_its_noise(paper, period):
     rng = np.random.default_rng(period)
