@@ -1,9 +1,8 @@
 """The recipe of the shipped `paper` and `paper-oracle`; docs/paper-training.md explains it.
 
-Plain, it carries on from the shipped `paper`. The stages from scratch are `:samples`, `:whole`,
-`:longer`, `:neighbours`, `:crest`, `:wide`, `:everyday`, `:wide_again`, `:cycles` and `:final`, and
-`:oracle` turns causal weights into the paper's protocol. `:gpu` trains a wider network from
-scratch, and has only been tried on a CPU.
+Plain, it carries on from the shipped `paper`. The stages from scratch are the variants from
+`:samples` to `:final`, in the order of this file, and `:oracle` turns causal weights into the
+paper's protocol. `:gpu` trains a wider network from scratch, and has only been tried on a CPU.
 """
 
 import dataclasses
@@ -214,17 +213,34 @@ def cycles() -> TrainConfig:
     )
 
 
-def final() -> TrainConfig:
+def wide_cycles() -> TrainConfig:
     return _widened(cycles(), init_from="runs/shipped-cycles/model", seed=17)
 
 
+def rough() -> TrainConfig:
+    """Adds rough cycles in little noise, whose detail the smooth ones teach a model to remove."""
+    return _after(
+        cycles(),
+        {"everyday_weight": 12.0, "cycle_weight": 5.0, "rough_cycle_weight": 5.0},
+        init_from="runs/shipped-wide_cycles/model",
+        seed=19,
+        steps=5400,
+        learning_rate=5e-4,
+        final_learning_rate=1.2e-4,
+    )
+
+
+def final() -> TrainConfig:
+    return _widened(rough(), init_from="runs/shipped-rough/model", seed=20)
+
+
 def oracle() -> TrainConfig:
-    return _after(final(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=18)
+    return _after(final(), {"oracle_share": 1.0, "running_share": 0.0}, init_from="paper", seed=21)
 
 
 def onward() -> TrainConfig:
     """Give every further run a `seed` of its own, or it will see the same batches."""
-    return _after(final(), {}, init_from="paper", seed=19, max_seconds=4 * 3600, learning_rate=5e-4)
+    return _after(final(), {}, init_from="paper", seed=22, max_seconds=4 * 3600, learning_rate=5e-4)
 
 
 def gpu() -> TrainConfig:
@@ -253,6 +269,6 @@ def gpu() -> TrainConfig:
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    stages = samples, whole, longer, neighbours, crest, wide, everyday, wide_again, cycles, final
-    named = *stages, oracle, gpu
+    stages = samples, whole, longer, neighbours, crest, wide, everyday, wide_again, cycles
+    named = *stages, wide_cycles, rough, final, oracle, gpu
     return choose({"": onward, **{recipe.__name__: recipe for recipe in named}}, variant)

@@ -42,6 +42,7 @@ class Mixture:
     walk_weight: float = 0.0
     everyday_weight: float = 0.0
     cycle_weight: float = 0.0
+    rough_cycle_weight: float = 0.0
     flow_systems: int = 8000
     max_founders: int = 0
     widths: tuple[int, ...] = ()
@@ -63,7 +64,7 @@ class Mixture:
         require_at_least(self, 0, "flow_weight", "composite_weight", "walk_weight", "seed")
         require_at_least(self, 0, "oracle_share", "running_share", "hidden_share", "gap_share")
         require_at_least(self, 0, "noisier_share", "shuffled_share")
-        require_at_least(self, 0, "everyday_weight", "cycle_weight")
+        require_at_least(self, 0, "everyday_weight", "cycle_weight", "rough_cycle_weight")
         fits = len(self.weights) in (0, len(self.systems)) and min(self.weights, default=1) > 0
         require(fits, "weights", "empty, or one positive number for each system", self.weights)
         rule = "at most 1, together with oracle_share"
@@ -73,7 +74,8 @@ class Mixture:
     @property
     def is_general(self) -> bool:
         """Whether it is anything but one system, whose statistics a model could keep."""
-        signals = self.walk_weight + self.everyday_weight + self.cycle_weight
+        cycles = self.cycle_weight + self.rough_cycle_weight
+        signals = self.walk_weight + self.everyday_weight + cycles
         generic = self.flow_weight + self.composite_weight + signals
         return generic > 0 or len(self.systems) + bool(self.arrays) > 1
 
@@ -105,11 +107,14 @@ class Mixture:
         for dim in (1, 2, 3, 4):
             draw = functools.partial(sources.walk, dim)
             found.append(Source("walks", self.walk_weight / 4, dim, dim, draw))
+        signals = (
+            ("everyday signals", self.everyday_weight, sources.everyday),
+            ("cycles", self.cycle_weight, sources.cycles),
+            ("rough cycles", self.rough_cycle_weight, sources.rough_cycles),
+        )
         for dim, share in {1: 0.35, 2: 0.15, 3: 0.2, 4: 0.1, 32: 0.2}.items():
-            draw = functools.partial(sources.everyday, dim)
-            found.append(Source("everyday signals", self.everyday_weight * share, dim, dim, draw))
-            draw = functools.partial(sources.cycles, dim)
-            found.append(Source("cycles", self.cycle_weight * share, dim, dim, draw))
+            for name, weight, signal in signals:
+                found.append(Source(name, weight * share, dim, dim, functools.partial(signal, dim)))
         return [source for source in found if source.weight > 0]
 
     def _system(self, name: str, weight: float, split: str) -> Source:

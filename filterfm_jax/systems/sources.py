@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import ndimage, signal
 
 from filterfm_jax.systems import composites, corpus
 from filterfm_jax.systems.corpus import WINDOW, Pair
@@ -13,6 +14,7 @@ from filterfm_jax.systems.signals import log_uniform
 from filterfm_jax.systems.skew import Flows
 
 Moments = tuple[Float[np.ndarray, "_"], Float[np.ndarray, "_"]]
+Levels = tuple[float, float]
 Runs = Float[np.ndarray, "trajectories steps _"]
 
 _WIDE_NOISE, _WIDE_NOISE_SHARE = (0.02, 1.5), 0.2
@@ -21,6 +23,8 @@ _POOLED = 200  # So many trajectories give a system's statistics.
 # Chaos is left out, because its attractors may be among the flows that are kept for testing.
 _EVERYDAY = {shape: odds for shape, odds in shapes.SHAPES.items() if shape is not shapes.chaos}
 _CYCLE_STEPS, _CYCLE_NOISE = (5, 40), (0.06, 1.3)
+_SEASON_STEPS, _SEASON_SHARE = (4, 24), 0.35
+_DETAIL_MEMORY, _DETAIL_SIZE, _ROUGH_NOISE = (0.4, 0.95), (0.03, 0.7), (0.01, 0.6)
 _BASELINES: dict[shapes.Shape, float] = {shapes.slow: 3, shapes.walk: 2, shapes.swell: 1}
 
 
@@ -96,7 +100,7 @@ def stored(path: str, split: str) -> Source:
     return recorded(path, 1.0, y, x)
 
 
-def _noisy(states: np.ndarray, levels: tuple[float, float], rng: np.random.Generator) -> Pair:
+def _noisy(states: np.ndarray, levels: Levels, rng: np.random.Generator) -> Pair:
     levels = _WIDE_NOISE if rng.random() < _WIDE_NOISE_SHARE else levels
     return corpus.with_relative_noise(states.astype(np.float32), levels, rng)
 
@@ -148,21 +152,47 @@ def everyday(dim: int, rng: np.random.Generator) -> Pair:
     return Pair(*np.array([one() for _ in range(dim)], np.float32).transpose(1, 2, 0))
 
 
+def _cycle(rng: np.random.Generator) -> Float[np.ndarray, "steps"]:
+    """A few steps to a turn, at a pace and a strength that wander, on a moving baseline."""
+    period = log_uniform(rng, *_CYCLE_STEPS)
+    pace, strength = (shapes.slow(rng, WINDOW, 2 * period, 12 * period) for _ in range(2))
+    turns = np.cumsum(np.exp(rng.choice([0, 0.05, 0.2]) * pace)) / period
+    orders = np.arange(1, min(4, period / 2.5))[:, None]
+    sizes = rng.uniform(0, 0.5) ** (orders - 1)
+    wave = (sizes * np.sin(2 * np.pi * (orders * turns + rng.random(orders.shape)))).sum(0)
+    cycle = (wave + rng.choice([0, 1])) * np.exp(rng.choice([0, 0.2, 0.5]) * strength)
+    baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
+    return shapes.standardised(shapes.standardised(cycle) + baseline)
+
+
+def _season(rng: np.random.Generator) -> Float[np.ndarray, "steps"]:
+    """A pattern of whole steps, such as the days of a week, that may jump from one to the next."""
+    pattern = rng.standard_normal(round(log_uniform(rng, *_SEASON_STEPS)))
+    pattern = ndimage.gaussian_filter1d(pattern, log_uniform(rng, 0.3, 1.5), mode="wrap")
+    baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
+    return shapes.standardised(shapes.standardised(np.resize(pattern, WINDOW)) + baseline)
+
+
+def _in_noise(paths: list[np.ndarray], levels: Levels, rng: np.random.Generator) -> Pair:
+    states = np.stack(paths, 1)
+    deviations = np.array([log_uniform(rng, *levels) for _ in paths])
+    noise = deviations * rng.standard_normal(states.shape)
+    return Pair(states.astype(np.float32), (states + noise).astype(np.float32))
+
+
 def cycles(dim: int, rng: np.random.Generator) -> Pair:
     """Unrelated cycles of a few steps each, in noise that their speed could be mistaken for."""
+    return _in_noise([_cycle(rng) for _ in range(dim)], _CYCLE_NOISE, rng)
+
+
+def rough_cycles(dim: int, rng: np.random.Generator) -> Pair:
+    """Cycles and seasons that never quite repeat, so that their detail could pass for noise."""
 
     def one() -> np.ndarray:
-        period = log_uniform(rng, *_CYCLE_STEPS)
-        pace, strength = (shapes.slow(rng, WINDOW, 2 * period, 12 * period) for _ in range(2))
-        turns = np.cumsum(np.exp(rng.choice([0, 0.05, 0.2]) * pace)) / period
-        orders = np.arange(1, min(4, period / 2.5))[:, None]
-        sizes = rng.uniform(0, 0.5) ** (orders - 1)
-        wave = (sizes * np.sin(2 * np.pi * (orders * turns + rng.random(orders.shape)))).sum(0)
-        cycle = (wave + rng.choice([0, 1])) * np.exp(rng.choice([0, 0.2, 0.5]) * strength)
-        baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
-        return shapes.standardised(shapes.standardised(cycle) + baseline)
+        regular = _season(rng) if rng.random() < _SEASON_SHARE else _cycle(rng)
+        memory = rng.uniform(*_DETAIL_MEMORY)
+        detail = signal.lfilter([1], [1, -memory], rng.standard_normal(WINDOW))
+        size = log_uniform(rng, *_DETAIL_SIZE)
+        return shapes.standardised(regular + size * shapes.standardised(detail))
 
-    states = np.stack([one() for _ in range(dim)], 1)
-    levels = np.array([log_uniform(rng, *_CYCLE_NOISE) for _ in range(dim)])
-    noise = levels * rng.standard_normal(states.shape)
-    return Pair(states.astype(np.float32), (states + noise).astype(np.float32))
+    return _in_noise([one() for _ in range(dim)], _ROUGH_NOISE, rng)

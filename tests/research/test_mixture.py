@@ -22,7 +22,10 @@ pytestmark = pytest.mark.slow
 TINY = dataclasses.replace(
     shipped.NETWORK, width=16, ffn_width=16, window=20, patch_length=10, **tiny.FEW_BLOCKS
 )
-LATE_STAGES = "", "crest", "wide", "everyday", "wide_again", "cycles", "final", "oracle"
+LATE_STAGES = (
+    *("", "crest", "wide", "everyday", "wide_again", "cycles", "wide_cycles"),
+    *("rough", "final", "oracle"),
+)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,17 @@ def test_most_cycles_are_fast_and_all_are_noisy():
     assert 8 < np.median(len(pair.states) / strongest) < 25
     noise = (pair.observations - pair.states).std(0) / pair.states.std(0)
     assert 0.04 < noise.min() < 0.1 and 1 < noise.max() < 1.6
+
+
+def test_rough_cycles_come_nearly_clean_and_have_detail_that_smooth_ones_lack():
+    def fine_detail(pair):
+        power = np.abs(np.fft.rfft(pair.states * np.hanning(200)[:, None], axis=0)) ** 2
+        return np.median(np.median(power[50:], 0) / power.mean(0))
+
+    rough = sources.rough_cycles(300, np.random.default_rng(0))
+    noise = (rough.observations - rough.states).std(0) / rough.states.std(0)
+    assert noise.min() < 0.015 and 0.4 < noise.max() < 0.8
+    assert fine_detail(rough) > 10 * fine_detail(sources.cycles(300, np.random.default_rng(0)))
 
 
 def test_a_sample_scores_only_the_states_whose_neighbours_it_holds():
