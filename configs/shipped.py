@@ -231,7 +231,8 @@ def rough() -> TrainConfig:
 
 
 def final() -> TrainConfig:
-    return _widened(rough(), init_from="runs/shipped-rough/model", seed=20)
+    widened = _widened(rough(), init_from="runs/shipped-rough/model", seed=20)
+    return dataclasses.replace(widened, max_seconds=2100)
 
 
 def oracle() -> TrainConfig:
