@@ -49,7 +49,7 @@ def test_a_gap_of_several_windows_keeps_the_level_and_claims_no_band_deep_inside
     assert np.isnan(width[300:800]).all() and np.r_[width[250:300], width[800:]].min() > 0.1
 
 
-@shortfall("The error is 1.29 times that of the readings.")
+@shortfall("The error is 1.26 times that of the readings.")
 def test_a_rough_walk_with_little_noise_is_not_smoothed_away(paper):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((8, 200, 1)).cumsum(1)
@@ -58,7 +58,7 @@ def test_a_rough_walk_with_little_noise_is_not_smoothed_away(paper):
 
 
 @pytest.mark.parametrize(
-    "period", [short(7, by="The error falls by 7%."), short(12, by="The error falls by 18%."), 24]
+    "period", [short(7, by="The error falls by 3%."), short(12, by="The error falls by 9%."), 24]
 )
 def test_a_fast_cycle_loses_a_fifth_of_its_noise(paper, period):
     rng = np.random.default_rng(period)
