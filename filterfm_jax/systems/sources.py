@@ -1,7 +1,7 @@
 """Where training trajectories come from: one system's runs, flows, or generic signals."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,7 +14,6 @@ from filterfm_jax.systems.signals import log_uniform
 from filterfm_jax.systems.skew import Flows
 
 Moments = tuple[Float[np.ndarray, "_"], Float[np.ndarray, "_"]]
-Levels = tuple[float, float]
 Runs = Float[np.ndarray, "trajectories steps _"]
 
 _WIDE_NOISE, _WIDE_NOISE_SHARE = (0.02, 1.5), 0.2
@@ -100,7 +99,7 @@ def stored(path: str, split: str) -> Source:
     return recorded(path, 1.0, y, x)
 
 
-def _noisy(states: np.ndarray, levels: Levels, rng: np.random.Generator) -> Pair:
+def _noisy(states: np.ndarray, levels: tuple[float, float], rng: np.random.Generator) -> Pair:
     levels = _WIDE_NOISE if rng.random() < _WIDE_NOISE_SHARE else levels
     return corpus.with_relative_noise(states.astype(np.float32), levels, rng)
 
@@ -121,6 +120,14 @@ def composite(flows: Flows, dim: int, rng: np.random.Generator) -> Pair:
     return _noisy(states, corpus.COMPOSITE_NOISE, rng)
 
 
+def _in_noise(
+    paths: Sequence[np.ndarray], deviations: Sequence[float], rng: np.random.Generator
+) -> Pair:
+    states = np.stack(paths, 1)
+    readings = states + np.array(deviations) * rng.standard_normal(states.shape)
+    return Pair(states.astype(np.float32), readings.astype(np.float32))
+
+
 def walk(dim: int, rng: np.random.Generator) -> Pair:
     """What no flow looks like: random walks, their integrals, level shifts and constants."""
 
@@ -131,10 +138,8 @@ def walk(dim: int, rng: np.random.Generator) -> Pair:
         path = kicks.cumsum().cumsum() if kind % 2 else kicks.cumsum()
         return path, (path.std() or 1) * log_uniform(rng, 0.02, 2)
 
-    paths, noise = zip(*(one() for _ in range(dim)), strict=True)
-    states = np.stack(paths, 1)
-    readings = states + np.array(noise) * rng.standard_normal(states.shape)
-    return Pair(states.astype(np.float32), readings.astype(np.float32))
+    paths, deviations = zip(*(one() for _ in range(dim)), strict=True)
+    return _in_noise(paths, deviations, rng)
 
 
 def everyday(dim: int, rng: np.random.Generator) -> Pair:
@@ -152,6 +157,13 @@ def everyday(dim: int, rng: np.random.Generator) -> Pair:
     return Pair(*np.array([one() for _ in range(dim)], np.float32).transpose(1, 2, 0))
 
 
+def _on_baseline(
+    wave: Float[np.ndarray, "steps"], rng: np.random.Generator
+) -> Float[np.ndarray, "steps"]:
+    baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
+    return shapes.standardised(shapes.standardised(wave) + baseline)
+
+
 def _cycle(rng: np.random.Generator) -> Float[np.ndarray, "steps"]:
     """A few steps to a turn, at a pace and a strength that wander, on a moving baseline."""
     period = log_uniform(rng, *_CYCLE_STEPS)
@@ -161,28 +173,20 @@ def _cycle(rng: np.random.Generator) -> Float[np.ndarray, "steps"]:
     sizes = rng.uniform(0, 0.5) ** (orders - 1)
     wave = (sizes * np.sin(2 * np.pi * (orders * turns + rng.random(orders.shape)))).sum(0)
     cycle = (wave + rng.choice([0, 1])) * np.exp(rng.choice([0, 0.2, 0.5]) * strength)
-    baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
-    return shapes.standardised(shapes.standardised(cycle) + baseline)
+    return _on_baseline(cycle, rng)
 
 
 def _season(rng: np.random.Generator) -> Float[np.ndarray, "steps"]:
     """A pattern of whole steps, such as the days of a week, that may jump from one to the next."""
     pattern = rng.standard_normal(round(log_uniform(rng, *_SEASON_STEPS)))
     pattern = ndimage.gaussian_filter1d(pattern, log_uniform(rng, 0.3, 1.5), mode="wrap")
-    baseline = shapes.drawn(rng, _BASELINES, WINDOW) * log_uniform(rng, 0.05, 1.5)
-    return shapes.standardised(shapes.standardised(np.resize(pattern, WINDOW)) + baseline)
-
-
-def _in_noise(paths: list[np.ndarray], levels: Levels, rng: np.random.Generator) -> Pair:
-    states = np.stack(paths, 1)
-    deviations = np.array([log_uniform(rng, *levels) for _ in paths])
-    noise = deviations * rng.standard_normal(states.shape)
-    return Pair(states.astype(np.float32), (states + noise).astype(np.float32))
+    return _on_baseline(np.resize(pattern, WINDOW), rng)
 
 
 def cycles(dim: int, rng: np.random.Generator) -> Pair:
     """Unrelated cycles of a few steps each, in noise that their speed could be mistaken for."""
-    return _in_noise([_cycle(rng) for _ in range(dim)], _CYCLE_NOISE, rng)
+    paths = [_cycle(rng) for _ in range(dim)]
+    return _in_noise(paths, [log_uniform(rng, *_CYCLE_NOISE) for _ in paths], rng)
 
 
 def rough_cycles(dim: int, rng: np.random.Generator) -> Pair:
@@ -195,4 +199,5 @@ def rough_cycles(dim: int, rng: np.random.Generator) -> Pair:
         size = log_uniform(rng, *_DETAIL_SIZE)
         return shapes.standardised(regular + size * shapes.standardised(detail))
 
-    return _in_noise([one() for _ in range(dim)], _ROUGH_NOISE, rng)
+    paths = [one() for _ in range(dim)]
+    return _in_noise(paths, [log_uniform(rng, *_ROUGH_NOISE) for _ in paths], rng)
